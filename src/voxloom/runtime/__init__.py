@@ -1,0 +1,1 @@
+"""What kernels run on: device dispatch, the thread pool, Numba and Triton."""

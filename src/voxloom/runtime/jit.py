@@ -1,0 +1,26 @@
+"""Decorators that compile CPU kernels with Numba."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+from voxloom.runtime.cache import KernelCache
+
+
+def cpu_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a serial function for calls from Python: on first use, cached on disk, without the GIL."""
+    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    if not numba.config.DISABLE_JIT:
+        dispatcher._cache = KernelCache(function)
+    return dispatcher
+
+
+def cpu_inline(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a helper that only kernels call, and that LLVM inlines into them.
+
+    It keeps no reference counts, which would cost an atomic operation per array and call,
+    so it cannot allocate or return an array.
+    """
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True, "_nrt": False}
+    return numba.njit(error_model="numpy", **options)(function)

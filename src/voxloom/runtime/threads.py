@@ -1,0 +1,81 @@
+"""The thread pool that runs serial CPU kernels over blocks of work.
+
+Numba's own parallel layers are unsafe here: OpenMP hangs forked DataLoader workers, and the
+workqueue aborts under Python threads.
+"""
+
+import operator
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+MAX_THREADS = 1024
+_BLOCKS_PER_THREAD = 8
+
+
+def _default_threads() -> int:
+    for variable in ("VOXLOOM_NUM_THREADS", "OMP_NUM_THREADS"):
+        text = os.environ.get(variable, "")
+        if text.isdecimal() and int(text) > 0:
+            return min(int(text), MAX_THREADS)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _new_pool() -> None:
+    global _pool
+    _pool = ThreadPoolExecutor(max(_threads - 1, 1), "voxloom")  # starts its threads on demand
+
+
+_threads = _default_threads()
+_pool: ThreadPoolExecutor
+_new_pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_new_pool)
+
+
+def get_num_threads() -> int:
+    """Return how many threads a CPU operator may use."""
+    return _threads
+
+
+def set_num_threads(count: int) -> None:
+    """Set how many threads a CPU operator may use. Results never depend on it.
+
+    The default is `VOXLOOM_NUM_THREADS`, else `OMP_NUM_THREADS`, else the number of usable cores.
+    """
+    global _threads
+    count = operator.index(count)
+    if not 1 <= count <= MAX_THREADS:
+        raise ValueError(f"set_num_threads: count is {count}. Pass a number from 1 to {MAX_THREADS}.")
+    if count != _threads:
+        _threads = count
+        _new_pool()
+
+
+def parallel(kernel: Callable[..., Any], count: int, *args: Any, grain: int = 1) -> None:
+    """Call `kernel(start, stop, *args)` over ranges that cover `range(count)` once.
+
+    The cuts depend on the thread count, so what is computed for an item must not depend on them.
+    To reduce, make each item a fixed block with a partial result of its own.
+    No range is shorter than `grain`, which should stand for some 50 µs of work.
+    """
+    blocks = min(count // max(grain, 1), _threads * _BLOCKS_PER_THREAD)
+    if blocks < 2 or _threads == 1:
+        kernel(0, count, *args)
+        return
+    tickets = iter(range(blocks))
+
+    def drain() -> None:
+        for block in tickets:
+            kernel(count * block // blocks, count * (block + 1) // blocks, *args)
+
+    helpers = [_pool.submit(drain) for _ in range(min(_threads, blocks) - 1)]
+    try:
+        drain()
+    finally:
+        for _ in tickets:  # after an error or Ctrl-C, leave the helpers nothing to start
+            pass
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
