@@ -1,0 +1,65 @@
+"""Checks on the arguments of public functions. Each error gives the value, the cause and the cure."""
+
+import numbers
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from voxloom.frameworks.base import Array, Framework
+
+MAX_ROWS = 2**31 - 2**16
+"""Plans number rows with 32 bits; the margin lets kernels round a count up to whole tiles."""
+
+
+def check_array(
+    caller: str, name: str, framework: Framework, array: Array, shape: Sequence[int | str], dtypes: Sequence[str]
+) -> None:
+    """Require an element type and a shape, such as ("N", 3), where a letter stands for any size."""
+    dtype = framework.dtype(array)
+    if dtype not in dtypes:
+        raise TypeError(f"{caller}: {name} has type {dtype}. Convert it to one of: {', '.join(dtypes)}.")
+    actual = array.shape
+    fits = len(actual) == len(shape)
+    for size, wanted in zip(actual, shape):
+        fits = fits and (isinstance(wanted, str) or size is None or size == wanted)
+    if not fits:
+        layout = f"({', '.join(map(str, shape))}{',' * (len(shape) == 1)})"
+        raise ValueError(f"{caller}: {name} has shape {tuple(actual)}. Pass an array of shape {layout}.")
+    if shape and type(actual[0]) is int and actual[0] > MAX_ROWS:
+        raise ValueError(f"{caller}: {name} has {actual[0]:,} rows, and the limit is {MAX_ROWS:,}. Split the input.")
+
+
+def check_same_rows(caller: str, name: str, array: Array, other_name: str, other: Array) -> None:
+    """Require as many rows in `array` as in `other`, where both counts are known."""
+    rows, wanted = array.shape[0], other.shape[0]
+    if rows is not None and wanted is not None and rows != wanted:
+        raise ValueError(
+            f"{caller}: {name} has {rows} rows, but {other_name} has {wanted}. Pass one row for each of those."
+        )
+
+
+def check_choice(caller: str, name: str, value: Any, choices: Sequence[str]) -> None:
+    """Require one of a few names."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{caller}: {name} is {value!r}. Choose one of: {', '.join(map(repr, choices))}.")
+
+
+def as_integer(caller: str, name: str, value: Any, low: int, high: int = 2**31 - 1) -> int:
+    """Return an integer option that lies from `low` to `high`."""
+    if type(value) is not int:
+        try:
+            value = operator.index(value)
+        except TypeError:
+            raise TypeError(f"{caller}: {name} is {value!r}. Pass an integer.") from None
+    if not low <= value <= high:
+        raise ValueError(f"{caller}: {name} is {value}. Pass an integer from {low} to {high:,}.")
+    return value
+
+
+def as_integers(caller: str, name: str, value: Any, axes: int, low: int, high: int = 2**31 - 1) -> tuple[int, ...]:
+    """Return an integer per axis, given one for all axes or one for each."""
+    if type(value) is int or isinstance(value, numbers.Number) or not hasattr(value, "__len__"):
+        return (as_integer(caller, name, value, low, high),) * axes
+    if len(value) != axes:
+        raise ValueError(f"{caller}: {name} is {value!r}, but there are {axes} axes. Pass one integer, or {axes}.")
+    return tuple([as_integer(caller, name, item, low, high) for item in value])
