@@ -1,0 +1,1 @@
+"""Packing integer coordinates into 64-bit keys, and sorting them."""

@@ -1,0 +1,163 @@
+"""Convolution: a gather-GEMM into a cache-resident block of output rows."""
+
+import numpy as np
+
+from voxloom.primitives.cpu.taps import compact
+from voxloom.primitives.cpu.tile import SPARE_ROWS, aligned, multiply, panel_width
+from voxloom.runtime.jit import cpu_inline, cpu_kernel
+from voxloom.runtime.simd import lanes, prefetch
+from voxloom.runtime.threads import parallel
+
+_BLOCK = 1024  # output rows summed together; enough for a rare tap to repay fetching its weights
+_CHUNK = 96  # links whose input rows stay in cache while every panel passes over them
+
+
+def conv(
+    x: np.ndarray,
+    weight: np.ndarray,
+    table: np.ndarray,
+    schedule: None,
+    bias: np.ndarray | None = None,
+    mean: np.ndarray | None = None,
+    variance: np.ndarray | None = None,
+    scale: np.ndarray | None = None,
+    shift: np.ndarray | None = None,
+    residual: np.ndarray | None = None,
+    *,
+    groups: int,
+    mirror: bool,
+    eps: float = 0.0,
+    relu: bool = False,
+) -> tuple[np.ndarray]:
+    (taps, depth, channels), rows = weight.shape, table.shape[1]
+    affine = np.zeros((2, channels), x.dtype)  # y = sum * affine[0] + affine[1]
+    affine[0] = 1
+    if bias is not None:
+        affine[1] = bias
+    if mean is not None and variance is not None:
+        affine[0] = scale / np.sqrt(variance.astype(np.float64) + eps)
+        affine[1] = (affine[1] - mean) * affine[0] + shift
+    y = np.empty((rows, channels), x.dtype)
+    finish = affine, y[:0] if residual is None else residual, relu, y
+    grain = 32 + 4_000_000 // (taps * (depth + 8) * (channels + 8))
+    if mirror:
+        weight = weight[::-1]
+    if depth == 1 and channels == groups:
+        parallel(_depthwise, rows, x, weight[:, 0].copy(), table, *finish, grain=grain)
+    else:
+        parallel(_dense, rows, x, _pack(weight, groups), table, groups, *finish, grain=max(grain, min(rows // 4, 512)))
+    return (y,)
+
+
+def _pack(weight: np.ndarray, groups: int) -> np.ndarray:
+    """Lay weights out as (tap, group, panel, input, panel's columns), padded with zeros, from a cache line on."""
+    (taps, depth, channels), width = weight.shape, panel_width(weight)
+    per_group = channels // groups
+    panels = -(-per_group // width)
+    split = weight.reshape(taps, depth, groups, per_group)
+    if per_group % width:
+        split = np.concatenate([split, np.zeros((taps, depth, groups, -per_group % width), weight.dtype)], 3)
+    source = split.reshape(taps, depth, groups, panels, width).transpose(0, 2, 3, 1, 4)
+    memory = np.empty(source.size + 16, weight.dtype)
+    first = -memory.__array_interface__["data"][0] % 64 // weight.itemsize
+    packed = memory[first : first + source.size].reshape(source.shape)
+    parallel(lambda a, b: np.copyto(packed[a:b], source[a:b]), taps, grain=1 + 200_000 // (depth * channels + 1))
+    return packed
+
+
+@cpu_inline
+def _finish(
+    sums: np.ndarray,
+    at: int,
+    affine: np.ndarray,
+    residual: np.ndarray,
+    relu: bool,
+    y: np.ndarray,
+    row: int,
+    first: int,
+    count: int,
+) -> None:
+    """Write `count` channels of a row from its sums, and leave those sums zero."""
+    i, base, start, nothing = np.uintp(row), np.uintp(at), np.uintp(first), y.dtype.type(0)
+    for n in range(np.uintp(count)):
+        c = start + n
+        value = sums[base + n] * affine[0, c] + affine[1, c]
+        if len(residual):
+            value += residual[i, c]
+        y[i, c] = nothing if relu and value < 0 else value
+        sums[base + n] = 0
+
+
+@cpu_kernel
+def _dense(
+    start: int,
+    stop: int,
+    x: np.ndarray,
+    packed: np.ndarray,
+    table: np.ndarray,
+    groups: int,
+    affine: np.ndarray,
+    residual: np.ndarray,
+    relu: bool,
+    y: np.ndarray,
+) -> None:
+    # sums[i] = Σ over taps t of x[table[t, i]] @ weight[t], for a block of rows i, in order of tap.
+    # Its rows hold whole panels, and one row past the block takes what tiles compute beyond their list.
+    taps, _, panels, depth, _ = packed.shape
+    width, inputs, per_group = 2 * lanes(x), x.shape[1], y.shape[1] // groups
+    blocks = max(1, (stop - start + _BLOCK // 2) // _BLOCK)
+    block, pitch = (stop - start) // blocks + 1, groups * panels * width
+    if pitch % 64 == 0:
+        pitch += 16  # or a column of sums would crowd a few cache sets
+    sums = np.zeros((block + 1) * pitch + 16, x.dtype)
+    sources, targets = np.empty(block + SPARE_ROWS, np.intp), np.empty(block + SPARE_ROWS, np.intp)
+    origin = aligned(sums)
+    for low in range(start, stop, block):
+        high = min(low + block, stop)
+        for tap in range(taps):
+            count = compact(table, tap, low, high, sources, targets)
+            for r in range(count):
+                sources[r], targets[r] = sources[r] * inputs, origin + targets[r] * pitch
+            for r in range(count, count + SPARE_ROWS):
+                sources[r], targets[r] = sources[0], origin + block * pitch
+            for first in range(0, count, _CHUNK):
+                last = min(first + _CHUNK, count)
+                for r in range(first, last):
+                    prefetch(x, sources[r])
+                for group in range(groups):
+                    for p in range(group * panels, (group + 1) * panels):
+                        panel = (tap * groups * panels + p) * depth * width
+                        multiply(
+                            x, sources, group * depth, 1, packed, panel, depth, sums, targets, p * width, first, last
+                        )
+        for i in range(low, high):
+            for group in range(groups):
+                at = origin + (i - low) * pitch + group * panels * width
+                _finish(sums, at, affine, residual, relu, y, i, group * per_group, per_group)
+
+
+@cpu_kernel
+def _depthwise(
+    start: int,
+    stop: int,
+    x: np.ndarray,
+    weight: np.ndarray,
+    table: np.ndarray,
+    affine: np.ndarray,
+    residual: np.ndarray,
+    relu: bool,
+    y: np.ndarray,
+) -> None:
+    # y[i, c] = Σ over taps t of x[table[t, i], c] · weight[t, c]
+    channels, block = y.shape[1], 128
+    sums = np.zeros(block * channels, x.dtype)
+    sources, targets = np.empty(block, np.intp), np.empty(block, np.intp)
+    for low in range(start, stop, block):
+        high = min(low + block, stop)
+        for tap in range(np.uintp(len(table))):
+            for r in range(compact(table, np.intp(tap), low, high, sources, targets)):
+                j, at = np.uintp(sources[r]), np.uintp(targets[r] * channels)
+                for c in range(np.uintp(channels)):
+                    sums[at + c] += x[j, c] * weight[tap, c]
+        for i in range(low, high):
+            _finish(sums, (i - low) * channels, affine, residual, relu, y, i, 0, channels)

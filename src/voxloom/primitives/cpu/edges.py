@@ -1,0 +1,63 @@
+"""Walking and reversing lists."""
+
+import numpy as np
+
+from voxloom.runtime.jit import cpu_inline, cpu_kernel
+
+NO_INDICES = np.empty(0, np.int32)
+
+Walk = tuple[np.ndarray, np.ndarray, int]
+"""Lists as kernels take them: splits (empty for a fixed width), flat columns, and that width."""
+
+
+def walk(splits: np.ndarray | None, columns: np.ndarray) -> tuple[int, Walk]:
+    """Return the number of lists, and their one form for kernels."""
+    if splits is None:
+        return len(columns), (NO_INDICES, columns.reshape(-1), columns.shape[1])
+    return len(splits) - 1, (splits, columns, 0)
+
+
+def list_grain(rows: int, columns: np.ndarray, channels: int) -> int:
+    """How many lists are worth handing to a thread."""
+    return 1 + 200_000 * rows // ((columns.size + rows) * (channels + 8) + 1)
+
+
+@cpu_inline
+def span(splits: np.ndarray, width: int, row: int) -> tuple[int, int]:
+    """Where a list starts and stops."""
+    if len(splits):
+        return np.intp(splits[row]), np.intp(splits[row + 1])  # type: ignore[return-value]
+    return row * width, (row + 1) * width
+
+
+def reverse_edges(columns: np.ndarray, splits: np.ndarray | None, source: np.ndarray) -> tuple[np.ndarray, ...]:
+    rows, lists = walk(splits, columns)
+    starts = np.zeros(len(source) + 2, np.int32)
+    targets, slots = np.full(columns.size, -1, np.int32), np.zeros(columns.size, np.int32)
+    _counting_sort(rows, *lists, starts, targets, slots)
+    return starts[:-1], targets, slots
+
+
+@cpu_kernel
+def _counting_sort(
+    rows: int,
+    splits: np.ndarray,
+    columns: np.ndarray,
+    width: int,
+    starts: np.ndarray,
+    targets: np.ndarray,
+    slots: np.ndarray,
+) -> None:
+    # starts[j + 1] is first the start of list j, then its cursor, and so at last its end.
+    for edge in range(splits[rows] if len(splits) else rows * width):
+        if columns[edge] >= 0:
+            starts[columns[edge] + 2] += 1
+    for j in range(2, len(starts)):
+        starts[j] += starts[j - 1]
+    for row in range(rows):
+        first, last = span(splits, width, row)
+        for edge in range(first, last):
+            j = columns[edge]
+            if j >= 0:
+                at = starts[j + 1]
+                targets[at], slots[at], starts[j + 1] = row, edge, at + 1

@@ -1,0 +1,83 @@
+"""Taps: for each output row and kernel tap, the one input row that feeds it, if any."""
+
+from voxloom.frameworks import Array, Op, Spec, framework_of
+from voxloom.primitives.edges import Edges, Lists
+from voxloom.runtime.dispatch import Kernel
+
+
+def _reversed_shapes(table: Spec, source: Spec) -> tuple[Spec]:
+    return (Spec((table.shape[0], source.shape[0]), "int32"),)
+
+
+def _layout_shapes(table: Spec) -> tuple[Spec]:
+    return (Spec((None,), "int32"),)
+
+
+# (table, source) -> (table,)
+_reverse = Op("reverse_taps", Kernel("reverse_taps", "voxloom.primitives.{}.taps"), _reversed_shapes, strided=(1,))
+
+# (table,) -> (layout,): the forms of a table that the Triton kernels read, each packed into one array.
+_schedule = Op("schedule_taps", Kernel("schedule_taps", "voxloom.primitives.{}.taps"), _layout_shapes)
+_pairs = Op("pair_taps", Kernel("pair_taps", "voxloom.primitives.{}.taps"), _layout_shapes)
+
+
+class Taps:
+    """A plan with at most one input per output and tap, and at most one output per input and tap.
+
+    The plan and its reversal share one store of arrays, filled on demand, and do not refer to each other.
+
+    Args:
+        store: `store["table", 0]` is (K, M) int32: the input row under each tap of each output, or -1.
+            `store["source", 0]` is any array with a row per input. Side 1 is the reversal.
+        side: Which side of the store this plan reads.
+        symmetric: Whether tap t reversed is tap K - 1 - t, so that one table serves both ways.
+    """
+
+    def __init__(self, store: dict[tuple[str, int], Array], side: int = 0, symmetric: bool = False) -> None:
+        self.store, self.side, self.symmetric = store, side, symmetric
+
+    @classmethod
+    def from_table(cls, table: Array, source: Array, *, symmetric: bool = False) -> "Taps":
+        """Wrap a table, whose indices are trusted."""
+        return cls({("table", 0): table, ("source", 0): source}, 0, symmetric)
+
+    def reversed(self) -> "Taps":
+        """The plan with inputs and outputs swapped. A symmetric plan has no need of one."""
+        return Taps(self.store, 1 - self.side)
+
+    @property
+    def table(self) -> Array:
+        store = self.store
+        if ("table", self.side) not in store:
+            (store["table", 1],) = _reverse(store["table", 0], store["source", 0])
+        return store["table", self.side]
+
+    @property
+    def schedule(self) -> Array:
+        """The table laid out for `conv` in Triton, or None elsewhere."""
+        return self._layout("schedule", _schedule)
+
+    @property
+    def pairs(self) -> Array:
+        """The table laid out for `conv_weight` in Triton, or None elsewhere."""
+        return self._layout("pairs", _pairs)
+
+    def edges(self, *, reversible: bool) -> Edges:
+        """The same links without their taps, as pooling needs them; `reversible` if a gradient will."""
+        backward = None
+        if reversible:
+            backward = Lists(None, (self if self.symmetric else self.reversed())._by_row())
+        return Edges(Lists(None, self._by_row()), None, backward)
+
+    def _by_row(self) -> Array:
+        if ("rows", self.side) not in self.store:
+            framework = framework_of(self.table)
+            self.store["rows", self.side] = framework.copy(framework.permute(self.table, (1, 0)))
+        return self.store["rows", self.side]
+
+    def _layout(self, name: str, op: Op) -> Array:
+        key = name, self.side
+        if key not in self.store:
+            table = self.table
+            self.store[key] = op(table)[0] if framework_of(table).uses_triton(table) else None
+        return self.store[key]
