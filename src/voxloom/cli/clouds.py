@@ -1,0 +1,69 @@
+"""Reading a command's inputs, and the checks that it makes before any slow work."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from voxloom.cloud import PointCloud
+
+
+def load(path: Path, **options: Any) -> "PointCloud":
+    """Read a cloud, given the options of `read`, and refuse one without a finite point."""
+    import numpy as np
+
+    from voxloom.io import read
+
+    cloud = read(path, **options)
+    if not any(np.isfinite(points).all(1).any() for points in (cloud.points[:1024], cloud.points)):
+        raise ValueError(f"{path}: it holds no {'finite ' * bool(len(cloud))}points.")
+    return cloud
+
+
+def identities(paths: Iterable[Path | None]) -> set[tuple[int, int]]:
+    """Identify those files that exist, whatever links or spellings lead to them."""
+    found = (os.stat(path) for path in paths if path is not None and os.path.exists(path))
+    return {(status.st_dev, status.st_ino) for status in found}
+
+
+def check_output(path: Path | None, inputs: Iterable[Path | None], overwrite: bool, *, cloud: bool = True) -> None:
+    """Refuse an output that cannot be written, or that is an input. `cloud` also checks its extension."""
+    if path is None:
+        return
+    if path.is_dir():
+        raise ValueError(f"{path}: this is a folder. Name the file to write.")
+    if not path.parent.is_dir():
+        raise ValueError(f"{path}: there is no folder {path.parent}. Create it first.")
+    if not os.access(path.parent, os.W_OK):
+        raise ValueError(f"{path}: the folder {path.parent} is not writable. Choose another.")
+    if not overwrite and identities([path]) & identities(inputs):
+        raise ValueError(f"{path}: this is also an input. Choose another name, or pass --overwrite to replace it.")
+    if cloud:
+        from voxloom.io.files import suffix_of
+
+        suffix_of(path)
+
+
+def check_lengths(clouds: Mapping[Path, "PointCloud"]) -> None:
+    """Refuse clouds in degrees, or in different coordinate systems: distances in and between them mean nothing."""
+    from voxloom.cli.output import note
+    from voxloom.io import crs
+
+    for path, cloud in clouds.items():
+        if crs.in_degrees(cloud):
+            evidence = f"are in {crs.describe(cloud.crs)}" if cloud.crs else "look like longitude and latitude"
+            raise ValueError(
+                f"{path}: its coordinates {evidence}. Degrees are not lengths, so distances would be wrong. "
+                "Reproject it to a projected system such as UTM first, with PDAL or QGIS for example."
+            )
+    known = [(path, cloud.crs) for path, cloud in clouds.items() if cloud.crs is not None]
+    for (path, system), (other_path, other) in zip(known, known[1:]):  # noqa: RUF007
+        if not crs.same_system(system, other):
+            raise ValueError(
+                f"{path} is in {crs.describe(system)}, but {other_path} is in {crs.describe(other)}. No rigid motion "
+                "takes one coordinate system to another. Reproject one file first, with PDAL or QGIS for example."
+            )
+    for path, cloud in clouds.items():
+        if known and cloud.crs is None:
+            note(f"warning: {path} names no coordinate system, so it is taken to have the units of {known[0][0]}.")

@@ -1,0 +1,50 @@
+"""`voxloom convert`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from voxloom.cli import options
+from voxloom.cli.clouds import check_output, load
+from voxloom.cli.output import print_json, printable, progress
+
+
+def command(
+    source: Annotated[Path, typer.Argument(metavar="IN", help="The file to read.")],
+    output: Annotated[Path, typer.Argument(metavar="OUT", help="The file to write; its extension gives the format.")],
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For PLY and PCD, binary or text; for PCD also compressed.")
+    ] = None,
+    crs: Annotated[
+        str | None,
+        typer.Option(metavar="CODE", help="Declare the coordinate system, such as EPSG:26910. No point is moved."),
+    ] = None,
+    columns: options.Columns = None,
+    delimiter: options.Delimiter = None,
+    decimal: options.Decimal = None,
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
+) -> None:
+    """Write a point cloud in another format.
+
+    Whatever the new format cannot hold is named in a warning.
+
+    \b
+    Examples:
+      voxloom convert scan.laz scan.ply
+      voxloom convert survey.txt survey.las --columns id,y,x,z --crs EPSG:26910
+    """
+    from dataclasses import replace
+
+    from voxloom.io import write
+
+    check_output(output, [source], overwrite)
+    with progress(f"Converting {source.name}", 2) as advance:
+        cloud = load(source, columns=columns, delimiter=delimiter, decimal=decimal)
+        advance()
+        write(output, cloud if crs is None else replace(cloud, crs=crs), encoding=encoding)
+    if as_json:
+        print_json({"input": source, "output": output, "points": len(cloud)})
+    else:
+        print(f"Wrote {len(cloud):,} points to {printable(output)}")

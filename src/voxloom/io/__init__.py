@@ -1,0 +1,5 @@
+"""Reading and writing point cloud files."""
+
+from voxloom.io.files import read, write
+
+__all__ = ["read", "write"]
