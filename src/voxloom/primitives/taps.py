@@ -17,7 +17,7 @@ def _layout_shapes(table: Spec) -> tuple[Spec]:
 _reverse = Op("reverse_taps", Kernel("reverse_taps", "voxloom.primitives.{}.taps"), _reversed_shapes, strided=(1,))
 
 # (table,) -> (layout,): the forms of a table that the Triton kernels read, each packed into one array.
-_schedule = Op("schedule_taps", Kernel("schedule_taps", "voxloom.primitives.{}.taps"), _layout_shapes)
+_schedule = Op("schedule_taps", Kernel("schedule_taps", "voxloom.primitives.{}.schedule"), _layout_shapes)
 _pairs = Op("pair_taps", Kernel("pair_taps", "voxloom.primitives.{}.taps"), _layout_shapes)
 
 

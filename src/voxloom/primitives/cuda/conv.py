@@ -1,0 +1,239 @@
+"""Convolution: an implicit GEMM over tiles of output rows that use the same few taps."""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+
+from voxloom.primitives.cuda import tiles
+from voxloom.primitives.cuda.schedule import STRIP, padded, schedule_taps
+from voxloom.runtime.launch import cdiv, cuda_kernel, next_power_of_2
+
+
+def conv(
+    x: torch.Tensor,
+    weight: torch.Tensor,
+    table: torch.Tensor,
+    schedule: torch.Tensor | None,
+    bias: torch.Tensor | None = None,
+    mean: torch.Tensor | None = None,
+    variance: torch.Tensor | None = None,
+    scale: torch.Tensor | None = None,
+    shift: torch.Tensor | None = None,
+    residual: torch.Tensor | None = None,
+    *,
+    groups: int,
+    mirror: bool,
+    eps: float = 0.0,
+    relu: bool = False,
+) -> tuple[torch.Tensor]:
+    shape, strides, rows, dtype = weight.shape, weight.stride(), table.shape[1], x.dtype
+    taps, depth, channels = shape
+    y = x.new_empty((rows, channels))
+    last_steps = bias, mean, variance, scale, shift, residual, y, eps, int(relu)
+    if depth == 1 and channels == groups:
+        width = min(next_power_of_2(channels), 128)
+        height = min(2048 // width, 256)
+        grid = cdiv(rows, height), cdiv(channels, width)
+        sizes = rows, taps, channels, strides[0], strides[2], int(mirror)
+        constants = {"M": height, "N": width, "ALIGN": math.gcd(channels, 8), "SUM": tiles.sum_type(dtype)}
+        _depthwise(grid, x, weight, table, *last_steps, *sizes, **constants)
+        return (y,)
+    if 1 not in strides[1:]:
+        weight = weight.clone(memory_format=torch.contiguous_format)
+        strides = weight.stride()
+    if schedule is None:
+        (schedule,) = schedule_taps(table)
+    columns, sizes, constants = _layout(shape, strides, groups, dtype, tiles.precision(dtype), x.get_device())
+    grid = cdiv(rows, constants["M"]) * columns
+    _dense(grid, x, weight, schedule, *last_steps, rows, *sizes, int(mirror), **constants)
+    return (y,)
+
+
+@lru_cache(maxsize=1024)
+def _layout(
+    shape: torch.Size, strides: tuple[int, ...], groups: int, dtype: torch.dtype, precision: str, device: int
+) -> tuple[int, Any, dict[str, Any]]:
+    """What a launch owes to the layer alone: programs per tile of rows, sizes, and constants."""
+    taps, depth, channels = shape
+    width, by_input = channels // groups, strides[2] == 1
+    pitch = strides[1 if by_input else 2]
+    tile = tiles.conv_tile(depth, width, dtype, precision, device)
+    constants = {
+        "M": tile.m,
+        "N": tile.n,
+        "K": tile.k,
+        "WORDS": cdiv(taps, 32),
+        "BY_INPUT": by_input,
+        "ALIGN": math.gcd(depth, width, strides[0], pitch, 8),
+        "PRECISION": precision,
+        "SUM": tiles.sum_type(dtype),
+        "AHEAD": tile.ahead,
+        "num_warps": tile.warps,
+        "num_stages": tile.buffers if tile.ahead else 2 * tile.buffers - 1,
+    }
+    return groups * cdiv(width, tile.n), (taps, depth, width, groups, strides[0], pitch), constants
+
+
+@triton.jit
+def aligned(size: tl.tensor, ALIGN: tl.constexpr) -> tl.tensor:
+    # Changes nothing, but shows the compiler that a size is a multiple of ALIGN, so that it loads whole vectors.
+    return size // ALIGN * ALIGN
+
+
+@triton.jit
+def _lowest_bit(word: tl.tensor) -> tl.tensor:
+    return ((word & -word).to(tl.float32).to(tl.int32, bitcast=True) >> 23 & 255) - 127
+
+
+@triton.jit
+def _bit_count(word: tl.tensor) -> tl.tensor:
+    word -= word >> 1 & 0x55555555
+    word = (word & 0x33333333) + (word >> 2 & 0x33333333)
+    return (word + (word >> 4) & 0x0F0F0F0F) * 0x01010101 >> 24
+
+
+@triton.jit
+def _finish(
+    sums: tl.tensor,
+    offsets: tl.tensor,
+    real: tl.tensor,
+    column: tl.tensor,
+    inside: tl.tensor,
+    bias: tl.tensor,
+    mean: tl.tensor,
+    variance: tl.tensor,
+    scale: tl.tensor,
+    shift: tl.tensor,
+    residual: tl.tensor,
+    y: tl.tensor,
+    eps: tl.tensor,
+    relu: tl.tensor,
+) -> None:
+    # Takes the last steps, and writes the `real` rows, which start at `offsets`, in the columns that are `inside`.
+    at, mask = offsets[:, None] + column[None, :], real[:, None] & inside[None, :]
+    if bias is not None:
+        sums += tl.load(bias + column, inside, 0.0).to(sums.dtype)[None, :]
+    if mean is not None:
+        spread = tl.load(variance + column, inside, 1.0).to(sums.dtype) + tl.full((), eps, sums.dtype)
+        gain = tl.load(scale + column, inside, 0.0).to(sums.dtype) / tl.sqrt(spread)
+        offset = tl.load(shift + column, inside, 0.0).to(sums.dtype)
+        offset -= tl.load(mean + column, inside, 0.0).to(sums.dtype) * gain
+        sums = sums * gain[None, :] + offset[None, :]
+    if residual is not None:
+        sums += tl.load(residual + at, mask, 0.0).to(sums.dtype)
+    tl.store(y + at, tl.where((sums < 0) & (relu != 0), 0.0, sums).to(y.dtype.element_ty), mask)
+
+
+@cuda_kernel
+def _dense(
+    x: tl.tensor,
+    weight: tl.tensor,
+    schedule: tl.tensor,
+    bias: tl.tensor,
+    mean: tl.tensor,
+    variance: tl.tensor,
+    scale: tl.tensor,
+    shift: tl.tensor,
+    residual: tl.tensor,
+    y: tl.tensor,
+    eps: tl.float64,
+    relu: tl.int32,
+    rows: tl.int32,
+    taps: tl.int32,
+    depth: tl.int32,
+    width: tl.int32,
+    groups: tl.int32,
+    tap_stride: tl.int64,
+    pitch: tl.int64,
+    mirror: tl.int32,
+    M: tl.constexpr,
+    N: tl.constexpr,
+    K: tl.constexpr,
+    WORDS: tl.constexpr,
+    BY_INPUT: tl.constexpr,
+    ALIGN: tl.constexpr,
+    PRECISION: tl.constexpr,
+    SUM: tl.constexpr,
+    AHEAD: tl.constexpr,
+) -> None:
+    # y[i] = Σ over taps t of x[table[t, i]] @ weight[t]; each group maps `depth` channels to `width`.
+    # A program owns M places of the schedule and N channels, and visits only the taps whose bits its strips have.
+    # A tap's weights lie in rows `pitch` apart: one per input channel if BY_INPUT, else one per output channel.
+    depth, width = aligned(depth, ALIGN), aligned(width, ALIGN)
+    tap_stride, pitch = aligned(tap_stride, ALIGN), aligned(pitch, ALIGN)
+    panels, places = tl.cdiv(width, N), padded(rows)
+    tile, panel = tl.program_id(0) // (groups * panels), tl.program_id(0) % (groups * panels)
+    group, n = panel // panels, panel % panels * N + tl.arange(0, N)
+    place, column, k = tile * M + tl.arange(0, M), group * width + n, tl.arange(0, K)
+    x += group * depth
+    if mirror:
+        weight += (taps - 1) * tap_stride
+        tap_stride = -tap_stride
+    weights = weight + (k[:, None] * pitch + column[None, :] if BY_INPUT else k[:, None] + column[None, :] * pitch)
+    sums = tl.zeros((M, N), SUM)
+    for word in range(WORDS):
+        strips = schedule + (taps + 1) * places + word * (places // STRIP) + tile * M // STRIP
+        left = tl.load(strips)
+        for strip in tl.static_range(1, M // STRIP):
+            left |= tl.load(strips + strip)
+        links, first = schedule + (32 * word + 1) * places + place, 0
+        if AHEAD:
+            j = tl.load(links + _lowest_bit(left) * places, left != 0, 0)
+        for _ in range(_bit_count(left) * tl.cdiv(depth, K)):
+            bit, start = _lowest_bit(left), first * K
+            if not AHEAD:
+                j = tl.load(links + bit * places)
+            within = start + k < depth
+            inputs = x + (j - 1).to(tl.int64)[:, None] * (groups * depth) + (start + k)[None, :]
+            a = tl.load(inputs, (j > 0)[:, None] & within[None, :], 0.0)
+            step = (32 * word + bit) * tap_stride + (start * pitch if BY_INPUT else start)
+            b = tl.load(weights + step, within[:, None] & (n < width)[None, :], 0.0)
+            more = start + K < depth
+            first, left = tl.where(more, first + 1, 0), tl.where(more, left, left & (left - 1))
+            if AHEAD:
+                j = tl.load(links + _lowest_bit(left) * places, left != 0, 0)
+            sums = tl.dot(a, b, sums, input_precision=PRECISION, out_dtype=SUM)
+    offsets = tl.load(schedule + place).to(tl.int64) * (groups * width)
+    _finish(sums, offsets, place < rows, column, n < width, bias, mean, variance, scale, shift, residual, y, eps, relu)
+
+
+@cuda_kernel
+def _depthwise(
+    x: tl.tensor,
+    weight: tl.tensor,
+    table: tl.tensor,
+    bias: tl.tensor,
+    mean: tl.tensor,
+    variance: tl.tensor,
+    scale: tl.tensor,
+    shift: tl.tensor,
+    residual: tl.tensor,
+    y: tl.tensor,
+    eps: tl.float64,
+    relu: tl.int32,
+    rows: tl.int64,
+    taps: tl.int32,
+    channels: tl.int64,
+    tap_stride: tl.int64,
+    channel_stride: tl.int64,
+    mirror: tl.int32,
+    M: tl.constexpr,
+    N: tl.constexpr,
+    ALIGN: tl.constexpr,
+    SUM: tl.constexpr,
+) -> None:
+    # y[i, c] = Σ over taps t of x[table[t, i], c] · weight[t, c]
+    channels = aligned(channels, ALIGN)
+    i, c = tl.program_id(0) * M + tl.arange(0, M), tl.program_id(1) * N + tl.arange(0, N)
+    real, inside = i < rows, c < channels
+    sums = tl.zeros((M, N), SUM)
+    for tap in tl.range(taps, loop_unroll_factor=3):
+        j = tl.load(table + tap * rows + i, real, -1)[:, None]
+        w = tl.load(weight + tl.where(mirror != 0, taps - 1 - tap, tap) * tap_stride + c * channel_stride, inside, 0.0)
+        values = tl.load(x + j * channels + c[None, :], (j >= 0) & inside[None, :], 0.0)
+        sums += tl.where(j >= 0, values.to(SUM) * w.to(SUM)[None, :], 0.0)
+    _finish(sums, i * channels, real, c, inside, bias, mean, variance, scale, shift, residual, y, eps, relu)

@@ -1,0 +1,166 @@
+"""The gradient of a convolution in its weight: a GEMM per tap, over that tap's links.
+
+The links of all taps are cut into pieces of equal length, so that rare and common taps load the GPU alike. Each piece
+has its own partial sum, and a second kernel adds up those of each tap, in order.
+"""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+
+from voxloom.primitives.cuda import tiles
+from voxloom.primitives.cuda.conv import aligned
+from voxloom.primitives.cuda.taps import pair_taps
+from voxloom.runtime.launch import cdiv, cuda_kernel, next_power_of_2
+
+_GRAIN = tl.constexpr(128)  # a piece's length is a multiple of this
+
+
+def conv_weight(
+    x: torch.Tensor, g: torch.Tensor, table: torch.Tensor, pairs: torch.Tensor | None, *, groups: int, mirror: bool
+) -> tuple[torch.Tensor]:
+    (taps, rows), depth, channels, dtype = table.shape, x.shape[1] // groups, g.shape[1], x.dtype
+    if not rows * depth * channels:
+        return (x.new_zeros((taps, depth, channels)),)
+    if pairs is None:
+        (pairs,) = pair_taps(table)
+    width, slots = channels // groups, max(next_power_of_2(taps), 32)
+    panels, programs, constants = _layout(depth, width, groups, dtype, tiles.precision(dtype), x.get_device())
+    pieces = max(min(programs // panels, cdiv(taps * rows, 8 * _GRAIN.value) + taps), 2 * taps)
+    partial = x.new_empty((pieces, depth, channels), dtype=torch.promote_types(dtype, torch.float32))
+    sizes = rows, taps, pieces, depth, width, groups
+    _sum_pieces(pieces * panels, x, g, table, pairs, partial, *sizes, SLOTS=slots, **constants)
+    dw, size = x.new_empty((taps, depth, channels)), depth * channels
+    _add_pieces(taps * cdiv(size, 256), partial, pairs, dw, taps, pieces, size, int(mirror), SLOTS=slots, BLOCK=256)
+    return (dw,)
+
+
+@lru_cache(maxsize=1024)
+def _layout(
+    depth: int, width: int, groups: int, dtype: torch.dtype, precision: str, device: int
+) -> tuple[int, int, dict[str, Any]]:
+    """What a launch owes to the layer alone: programs per piece, programs wanted in all, and constants."""
+    depthwise = depth == width == 1
+    if depthwise:
+        tile, programs = tiles.Tile(1, min(next_power_of_2(groups), 64), 64, 4, 1), 1024
+        panels, align = cdiv(groups, tile.n), math.gcd(groups, 8)
+    else:
+        tile, programs = tiles.weight_tile(depth, width, dtype, precision, device)
+        panels, align = groups * cdiv(depth, tile.m) * cdiv(width, tile.n), math.gcd(depth, width, 8)
+    constants = {
+        "M": tile.m,
+        "N": tile.n,
+        "K": tile.k,
+        "DEPTHWISE": depthwise,
+        "ALIGN": align,
+        "PRECISION": precision,
+        "AHEAD": tile.ahead,
+        "num_warps": tile.warps,
+        "num_stages": tile.buffers if tile.ahead else 3 * tile.buffers - 2,
+    }
+    return panels, programs, constants
+
+
+@triton.jit
+def _cut(pairs: tl.tensor, taps: tl.tensor, pieces: tl.tensor, SLOTS: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    # The length of a piece, and how many pieces each tap has. Each tap's last may be short, so `pieces` suffice.
+    slot = tl.arange(0, SLOTS)
+    counts = tl.load(pairs + slot, slot < taps, 0)
+    length = (tl.sum(counts.to(tl.int64)) // (pieces - taps) // _GRAIN + 1).to(tl.int32) * _GRAIN
+    return length, tl.cdiv(counts, length)
+
+
+@cuda_kernel
+def _sum_pieces(
+    x: tl.tensor,
+    g: tl.tensor,
+    table: tl.tensor,
+    pairs: tl.tensor,
+    partial: tl.tensor,
+    rows: tl.int64,
+    taps: tl.int32,
+    pieces: tl.int32,
+    depth: tl.int32,
+    width: tl.int32,
+    groups: tl.int32,
+    SLOTS: tl.constexpr,
+    M: tl.constexpr,
+    N: tl.constexpr,
+    K: tl.constexpr,
+    DEPTHWISE: tl.constexpr,
+    ALIGN: tl.constexpr,
+    PRECISION: tl.constexpr,
+    AHEAD: tl.constexpr,
+) -> None:
+    # partial[piece, m, n] = Σ over the piece's links (j, i) of x[j, m] · g[i, n], for m and n of one group.
+    SUM: tl.constexpr = partial.dtype.element_ty
+    panels = tl.num_programs(0) // pieces
+    piece, panel = tl.program_id(0) // panels, tl.program_id(0) % panels
+    length, shares = _cut(pairs, taps, pieces, SLOTS)
+    before = tl.cumsum(shares, 0) <= piece
+    tap = tl.sum(before.to(tl.int32))
+    if tap >= taps:
+        return
+    start = (piece - tl.sum(tl.where(before, shares, 0))) * length
+    count = tl.minimum(tl.load(pairs + tap) - start, length)
+    outputs, inputs, k = pairs + taps + tap * rows + start, table + tap * rows, tl.arange(0, K)
+    if DEPTHWISE:
+        channels, c = aligned(groups, ALIGN).to(tl.int64), panel * N + tl.arange(0, N)
+        products = tl.zeros((K, N), SUM)
+        for first in range(0, count, K):
+            i = tl.load(outputs + first + k, first + k < count, -1)
+            j = tl.load(inputs + i, i >= 0, -1)
+            mask = (i >= 0)[:, None] & (c < channels)[None, :]
+            a = tl.load(x + j[:, None] * channels + c[None, :], mask, 0.0)
+            products += a.to(SUM) * tl.load(g + i[:, None] * channels + c[None, :], mask, 0.0).to(SUM)
+        tl.store(partial + piece * channels + c, tl.sum(products, 0), c < channels)
+    else:
+        depth, width = aligned(depth, ALIGN), aligned(width, ALIGN)
+        across, group, panel = tl.cdiv(width, N), panel // (panels // groups), panel % (panels // groups)
+        m, n = panel // across * M + tl.arange(0, M), panel % across * N + tl.arange(0, N)
+        x, g = x + group * depth + m[None, :], g + group * width + n[None, :]
+        sums = tl.zeros((M, N), SUM)
+        if AHEAD:
+            i = tl.load(outputs + k, k < count, 0)
+            j = tl.load(inputs + i)
+            next_i = tl.load(outputs + K + k, K + k < count, 0)
+        for first in range(0, count, K):
+            real = first + k < count
+            if not AHEAD:
+                i = tl.load(outputs + first + k, real, 0)
+                j = tl.load(inputs + i, real, 0)
+            a = tl.load(x + j.to(tl.int64)[:, None] * (groups * depth), real[:, None] & (m < depth)[None, :], 0.0)
+            b = tl.load(g + i.to(tl.int64)[:, None] * (groups * width), real[:, None] & (n < width)[None, :], 0.0)
+            if AHEAD:
+                i, j = next_i, tl.load(inputs + next_i)
+                next_i = tl.load(outputs + first + 2 * K + k, first + 2 * K + k < count, 0)
+            sums = tl.dot(tl.trans(a), b, sums, input_precision=PRECISION, out_dtype=SUM)
+        at = (piece.to(tl.int64) * depth + m[:, None]) * (groups * width) + group * width + n[None, :]
+        tl.store(partial + at, sums, (m < depth)[:, None] & (n < width)[None, :])
+
+
+@cuda_kernel
+def _add_pieces(
+    partial: tl.tensor,
+    pairs: tl.tensor,
+    dw: tl.tensor,
+    taps: tl.int32,
+    pieces: tl.int32,
+    size: tl.int64,
+    mirror: tl.int32,
+    SLOTS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    tap, at = tl.program_id(0) % taps, tl.program_id(0) // taps * BLOCK + tl.arange(0, BLOCK)
+    _, shares = _cut(pairs, taps, pieces, SLOTS)
+    slot = tl.arange(0, SLOTS)
+    stop = tl.sum(tl.where(slot <= tap, shares, 0))
+    sums = tl.zeros((BLOCK,), partial.dtype.element_ty)
+    for first in range(tl.sum(tl.where(slot < tap, shares, 0)), stop, 8):
+        for step in tl.static_range(8):
+            sums += tl.load(partial + (first + step) * size + at, (at < size) & (first + step < stop), 0.0)
+    tl.store(dw + tl.where(mirror != 0, taps - 1 - tap, tap) * size + at, sums.to(dw.dtype.element_ty), at < size)

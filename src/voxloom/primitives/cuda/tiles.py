@@ -1,0 +1,66 @@
+"""Tile sizes for the convolution kernels: fixed tables, measured on an H100.
+
+They depend on channel counts and never on row counts, so that a new scan compiles nothing.
+"""
+
+from typing import NamedTuple
+
+import torch
+import triton.language as tl
+
+from voxloom.runtime.launch import next_power_of_2
+
+
+class Tile(NamedTuple):
+    """A program sums an (m, n) block, k terms a step, with `buffers` steps in shared memory at once."""
+
+    m: int
+    n: int
+    k: int
+    warps: int
+    buffers: int
+    ahead: bool = True
+
+
+def precision(dtype: torch.dtype) -> str:
+    """How `tl.dot` is to multiply: in TF32 only if PyTorch's matrix products do."""
+    return "tf32" if dtype is torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32" else "ieee"
+
+
+def sum_type(dtype: torch.dtype) -> tl.dtype:
+    return tl.float64 if dtype is torch.float64 else tl.float32
+
+
+def conv_tile(inputs: int, outputs: int, dtype: torch.dtype, precision: str, device: int) -> Tile:
+    """For `conv`: m output rows by n output channels, k input channels a step. Counts are per group."""
+    if dtype.itemsize == 2:
+        n = _cover(outputs, 256)
+        k = 64 if inputs % 64 == 0 else _cover(inputs, 32)
+        tile = Tile(128, n, k, 8, 3) if n == 256 else Tile(64, n, k, 4, 3)
+    elif precision == "tf32":
+        tile = Tile(64, _cover(outputs, 128), _cover(inputs, 32), 4, 3)
+    else:
+        tile = Tile(64, _cover(outputs, 64), 16, 4, 2)
+    return _fitted(tile, dtype, device)
+
+
+def weight_tile(inputs: int, outputs: int, dtype: torch.dtype, precision: str, device: int) -> tuple[Tile, int]:
+    """For `conv_weight`: m input by n output channels, k links a step; and how many programs fill the GPU."""
+    if dtype.itemsize == 2:
+        m, n = _cover(inputs, 128), _cover(outputs, 128)
+        tile, programs = Tile(m, n, 64, 4, 3), 264 if m * n > 4096 else 528
+    else:
+        tile, programs = Tile(_cover(inputs, 64), _cover(outputs, 64), 32 if precision == "tf32" else 16, 4, 2), 528
+    return _fitted(tile, dtype, device), programs
+
+
+def _cover(channels: int, most: int) -> int:
+    return min(max(next_power_of_2(channels), 16), most)
+
+
+def _fitted(tile: Tile, dtype: torch.dtype, device: int) -> Tile:
+    """The tile with no more buffers than the device's shared memory holds."""
+    if device < 0:
+        return tile
+    room = torch.cuda.get_device_properties(device).shared_memory_per_block_optin - 2048
+    return tile._replace(buffers=max(1, min(tile.buffers, room // ((tile.m + tile.n) * tile.k * dtype.itemsize))))
