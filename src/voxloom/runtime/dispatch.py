@@ -80,6 +80,11 @@ def host_buffer(tensor: Any) -> np.ndarray:
     return tensor.numpy(force=True)
 
 
+def namespace(buffer: Buffer) -> Any:
+    """NumPy or PyTorch, for the little work on buffers that both spell alike."""
+    return np if type(buffer) is np.ndarray else import_module("torch")
+
+
 def _backend_for(device_type: str) -> object:
     if device_type not in _backends:
         from importlib.metadata import entry_points

@@ -1,0 +1,157 @@
+"""Voxelisation into a fixed number of slots per voxel, as pillar and voxel detectors take it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from voxloom.frameworks import Array, Framework, Op, Spec
+from voxloom.frameworks.checks import MAX_ROWS, as_integer
+from voxloom.primitives import mix
+from voxloom.primitives.edges import Edges, Lists
+from voxloom.runtime.dispatch import Buffer, Kernel, namespace
+from voxloom.voxel.grid import Grid, as_axes, boxed_grid
+from voxloom.voxel.grouping import check_cloud, group_points
+from voxloom.voxel.pooling import for_kernels
+
+MAX_POINTS = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Voxels:
+    """M voxels of P slots each, sorted by (batch, x, y, z).
+
+    Attributes:
+        features: (M, P, C): the rows of each voxel's first points, then zeros.
+        coords: (M, 3) int32 voxel indices.
+        batch: (M,) int32: each voxel's cloud, or None if no batch was given.
+        counts: (M,) int32: the slots in use, at most P.
+        inverse: (N,) int64: each point's voxel, whether or not it found a slot there, or -1 if it has none.
+    """
+
+    features: Array
+    coords: Array
+    batch: Array
+    counts: Array
+    inverse: Array
+
+
+def voxelize(
+    points: Array,
+    features: Array,
+    voxel_size: Any,
+    *,
+    max_points: int,
+    max_voxels: int | None = None,
+    bounds: Any = None,
+    batch: Array = None,
+) -> Voxels:
+    """Lay out the features of each voxel's points side by side, padded with zeros.
+
+    Both caps keep what comes first in the input, so shuffle the rows for a random sample.
+    Points with a NaN or an infinity are skipped. Gradients reach the rows that found a slot.
+
+    Args:
+        points: (N, 3) floats.
+        features: (N, C) floats or integers, or None for the points themselves.
+        voxel_size: A voxel's edge, in the units of `points`: one number, or one per axis.
+        max_points: P, the number of slots in a voxel.
+        max_voxels: The most voxels to keep of each cloud.
+        bounds: The low and high corners of a box, as (2, 3) numbers. The grid then starts at the low
+            corner and has round((high - low) / voxel_size) voxels along each axis; points outside
+            it are skipped. By default it starts at 0 and has no end in either direction.
+        batch: (N,) integers from 0 that name each point's cloud, in any order.
+
+    Examples:
+        >>> import numpy as np
+        >>> import voxloom as vl
+        >>> points = np.array([[0.5, 0, 0], [1.5, 0, 0], [0.25, 0, 3], [9, 0, 0]])
+        >>> pillars = vl.voxelize(points, None, (1, 1, 4), max_points=2, bounds=[(0, 0, 0), (2, 2, 4)])
+        >>> pillars.features[:, :, 0].tolist(), pillars.counts.tolist(), pillars.inverse.tolist()
+        ([[0.5, 0.25], [1.5, 0.0]], [2, 1], [0, 1, 0, -1])
+    """
+    caller = "voxelize"
+    framework = check_cloud(caller, points, features, batch)
+    size = as_axes(caller, "voxel_size", voxel_size, positive=True)
+    if bounds is None:
+        grid = Grid(size, (0.0, 0.0, 0.0))
+    elif hasattr(bounds, "__len__") and len(bounds) == 2:
+        grid = boxed_grid(
+            caller, size, as_axes(caller, "bounds[0]", bounds[0]), as_axes(caller, "bounds[1]", bounds[1])
+        )
+    else:
+        raise ValueError(f"{caller}: bounds is {bounds!r}. Pass two corners, as in [(0, -40, -3), (70.4, 40, 1)].")
+    features = points if features is None else features
+    return fill_voxels(caller, framework, points, features, batch, grid, max_points, max_voxels)
+
+
+def fill_voxels(
+    caller: str,
+    framework: Framework,
+    points: Array,
+    features: Array,
+    batch: Array,
+    grid: Grid,
+    max_points: int,
+    max_voxels: int | None,
+    *,
+    first_seen: bool = False,
+) -> Voxels:
+    """`voxelize` for checked arrays. `first_seen` orders each cloud's voxels by their first points."""
+    width = as_integer(caller, "max_points", max_points, 1, MAX_POINTS)
+    most = MAX_ROWS if max_voxels is None else min(as_integer(caller, "max_voxels", max_voxels, 0, 2**63 - 1), MAX_ROWS)
+    groups = group_points(caller, framework, points, batch, grid)
+    arrays = groups.splits, groups.order, groups.coords, groups.batch
+    members, slots, inverse, counts, coords, clouds = _cap(
+        *arrays, caller=caller, width=width, most=most, first_seen=first_seen
+    )
+    edges = Edges(Lists(None, members[:, None]), slots, Lists(None, slots[:, None]))
+    filled = framework.astype(mix(for_kernels(framework, features), None, edges), framework.dtype(features))
+    filled = framework.reshape(filled, (framework.rows(counts), width, features.shape[1]))
+    return Voxels(filled, coords, None if batch is None else clouds, counts, framework.astype(inverse, "int64"))
+
+
+def within_cap(batch: Buffer, most: int) -> Buffer:
+    """Whether each entry of an ascending `batch` is among the first `most` of its cloud."""
+    xp = namespace(batch)
+    return xp.arange(len(batch), device=batch.device) - xp.searchsorted(batch, batch) < most
+
+
+def _cap_forward(
+    splits: Buffer,
+    order: Buffer,
+    coords: Buffer,
+    batch: Buffer,
+    *,
+    caller: str,
+    width: int,
+    most: int,
+    first_seen: bool,
+) -> tuple[Buffer, ...]:
+    xp, voxels = namespace(order), len(batch)
+    if first_seen or voxels > most:
+        kept = xp.argsort((xp.asarray(batch, dtype=xp.int64) << 31) + order[splits[:-1]])
+        if voxels > most:
+            kept = kept[within_cap(batch, most)]
+        if not first_seen:
+            kept = kept[xp.argsort(kept)]
+        coords, batch = coords[kept], batch[kept]
+    else:
+        kept, coords, batch = xp.arange(voxels, device=order.device), coords + 0, batch + 0
+    if len(kept) * width > MAX_ROWS:
+        raise ValueError(
+            f"{caller}: {len(kept):,} voxels of {width:,} slots make more than {MAX_ROWS:,}. "
+            "Lower the cap on the points of a voxel, or on the voxels."
+        )
+    return *_assign_slots(splits, order, kept, width=width), coords, batch
+
+
+def _cap_shapes(splits: Spec, order: Spec, coords: Spec, batch: Spec, **_: Any) -> tuple[Spec, ...]:
+    shapes = [(None,), order.shape, order.shape, (None,), (None, coords.shape[1]), (None,)]
+    return tuple(Spec(shape, "int32") for shape in shapes)
+
+
+# (splits, order, kept, *, width) -> (members, slots, inverse, counts), in int32, for the M voxels that `kept` names in
+# int64: the point in each of the M * width slots; each point's slot; its place in `kept`; each voxel's slots in use.
+# -1 stands for none.
+_assign_slots = Kernel("assign_slots", "voxloom.voxel.{}.capping")
+
+_cap = Op("cap_voxels", _cap_forward, _cap_shapes)

@@ -1,0 +1,1 @@
+"""Numba kernels that sort points into voxels."""

@@ -1,0 +1,1 @@
+"""Triton kernels that sort points into voxels."""

@@ -1,0 +1,161 @@
+"""Voxel pooling."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from voxloom.frameworks import Array, Framework, Op, Spec
+from voxloom.frameworks.base import FLOAT_TYPES
+from voxloom.frameworks.checks import check_choice
+from voxloom.primitives import gather, maximum, mix
+from voxloom.runtime.dispatch import Kernel
+from voxloom.voxel.grid import Grid, as_axes
+from voxloom.voxel.grouping import Groups, check_cloud, group_points, widened
+
+REDUCTIONS = ("mean", "sum", "max", "min", "nearest", "majority")
+POSITIONS = ("mean", "center", "nearest")
+
+# The types that kernels take in place of the integer types that they lack.
+_WIDER = {"int8": "int32", "uint8": "int32", "int16": "int32", "uint16": "int32", "uint32": "int64"}
+
+
+@dataclass(frozen=True, eq=False)
+class Pooled:
+    """The M occupied voxels, sorted by (batch, x, y, z).
+
+    Attributes:
+        points: (M, 3): a position for each voxel, in the type of the input points.
+        features: (M, C), or None if none were given.
+        coords: (M, 3) int32 voxel indices.
+        batch: (M,) int32: each voxel's cloud, or None if no batch was given.
+        counts: (M,) int32: the number of points in each voxel.
+        inverse: (N,) int64: each point's voxel, or -1 for a point that is not finite.
+    """
+
+    points: Array
+    features: Array
+    coords: Array
+    batch: Array
+    counts: Array
+    inverse: Array
+
+
+def voxel_pool(
+    points: Array,
+    features: Array,
+    voxel_size: Any,
+    *,
+    batch: Array = None,
+    reduce: str = "mean",
+    position: str = "mean",
+    origin: Any = 0,
+) -> Pooled:
+    """Merge the points that share a voxel, and their features.
+
+    A point lies in voxel floor((point - origin) / voxel_size), worked out in the type of `points`
+    (float32 for half types). Points with a NaN or an infinity are skipped. Gradients reach
+    `features` and, unless `position` is "center", `points`.
+
+    Args:
+        points: (N, 3) floats.
+        features: (N, C) floats or integers, or None to thin the cloud only.
+        voxel_size: A voxel's edge, in the units of `points`: one number, or one per axis.
+        batch: (N,) integers from 0 that name each point's cloud, in any order. Clouds never merge.
+        reduce: How features merge, channel by channel: "mean", "sum", "max", "min", "majority" (the
+            commonest value; of several, the smallest), or "nearest" (the whole row of the point
+            nearest to the voxel's centre). Among equal points, the lowest row is taken and gets the
+            gradient. Features keep their type, except that integers have an int64 sum and a
+            floating-point mean.
+        position: Where a voxel's point lies: at the "mean" of its points, at its "center", or at
+            the point "nearest" to that.
+        origin: The low corner of voxel (0, 0, 0): one number, or one per axis.
+
+    Raises:
+        ValueError: If a point lies 2**31 voxels or more from the origin.
+
+    Examples:
+        >>> import numpy as np
+        >>> import voxloom as vl
+        >>> points = np.array([[0.1, 0, 0], [0.3, 0, 0], [-0.2, 0, 0]])
+        >>> pooled = vl.voxel_pool(points, np.array([[1.0], [3.0], [7.0]]), 0.5)
+        >>> pooled.features.tolist(), pooled.coords[:, 0].tolist(), pooled.inverse.tolist()
+        ([[7.0], [2.0]], [-1, 0], [1, 1, 0])
+    """
+    caller = "voxel_pool"
+    framework = check_cloud(caller, points, features, batch)
+    check_choice(caller, "reduce", reduce, REDUCTIONS)
+    check_choice(caller, "position", position, POSITIONS)
+    grid = Grid(as_axes(caller, "voxel_size", voxel_size, positive=True), as_axes(caller, "origin", origin))
+    groups = group_points(caller, framework, points, batch, grid)
+    positions, merged = pool_groups(framework, points, features, grid, groups, reduce, position)
+    clouds = None if batch is None else groups.batch
+    return Pooled(positions, merged, groups.coords, clouds, groups.counts, framework.astype(groups.inverse, "int64"))
+
+
+def pool_groups(
+    framework: Framework, points: Array, features: Array, grid: Grid, groups: Groups, reduce: str, position: str
+) -> tuple[Array, Array]:
+    """Return each voxel's position and features."""
+    centres = nearest = None
+    if position != "mean" or reduce == "nearest":
+        wide = widened(framework, points)
+        centres = grid.centres(framework, groups.coords, framework.dtype(wide))
+        if "nearest" in (position, reduce):
+            (nearest,) = _nearest_members(wide, centres, groups.splits, groups.order, groups.inverse)
+    if position == "center":
+        positions = framework.astype(centres, framework.dtype(points))
+    else:
+        positions = reduce_groups(framework, points, groups, position, nearest)
+    return positions, None if features is None else reduce_groups(framework, features, groups, reduce, nearest)
+
+
+def reduce_groups(framework: Framework, x: Array, groups: Groups, reduce: str, nearest: Array = None) -> Array:
+    """Merge the rows of `x` that share a voxel. For "nearest", that array names the row to take."""
+    dtype = framework.dtype(x)
+    if reduce == "sum":
+        return mix(x if dtype in FLOAT_TYPES else framework.astype(x, "int64"), None, groups.edges())
+    if reduce == "mean":
+        if dtype not in FLOAT_TYPES:
+            x = framework.astype(x, "float32" if _WIDER.get(dtype) == "int32" else "float64")
+        return mix(x, None, groups.edges(), counts=groups.counts)
+    if dtype in _WIDER:
+        return framework.astype(reduce_groups(framework, for_kernels(framework, x), groups, reduce, nearest), dtype)
+    if reduce == "nearest":
+        return gather(x, nearest)
+    if reduce == "majority":
+        return _majority(framework, x, groups)
+    return maximum(x, groups.edges(), smallest=reduce == "min")
+
+
+def for_kernels(framework: Framework, x: Array) -> Array:
+    """Features in a type that the primitives take."""
+    dtype = framework.dtype(x)
+    return framework.astype(x, _WIDER.get(dtype, dtype))
+
+
+def _majority(framework: Framework, x: Array, groups: Groups) -> Array:
+    (commonest,) = _commonest_values(x, groups.splits, groups.order, groups.inverse)
+    if framework.dtype(x) not in FLOAT_TYPES or not framework.tracks(x):
+        return commonest
+    # The same values again, as a maximum over the rows that hold them, which routes the gradient.
+    wanted = gather(commonest, groups.inverse)
+    return maximum(framework.where((x < wanted) | (x > wanted), -math.inf, x), groups.edges())
+
+
+def _voxel_count(splits: Spec) -> Any:
+    return None if splits.shape[0] is None else splits.shape[0] - 1
+
+
+# (points, centres, splits, order, inverse) -> (rows,): the lowest row of those nearest to each centre, in int32.
+_nearest_members = Op(
+    "nearest_members",
+    Kernel("nearest_members", "voxloom.voxel.{}.picking"),
+    lambda points, centres, *_: (Spec(centres.shape[:1], "int32"),),
+)
+
+# (x, splits, order, inverse) -> (values,): per voxel and channel, the least of the commonest values. A NaN wins.
+_commonest_values = Op(
+    "commonest_values",
+    Kernel("commonest_values", "voxloom.voxel.{}.picking"),
+    lambda x, splits, *_: (Spec((_voxel_count(splits), x.shape[1]), x.dtype),),
+)
