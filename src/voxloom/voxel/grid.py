@@ -59,7 +59,7 @@ class Grid(NamedTuple):
 
 def as_axes(caller: str, name: str, value: Any, axes: int = 3, *, positive: bool = False) -> Axes:
     """Return a finite number per axis, given one for all axes or one for each."""
-    if type(value) in (float, int):
+    if type(value) is float or (type(value) is int and abs(value) < 2**63):
         numbers = (float(value),) * axes
     else:
         framework = find_framework(value)

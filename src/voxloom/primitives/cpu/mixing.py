@@ -3,12 +3,12 @@
 import numpy as np
 
 from voxloom.primitives.cpu.edges import NO_INDICES, list_grain, span, walk
-from voxloom.runtime.jit import cpu_kernel
-from voxloom.runtime.simd import prefetch
+from voxloom.runtime.jit import cpu_inline, cpu_kernel
+from voxloom.runtime.simd import VECTOR_BYTES, fma, lanes, load, prefetch, splat, store, zero
 from voxloom.runtime.threads import parallel
 
-_CHUNK = 128  # a long list is summed in runs of this many edges, which keeps its rounding error small
-_AHEAD = 8  # edges between a row's prefetch and its use
+_SHORT = 128  # a longer list is summed in float64, which keeps its rounding error small
+_AHEAD = 12  # edges between a row's prefetch and its use
 
 
 def mix(
@@ -20,16 +20,64 @@ def mix(
     row_counts: np.ndarray | None,
     column_counts: np.ndarray | None,
 ) -> tuple[np.ndarray]:
-    rows, lists = walk(splits, columns)
-    y = np.empty((rows, x.shape[1]), x.dtype)
+    (rows, lists), channels, floats = walk(splits, columns), x.shape[1], x.dtype.kind == "f"
+    y = np.empty((rows, channels), x.dtype)
     factors = np.empty(0, x.dtype) if weights is None else weights
     indices = [NO_INDICES if array is None else array for array in (slots, row_counts, column_counts)]
-    parallel(_mix, rows, x, factors, *lists, *indices, y, grain=list_grain(rows, columns, x.shape[1]))
+    arguments, grain = (x, factors, *lists, *indices, y), list_grain(rows, columns, channels)
+    if floats and channels > 4 and channels * x.itemsize >= VECTOR_BYTES:
+        parallel(_mix_vectors, rows, *arguments, grain=grain)
+    else:
+        parallel(_mix_scalars, rows, *arguments, 0.0 if floats else 0, grain=grain)
     return (y,)
 
 
+@cpu_inline
+def _factor(weights: np.ndarray, slots: np.ndarray, column_counts: np.ndarray, edge: int, j: int) -> float:
+    number = weights.dtype.type
+    factor = weights[np.uintp(slots[edge]) if len(slots) else edge] if len(weights) else number(1)
+    return number(factor / number(max(column_counts[j], 1))) if len(column_counts) else factor
+
+
 @cpu_kernel
-def _mix(
+def _mix_scalars(
+    start: int,
+    stop: int,
+    x: np.ndarray,
+    weights: np.ndarray,
+    splits: np.ndarray,
+    columns: np.ndarray,
+    width: int,
+    slots: np.ndarray,
+    row_counts: np.ndarray,
+    column_counts: np.ndarray,
+    y: np.ndarray,
+    nothing: float,
+) -> None:
+    # Sums four channels at a time, in the 64-bit type of `nothing`. Past the last channel, that one is repeated.
+    channels, final = x.shape[1], np.uintp(max(len(columns) - 1, 0))
+    for c in range(0, channels, 4):
+        c0, c1 = np.uintp(c), np.uintp(min(c + 1, channels - 1))
+        c2, c3 = np.uintp(min(c + 2, channels - 1)), np.uintp(min(c + 3, channels - 1))
+        for i in range(np.uintp(start), np.uintp(stop)):
+            first, last = span(splits, width, np.intp(i))
+            s0 = s1 = s2 = s3 = nothing
+            for edge in range(np.uintp(first), np.uintp(last)):
+                prefetch(x, columns[min(edge + np.uintp(2 * _AHEAD), final)] * channels + c)
+                if columns[edge] >= 0:
+                    j = np.uintp(columns[edge])
+                    factor = type(nothing)(_factor(weights, slots, column_counts, edge, j))
+                    s0, s1 = s0 + factor * x[j, c0], s1 + factor * x[j, c1]
+                    s2, s3 = s2 + factor * x[j, c2], s3 + factor * x[j, c3]
+            if len(row_counts):
+                count = max(row_counts[i], 1)
+                y[i, c0], y[i, c1], y[i, c2], y[i, c3] = s0 / count, s1 / count, s2 / count, s3 / count
+            else:
+                y[i, c0], y[i, c1], y[i, c2], y[i, c3] = s0, s1, s2, s3
+
+
+@cpu_kernel
+def _mix_vectors(
     start: int,
     stop: int,
     x: np.ndarray,
@@ -42,34 +90,43 @@ def _mix(
     column_counts: np.ndarray,
     y: np.ndarray,
 ) -> None:
-    number, channels = x.dtype.type, x.shape[1]
-    carried = np.zeros(channels, x.dtype)
+    # Sums four vectors at a time, in registers. One that would pass the end of a row is moved back to overlap.
+    channels, step, final = x.shape[1], lanes(x), np.uintp(max(len(columns) - 1, 0))
+    totals, end = np.empty(channels, np.float64), channels - step
     for i in range(np.uintp(start), np.uintp(stop)):
         first, last = span(splits, width, np.intp(i))
-        for c in range(channels):
-            y[i, c] = 0
-        for edge in range(first, last):
-            if edge + _AHEAD < len(columns):
-                prefetch(x, columns[edge + _AHEAD] * channels)
-            if (edge - first) % _CHUNK == _CHUNK - 1:
-                for c in range(channels):
-                    carried[c] += y[i, c]
-                    y[i, c] = 0
-            if columns[edge] < 0:
-                continue
-            j, factor = np.uintp(columns[edge]), number(1)
-            if len(weights):
-                factor = weights[slots[edge] if len(slots) else edge]
-            if len(column_counts):
-                factor = number(factor / max(column_counts[j], 1))
+        count = x.dtype.type(max(row_counts[i], 1) if len(row_counts) else 1)
+        if last - first > _SHORT:
             for c in range(channels):
-                y[i, c] += factor * x[j, c]
-        if last - first >= _CHUNK:
+                totals[c] = 0
+            for edge in range(np.uintp(first), np.uintp(last)):
+                prefetch(x, columns[min(edge + np.uintp(_AHEAD), final)] * channels)
+                if columns[edge] >= 0:
+                    j = np.uintp(columns[edge])
+                    factor = _factor(weights, slots, column_counts, edge, j)
+                    for c in range(channels):
+                        totals[c] += factor * x[j, c]
             for c in range(channels):
-                y[i, c] += carried[c]
-                carried[c] = 0
-        if len(row_counts) and row_counts[i] > 1:
-            count = number(row_counts[i])
+                y[i, c] = totals[c] / count
+            continue
+        for c in range(0, channels, 4 * step):
+            c0, c1, c2, c3 = min(c, end), min(c + step, end), min(c + 2 * step, end), min(c + 3 * step, end)
+            s0 = s1 = s2 = s3 = zero(x)
+            for edge in range(np.uintp(first), np.uintp(last)):
+                at = columns[min(edge + np.uintp(_AHEAD), final)] * channels
+                for offset in (c0, c1, c2, c3):
+                    prefetch(x, at + offset)
+                if columns[edge] >= 0:
+                    at = columns[edge] * channels
+                    factors = splat(_factor(weights, slots, column_counts, edge, np.uintp(columns[edge])))
+                    s0, s1 = fma(factors, load(x, at + c0), s0), fma(factors, load(x, at + c1), s1)
+                    s2, s3 = fma(factors, load(x, at + c2), s2), fma(factors, load(x, at + c3), s3)
+            at = np.intp(i) * channels
+            store(y, at + c0, s0)
+            store(y, at + c1, s1)
+            store(y, at + c2, s2)
+            store(y, at + c3, s3)
+        if count > 1:
             for c in range(channels):
                 y[i, c] /= count
 

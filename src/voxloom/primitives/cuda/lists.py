@@ -1,0 +1,270 @@
+"""One kernel that reduces lists of rows, which serves `mix`, `maximum` and `route`."""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+
+from voxloom.runtime.launch import cdiv, cuda_kernel, next_power_of_2
+
+SUM, MAX, MIN, LOWEST_ROW = (tl.constexpr(code) for code in range(4))
+NO_ROW = tl.constexpr(2**31 - 1)
+
+_CHUNK = tl.constexpr(64)  # edges
+_TILE = 2048  # values that a program holds
+_TRITON_TYPES = {torch.float64: tl.float64, torch.int32: tl.int32, torch.int64: tl.int64}
+
+
+def list_sizes(splits: torch.Tensor | None, columns: torch.Tensor) -> tuple[int, int]:
+    """The number of lists, and their width, which is 0 where `splits` gives it."""
+    return (columns.shape[0], columns.shape[1]) if splits is None else (splits.shape[0] - 1, 0)
+
+
+@triton.jit
+def list_span(splits, width, i, real):
+    """Where the lists `i` start and stop."""
+    if splits is None:
+        first = tl.where(real, i * width, 0)
+        last = tl.where(real, first + width, 0)
+    else:
+        first = tl.load(splits + i, real, 0)
+        last = tl.load(splits + i + 1, real, 0)
+    return first, last
+
+
+@triton.jit
+def owning_list(splits, width, rows, edge):
+    """The list that holds each edge, or `rows` for an edge past the last split."""
+    if splits is None:
+        low = edge // width
+    else:
+        low = tl.zeros_like(edge)
+        left = rows
+        while left > 0:
+            step = left - left // 2
+            probe = low + step
+            low = tl.where(tl.load(splits + probe, probe <= rows, NO_ROW) <= edge, probe, low)
+            left = left // 2
+    return low
+
+
+def reduce_lists(
+    how: Any,
+    x: torch.Tensor,
+    splits: torch.Tensor | None,
+    columns: torch.Tensor,
+    *,
+    weights: torch.Tensor | None = None,
+    slots: torch.Tensor | None = None,
+    row_counts: torch.Tensor | None = None,
+    column_counts: torch.Tensor | None = None,
+    a: torch.Tensor | None = None,
+    b: torch.Tensor | None = None,
+) -> torch.Tensor:
+    """Reduce x[j, c] over the list of each output i.
+
+    `how` is SUM, MAX, MIN, or LOWEST_ROW: the least j where x[j, c] is b[i, c] or NaN. Given labels,
+    a sum takes only the terms with a[j, c] == b[i, c]. The rest is as `mix` and `route` describe it.
+    """
+    (rows, width), channels, edges = list_sizes(splits, columns), x.shape[1], columns.numel()
+    y = x.new_empty((rows, channels), dtype=torch.int32 if how is LOWEST_ROW else x.dtype)
+    if not channels:
+        return y
+    # Means of positions are summed in float64, so that a point's copies average to itself.
+    exact = row_counts is not None and channels <= 4 and x.dtype == torch.float32
+    total = torch.float64 if exact else y.dtype if y.dtype in _TRITON_TYPES else torch.float32
+    lanes = min(next_power_of_2(channels), 128)
+    depth = 4 if splits is not None or width > 2 else 1  # edges of a list in one step
+    if edges > 256 * rows:
+        depth = _TILE // max(lanes, 8)
+    tile = min(_TILE // (lanes * depth), 256 // depth)
+    chunks, partials, filled = edges // _CHUNK.value, None, None
+    constants = {"HOW": how.value, "TOTAL": _TRITON_TYPES.get(total, tl.float32), "CHANNELS": channels, "LANES": lanes}
+    operands = x, weights, None if weights is None else slots, column_counts, a, b, splits, columns
+    blocks = cdiv(channels, lanes)
+    if splits is not None or width > 2 * _CHUNK.value:
+        partials = x.new_empty((chunks + 1, channels), dtype=total)
+        filled = None if how is SUM or how is LOWEST_ROW else columns.new_empty(chunks + 1)
+        group = min(_TILE // (lanes * 16), 16)
+        grid = cdiv(chunks, group) * blocks
+        _reduce_chunks(grid, *operands, partials, filled, rows, width, chunks, **constants, ROWS=group, DEPTH=16)
+    grid = cdiv(rows, tile) * blocks
+    _reduce_rows(grid, *operands, partials, filled, row_counts, y, rows, width, **constants, ROWS=tile, DEPTH=depth)
+    return y
+
+
+@triton.jit
+def _neutral(HOW: tl.constexpr, TOTAL: tl.constexpr):
+    if HOW == SUM:
+        value = tl.full((1, 1, 1), 0, TOTAL)
+    elif HOW == LOWEST_ROW:
+        value = tl.full((1, 1, 1), NO_ROW, TOTAL)
+    elif TOTAL.is_floating():
+        value = tl.full((1, 1, 1), float("-inf") if HOW == MAX else float("inf"), TOTAL)
+    else:
+        value = tl.full((1, 1, 1), TOTAL.get_int_min_value() if HOW == MAX else TOTAL.get_int_max_value(), TOTAL)
+    return value
+
+
+@triton.jit
+def _combine(held, value, HOW: tl.constexpr):
+    if HOW == SUM:
+        held += value
+    elif HOW == MAX:
+        held = tl.where((value > held) | (value != value), value, held)
+    else:
+        held = tl.where((value < held) | (value != value), value, held)
+    return held
+
+
+@triton.jit
+def _collapse(held, HOW: tl.constexpr):
+    if HOW == SUM:
+        value = tl.sum(held, 1, keep_dims=True)
+    else:
+        value = tl.max(held, 1, keep_dims=True) if HOW == MAX else tl.min(held, 1, keep_dims=True)
+        if held.dtype.is_floating():
+            nan = tl.sum(tl.where(held != held, held, 0), 1, keep_dims=True)
+            value = tl.where(nan != nan, nan, value)
+    return value
+
+
+@triton.jit
+def _reduce_edges(
+    x, weights, slots, column_counts, a, b, columns, i, c, first, count, gap_at, gap,
+    HOW: tl.constexpr, TOTAL: tl.constexpr, CHANNELS: tl.constexpr, DEPTH: tl.constexpr,
+):  # fmt: skip
+    # Tiles are (lists, edges, channels). Reduces `count` edges from `first`, stepping over `gap` edges after `gap_at`.
+    # Returns the result, and the highest row that was met, or -1.
+    held = tl.broadcast_to(_neutral(HOW, TOTAL), (i.shape[0], DEPTH, c.shape[2]))
+    highest = tl.full((i.shape[0], DEPTH, 1), -1, tl.int32)
+    label = i
+    if b is not None:
+        label = tl.load(b + i.to(tl.int64) * CHANNELS + c, (count > 0) & (c < CHANNELS), 0)
+    for done in range(0, tl.max(count), DEPTH):
+        step = done + tl.arange(0, DEPTH)[None, :, None]
+        edge = first + step + tl.where(step >= gap_at, gap, 0)
+        j = tl.load(columns + edge, step < count, -1)
+        offsets, live = j.to(tl.int64) * CHANNELS + c, (j >= 0) & (c < CHANNELS)
+        value = tl.load(x + offsets, live, 0)
+        if HOW == LOWEST_ROW:
+            live &= (value == label) | (value != value)
+            value = j
+        elif a is not None:
+            live &= tl.load(a + offsets, live, 0) == label
+        elif b is not None:
+            live &= j == label
+        value = value.to(TOTAL)
+        if weights is not None:
+            if slots is not None:
+                edge = tl.load(slots + edge, j >= 0, 0)
+            value *= tl.load(weights + edge, j >= 0, 0).to(TOTAL)
+        if column_counts is not None:
+            value *= 1 / tl.maximum(tl.load(column_counts + j, j >= 0, 1), 1).to(TOTAL)
+        held = _combine(held, tl.where(live, value, _neutral(HOW, TOTAL)), HOW)
+        highest = tl.maximum(highest, j)
+    return _collapse(held, HOW), tl.max(highest, 1, keep_dims=True)
+
+
+@triton.jit
+def _program_tile(CHANNELS: tl.constexpr, LANES: tl.constexpr, ROWS: tl.constexpr):
+    blocks: tl.constexpr = (CHANNELS + LANES - 1) // LANES
+    program = tl.program_id(0)
+    rows = program // blocks * ROWS + tl.arange(0, ROWS)[:, None, None]
+    return rows, program % blocks * LANES + tl.arange(0, LANES)[None, None, :]
+
+
+@cuda_kernel
+def _reduce_chunks(
+    x: tl.tensor,
+    weights: tl.tensor,
+    slots: tl.tensor,
+    column_counts: tl.tensor,
+    a: tl.tensor,
+    b: tl.tensor,
+    splits: tl.tensor,
+    columns: tl.tensor,
+    partials: tl.tensor,
+    filled: tl.tensor,
+    rows: tl.int32,
+    width: tl.int32,
+    chunks: tl.int32,
+    HOW: tl.constexpr,
+    TOTAL: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    LANES: tl.constexpr,
+    ROWS: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> None:
+    # The edges are cut at every multiple of _CHUNK. A chunk that lies within one list is reduced into its row of
+    # `partials`, which spreads a long list over many programs without the host having to know of it.
+    chunk, c = _program_tile(CHANNELS, LANES, ROWS)
+    first = chunk * _CHUNK
+    i = owning_list(splits, width, rows, first)
+    whole = first + _CHUNK <= list_span(splits, width, i, (chunk < chunks) & (i < rows))[1]
+    count = tl.where(whole, _CHUNK, 0)
+    value, highest = _reduce_edges(
+        x, weights, slots, column_counts, a, b, columns, i, c, first, count, 0, 0, HOW, TOTAL, CHANNELS, DEPTH
+    )
+    tl.store(partials + chunk.to(tl.int64) * CHANNELS + c, value, whole & (c < CHANNELS))
+    if filled is not None:
+        tl.store(filled + chunk + c, highest, whole & (c == 0))
+
+
+@cuda_kernel
+def _reduce_rows(
+    x: tl.tensor,
+    weights: tl.tensor,
+    slots: tl.tensor,
+    column_counts: tl.tensor,
+    a: tl.tensor,
+    b: tl.tensor,
+    splits: tl.tensor,
+    columns: tl.tensor,
+    partials: tl.tensor,
+    filled: tl.tensor,
+    row_counts: tl.tensor,
+    y: tl.tensor,
+    rows: tl.int32,
+    width: tl.int32,
+    HOW: tl.constexpr,
+    TOTAL: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    LANES: tl.constexpr,
+    ROWS: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> None:
+    # y[i] joins the edges at both ends of list i to the partial results of the whole chunks between them.
+    i, c = _program_tile(CHANNELS, LANES, ROWS)
+    first, last = list_span(splits, width, i, i < rows)
+    first_chunk = (first + _CHUNK - 1) // _CHUNK
+    chunks = 0 if partials is None else tl.maximum(last // _CHUNK - first_chunk, 0)
+    gap_at, gap = first_chunk * _CHUNK - first, chunks * _CHUNK
+    value, highest = _reduce_edges(
+        x, weights, slots, column_counts, a, b, columns, i, c, first, last - first - gap, gap_at, gap,
+        HOW, TOTAL, CHANNELS, DEPTH,
+    )  # fmt: skip
+    if partials is not None:  # noqa: SIM102 (only the outer test is settled when compiling)
+        if tl.max(chunks) > 0:
+            held = tl.broadcast_to(_neutral(HOW, TOTAL), (ROWS, DEPTH, LANES))
+            if HOW == SUM and TOTAL.is_floating():
+                held = held.to(tl.float64)
+            seen = tl.broadcast_to(highest, (ROWS, DEPTH, 1))
+            for done in range(0, tl.max(chunks), DEPTH):
+                step = done + tl.arange(0, DEPTH)[None, :, None]
+                chunk, live = first_chunk + step, step < chunks
+                partial = tl.load(partials + chunk.to(tl.int64) * CHANNELS + c, live & (c < CHANNELS), 0)
+                held = _combine(held, tl.where(live, partial, _neutral(HOW, TOTAL)).to(held.dtype), HOW)
+                if filled is not None:
+                    seen = tl.maximum(seen, tl.load(filled + chunk, live, -1))
+            value = _combine(value, _collapse(held, HOW).to(TOTAL), HOW)
+            highest = tl.max(seen, 1, keep_dims=True)
+    if HOW == LOWEST_ROW:
+        value = tl.where(value == NO_ROW, -1, value)
+    elif HOW != SUM:
+        value = tl.where(highest >= 0, value, 0)
+    elif row_counts is not None:
+        divisor = tl.maximum(tl.load(row_counts + i, i < rows, 1), 1).to(TOTAL)
+        value = tl.div_rn(value, tl.broadcast_to(divisor, value.shape)) if TOTAL.is_fp32() else value / divisor
+    tl.store(y + i.to(tl.int64) * CHANNELS + c, value, (i < rows) & (c < CHANNELS))
