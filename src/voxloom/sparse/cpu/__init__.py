@@ -1,0 +1,1 @@
+"""The planners in Numba: sorted keys, merged with advancing cursors."""

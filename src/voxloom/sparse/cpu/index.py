@@ -1,0 +1,94 @@
+"""The index of a set of sites: their keys in order, and the row of each.
+
+It is one int32 array: a header of int64 (the count, then the box's least and greatest corner), the
+keys as int64, and the rows. A key packs (batch, *coords), less the least corner, batch highest.
+"""
+
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from voxloom.keys.cpu import sort_keys
+from voxloom.runtime.jit import cpu_kernel
+from voxloom.sparse.limits import Box, DuplicateSiteError, check_box, key_bits
+from voxloom.sparse.window import Axes
+
+_HEADER = 12
+
+
+class Index(NamedTuple):
+    box: Box
+    keys: np.ndarray
+    order: np.ndarray
+
+    def packed(self, rows: int) -> np.ndarray:
+        """The one array, whose size depends only on the number of rows, padding included."""
+        index, count, columns = np.zeros(2 * _HEADER + 3 * rows, np.int32), len(self.keys), len(self.box[0])
+        words = index[: 2 * (_HEADER + count)].view(np.int64)
+        words[: 1 + 2 * columns] = count, *self.box[0], *self.box[1]
+        words[_HEADER:] = self.keys
+        index[len(index) - count :] = self.order
+        return index
+
+
+def unpack(index: np.ndarray, ndim: int) -> Index:
+    count, *corners = index[: 2 * _HEADER].view(np.int64).tolist()
+    keys = index[2 * _HEADER : 2 * (_HEADER + count)].view(np.int64)
+    return Index((corners[: ndim + 1], corners[ndim + 1 : 2 * ndim + 2]), keys, index[len(index) - count :])
+
+
+def key_layout(box: Box) -> np.ndarray:
+    """Rows of the least value, the greatest value and the shift of each field of a key; a column per field."""
+    shifts = list(accumulate(reversed(key_bits(box)), initial=0))
+    return np.array([*box, shifts[-2::-1]], np.int64)
+
+
+def index_sites(
+    coords: np.ndarray, batch: np.ndarray | None, *, shape: Axes | None, batch_size: int | None
+) -> tuple[np.ndarray, ...]:
+    rows, ndim = coords.shape
+    batch = np.zeros(rows, np.int32) if batch is None else batch
+    corners = np.zeros((2, ndim + 1), np.int64)
+    count = _bounds(coords, batch, corners)
+    box = corners[0].tolist(), corners[1].tolist()
+    if count:
+        check_box(box, shape, batch_size)
+    coords, batch = coords.astype(np.int32), batch.astype(np.int32)
+    keys = np.empty(count, np.int64)
+    _pack(coords, batch, key_layout(box), keys)
+    keys, order = sort_keys(keys, sum(key_bits(box)))
+    if count < rows:
+        order = np.flatnonzero(batch >= 0)[order]
+    repeated = keys[1:] == keys[:-1]
+    if repeated.any():
+        row = order[repeated.argmax()]
+        raise DuplicateSiteError.at(coords[row].tolist(), int(batch[row]))
+    return Index(box, keys, order).packed(rows), coords, batch, np.empty((rows - count, 0), np.int32)
+
+
+@cpu_kernel
+def _bounds(coords: np.ndarray, batch: np.ndarray, corners: np.ndarray) -> int:
+    count = 0
+    for i in range(len(coords)):
+        if batch[i] != -1:
+            for field in range(corners.shape[1]):
+                value = coords[i, field - 1] if field else batch[i]
+                if count == 0 or value < corners[0, field]:
+                    corners[0, field] = value
+                if count == 0 or value > corners[1, field]:
+                    corners[1, field] = value
+            count += 1
+    return count
+
+
+@cpu_kernel
+def _pack(coords: np.ndarray, batch: np.ndarray, layout: np.ndarray, keys: np.ndarray) -> None:
+    count = 0
+    for i in range(len(coords)):
+        if batch[i] >= 0:
+            key = (batch[i] - layout[0, 0]) << layout[2, 0]
+            for axis in range(coords.shape[1]):
+                key |= (coords[i, axis] - layout[0, axis + 1]) << layout[2, axis + 1]
+            keys[count] = key
+            count += 1

@@ -1,0 +1,110 @@
+"""Kernel maps onto given sites.
+
+A line is the taps that differ only on the last axis. As outputs come in sorted order, the key at which
+a line starts never falls, so one cursor per line sweeps the sorted inputs.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from voxloom.runtime.jit import cpu_inline, cpu_kernel
+from voxloom.runtime.threads import parallel
+from voxloom.sparse.cpu.index import key_layout, unpack
+from voxloom.sparse.limits import check_table
+
+
+def plan_submanifold(index: np.ndarray, coords: np.ndarray, batch: np.ndarray, *, window: Any) -> tuple[np.ndarray]:
+    return _plan(index, index, coords, batch, window, symmetric=True)
+
+
+def plan_onto(*sites: np.ndarray, window: Any) -> tuple[np.ndarray]:
+    return _plan(sites[0], *sites[3:], window=window, symmetric=False)  # type: ignore[misc]
+
+
+def _plan(
+    index: np.ndarray, target_index: np.ndarray, coords: np.ndarray, batch: np.ndarray, window: Any, symmetric: bool
+) -> tuple[np.ndarray]:
+    (rows, ndim), kernel = coords.shape, window[0]
+    check_table(math.prod(kernel), rows)
+    box, keys, order = unpack(index, ndim)
+    targets = unpack(target_index, ndim).order
+    table = np.full((math.prod(kernel), rows), -1, np.int32)
+    lines = np.array(list(np.ndindex(*kernel[:-1], 1)), np.int64) * window[3]  # each line's first tap, in voxels
+    if symmetric:  # the later half of the lines mirrors the earlier
+        lines = lines[: len(lines) // 2 + 1]
+    arrays = keys, order, key_layout(box), targets, coords, batch, np.array(window, np.int64), lines
+    if len(keys):
+        parallel(_sweep, len(targets), *arrays, symmetric, table, grain=1 + 8192 // len(lines))
+    return (table,)
+
+
+@cpu_inline
+def _advance(keys: np.ndarray, cursor: int, key: int) -> int:
+    """The first position from `cursor` on whose key is not below `key`; it gallops if that is far."""
+    end = len(keys)
+    if cursor + 3 < end:
+        at = np.uintp(cursor)
+        cursor += (keys[at] < key) + (keys[at + np.uintp(1)] < key) + (keys[at + np.uintp(2)] < key)
+    step = 1
+    while cursor < end and keys[np.uintp(cursor)] < key:
+        if cursor + step < end and keys[np.uintp(cursor + step)] < key:
+            cursor, step = cursor + step + 1, step * 2
+        elif step > 1:
+            step //= 4
+            step += step == 0
+        else:
+            cursor += 1
+    return cursor
+
+
+@cpu_kernel
+def _sweep(
+    start: int,
+    stop: int,
+    keys: np.ndarray,
+    order: np.ndarray,
+    layout: np.ndarray,
+    targets: np.ndarray,
+    coords: np.ndarray,
+    batch: np.ndarray,
+    window: np.ndarray,
+    lines: np.ndarray,
+    symmetric: bool,
+    table: np.ndarray,
+) -> None:
+    last, taps = coords.shape[1] - 1, len(table)
+    length, spacing = window[0, last], window[3, last]
+    cursors, corner = np.zeros(len(lines), np.intp), np.empty(last + 1, np.int64)
+    for rank in range(start, stop):
+        i = targets[rank]
+        if not layout[0, 0] <= batch[i] <= layout[1, 0]:
+            continue
+        for axis in range(last + 1):
+            corner[axis] = coords[i, axis] * window[1, axis] - window[2, axis] - layout[0, axis + 1]
+        cloud = (batch[i] - layout[0, 0]) << layout[2, 0]
+        low, high = max(corner[last], 0), min(corner[last] + (length - 1) * spacing, layout[1, -1] - layout[0, -1])
+        if low > high:
+            continue
+        for line in range(np.uintp(len(lines))):
+            key, inside = cloud, True
+            for axis in range(np.uintp(last)):
+                field = axis + np.uintp(1)
+                value = corner[axis] + lines[line, axis]
+                inside &= np.uint64(value) <= np.uint64(layout[1, field] - layout[0, field])
+                key |= value << layout[2, field]
+            if not inside:
+                continue
+            at = cursors[line] = _advance(keys, cursors[line], key + low)
+            while at < len(keys) and keys[np.uintp(at)] <= key + high:
+                step, j = keys[np.uintp(at)] - key - corner[last], order[np.uintp(at)]
+                at += 1
+                if spacing > 1:
+                    if step % spacing:
+                        continue
+                    step //= spacing
+                tap = np.intp(line) * length + step
+                table[np.uintp(tap), np.uintp(i)] = j
+                if symmetric and np.intp(line) < len(lines) - 1:
+                    table[np.uintp(taps - 1 - tap), np.uintp(j)] = i

@@ -1,0 +1,66 @@
+"""Conversions, sums and pruning."""
+
+import numpy as np
+import pytest
+import torch
+
+import voxloom as vl
+from tests.sparse.reference import assert_same_with_gradients, line, random_tensor, scatter, site_list
+
+
+@pytest.mark.parametrize("shape", [(7,), (4, 3, 5), (2, 3, 2, 3)])
+def test_dense_and_back(device, shape):
+    x = random_tensor(np.random.default_rng(0), shape, 3, device)
+    assert x.dense().is_contiguous()
+    assert_same_with_gradients(x.dense(), scatter(x), (x.features,))
+    back = vl.SparseTensor.from_dense(scatter(x))
+    assert site_list(back) == sorted(site_list(x))
+    assert_same_with_gradients(scatter(back), scatter(x), (x.features,))
+
+
+def test_coo_and_back(device):
+    x = random_tensor(np.random.default_rng(0), (4, 3), 2, device)
+    torch.testing.assert_close(x.to_sparse_coo().to_dense(), scatter(x).movedim(1, -1))
+    assert_same_with_gradients(scatter(vl.SparseTensor.from_sparse_coo(x.to_sparse_coo())), scatter(x), (x.features,))
+
+
+def test_padding_is_left_out_of_conversions(device):
+    x = line([1, 1, 0], [2, 9, 3], device, batch=torch.tensor([0, -1, 1], device=device), shape=2)
+    assert x.dense().tolist() == [[[0, 2]], [[3, 0]]]
+    assert x.to_sparse_coo().to_dense().ravel().tolist() == [0, 2, 3, 0]
+
+
+def test_sum_on_different_sites(device):
+    rng = np.random.default_rng(0)
+    a, b = (random_tensor(rng, (5, 4), 2, device) for _ in range(2))
+    total = a + b
+    assert site_list(total) == sorted({*site_list(a), *site_list(b)})
+    assert_same_with_gradients(scatter(total), scatter(a) + scatter(b), (a.features, b.features))
+    assert (a + a).sites is a.sites
+
+
+def test_prune(device):
+    x = random_tensor(np.random.default_rng(0), (5, 4), 2, device)
+    keep = x.features[:, 0] > 0
+    pruned = x.prune(keep)
+    assert torch.equal(pruned.coords, x.coords[keep]) and torch.equal(pruned.batch, x.batch[keep])
+    assert_same_with_gradients(pruned.features, x.features[keep], (x.features,))
+
+
+def test_the_same_in_numpy():
+    grid = np.array([[[0, 2, 0, 5]], [[0, 0, 0, 0]]], np.float16)
+    x = vl.SparseTensor.from_dense(grid)
+    total = (x + x.prune(np.array([False, True]))).dense()
+    assert total.dtype == np.float16 and total.tolist() == [[[0, 2, 0, 10]], [[0, 0, 0, 0]]]
+
+
+def test_refusals():
+    x = line([0, 1], [1, 2], "cpu")
+    with pytest.raises(ValueError, match="no shape"):
+        x.dense()
+    with pytest.raises(ValueError, match="3 rows"):
+        x.with_features(torch.ones(3, 1))
+    with pytest.raises(ValueError, match="channels"):
+        x + x.with_features(torch.ones(2, 2))
+    with pytest.raises(ValueError, match="limit"):
+        vl.SparseTensor(np.ones((1, 1)), np.zeros((1, 3), int), shape=2000).dense()
