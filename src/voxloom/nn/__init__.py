@@ -1,0 +1,12 @@
+"""PyTorch layers on sparse tensors."""
+
+try:
+    import torch as _torch  # noqa: F401
+except ImportError as error:
+    raise ImportError("voxloom.nn needs PyTorch. Install it with: pip install 'voxloom[torch]'") from error
+
+from voxloom.nn._convolution import SparseConv, SparseConvTranspose, SubMConv
+from voxloom.nn._pooling import SparseAvgPool, SparseMaxPool
+from voxloom.nn._unet import SparseUNet
+
+__all__ = ["SparseAvgPool", "SparseConv", "SparseConvTranspose", "SparseMaxPool", "SparseUNet", "SubMConv"]

@@ -1,0 +1,48 @@
+"""Batch norm with a residual and a ReLU, fused into one step when training on a GPU."""
+
+from functools import cache
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from voxloom.runtime import dispatch
+
+_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+def batch_norm_act(
+    features: torch.Tensor, norm: torch.nn.Module, residual: torch.Tensor | None = None, relu: bool = False
+) -> torch.Tensor:
+    """Return `norm(features) + residual`, through a ReLU if asked. `norm` may be any module."""
+    if not torch.compiler.is_compiling() and _fusable(features, norm, residual):
+        residual = residual if residual is None else residual.contiguous()
+        return _fused()(features.contiguous(), norm.weight, norm.bias, residual, norm, relu)
+    y = norm(features)
+    if residual is not None:
+        y = y + residual
+    return y.relu() if relu else y
+
+
+@cache
+def _fused() -> Any:
+    from voxloom.nn._batch_norm.fused import FusedBatchNorm  # imports Triton
+
+    return FusedBatchNorm.apply
+
+
+def _fusable(x: torch.Tensor, norm: torch.nn.Module, residual: torch.Tensor | None) -> bool:
+    """Whether the kernels do all that calling the module would. If not, it is called, and raises its own errors."""
+    if type(norm) is not torch.nn.BatchNorm1d or not norm.training or not (x.is_cuda or dispatch.interpreting):
+        return False
+    if norm._forward_hooks or norm._forward_pre_hooks or norm._backward_hooks or norm._backward_pre_hooks:
+        return False
+    if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+        return False
+    weight = norm.weight
+    if weight is None or norm.bias is None or not norm.track_running_stats or norm.momentum is None:
+        return False
+    if residual is not None and (residual.shape, residual.dtype, residual.device) != (x.shape, x.dtype, x.device):
+        return False
+    fits = x.shape[1:] == weight.shape and x.shape[0] > 1 and x.device == weight.device
+    return fits and x.dtype in _FLOATS and (weight.dtype is x.dtype or (weight.itemsize, x.itemsize) == (4, 2))

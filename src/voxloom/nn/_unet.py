@@ -1,0 +1,120 @@
+"""A residual U-Net on sparse tensors."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+from voxloom.frameworks.checks import as_integer, as_integers
+from voxloom.nn._blocks import Residual, Unit
+from voxloom.nn._convolution import SparseConv, SparseConvTranspose, SubMConv
+from voxloom.primitives import Taps
+from voxloom.sparse import Sites, SparseTensor
+from voxloom.sparse.convolution import prepare
+from voxloom.sparse.tensor import trusted_tensor
+from voxloom.sparse.window import centered_window, make_window
+
+
+class _Level(NamedTuple):
+    sites: Sites
+    near: Taps
+    same: Taps
+
+
+class SparseUNet(nn.Module):
+    """A residual U-Net that gives `out_channels` values for each input site, in the input's order.
+
+    Each level below the first halves the resolution with a convolution of size and stride 2.
+    `channels=(32, 32, 64, 128, 256), up_channels=(256, 128, 96, 96), blocks=2` is MinkUNet-18.
+
+    Args:
+        in_channels: Features per input site.
+        out_channels: Values per output site, such as one logit per class.
+        channels: The width of each level on the way down, finest first.
+        up_channels: The width of each level on the way up, coarsest first, one fewer. By default as on the way down.
+        blocks: Residual blocks per level, each way.
+        ndim: The number of axes.
+
+    >>> import torch, voxloom as vl
+    >>> x = vl.SparseTensor(torch.ones(3, 4), torch.tensor([[0, 0, 0], [0, 0, 1], [9, 0, -5]]))
+    >>> vl.nn.SparseUNet(4, 19, channels=(8, 16))(x).features.shape
+    torch.Size([3, 19])
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        channels: Sequence[int] = (16, 32, 64, 128),
+        up_channels: Sequence[int] | None = None,
+        blocks: int = 1,
+        ndim: int = 3,
+    ) -> None:
+        super().__init__()
+        if not isinstance(channels, Sequence) or not 1 <= len(channels) <= 16:
+            raise ValueError(f"SparseUNet: channels is {channels!r}. Pass a width for each of 1 to 16 levels.")
+        down = as_integers("SparseUNet", "channels", channels, len(channels), 1)
+        if up_channels is not None and len(up_channels) != len(down) - 1:
+            raise ValueError(f"SparseUNet: up_channels is {up_channels!r}. Pass {len(down) - 1} widths.")
+        up = down[-2::-1] if up_channels is None else tuple(up_channels)
+        blocks, ndim = as_integer("SparseUNet", "blocks", blocks, 1, 64), as_integer("SparseUNet", "ndim", ndim, 1, 4)
+
+        def stage(inputs: int, outputs: int) -> nn.ModuleList:
+            return nn.ModuleList(Residual(outputs if block else inputs, outputs, ndim) for block in range(blocks))
+
+        self._near, self._same = (centered_window("SparseUNet", ndim, size, 1) for size in (3, 1))
+        self._halve = make_window("SparseUNet", ndim, 2, 2, 0, 1)
+        self.stem = nn.ModuleList(Unit(SubMConv(c, down[0], 3, bias=False, ndim=ndim)) for c in (in_channels, down[0]))
+        self.down = nn.ModuleList(Unit(SparseConv(c, c, 2, stride=2, bias=False, ndim=ndim)) for c in down[:-1])
+        self.encoder = nn.ModuleList(stage(a, b) for a, b in zip(down, down[1:]))  # noqa: RUF007
+        self.up = nn.ModuleList(
+            Unit(SparseConvTranspose(a, b, 2, stride=2, bias=False, ndim=ndim)) for a, b in zip((down[-1], *up), up)
+        )
+        self.decoder = nn.ModuleList(stage(width + skip, width) for width, skip in zip(up, down[-2::-1]))
+        self.head = nn.Linear((*down, *up)[-1], as_integer("SparseUNet", "out_channels", out_channels, 1))
+
+    def plan(self, sites: Sites, *, capacities: Sequence[int] | None = None) -> Sites:
+        """Plan every kernel map now, so that a call on these sites only applies them. Returns `sites`.
+
+        Args:
+            sites: The input's sites.
+            capacities: For each level below the first, the number of rows to pad it to.
+        """
+        if capacities is not None:
+            if len(capacities) != len(self.down):
+                raise ValueError(f"SparseUNet.plan: capacities is {capacities!r}. Pass {len(self.down)} row counts.")
+            level = sites
+            for capacity in capacities:
+                level = level.downsample(2, capacity=capacity)
+        levels, steps = self._plans(sites)
+        for taps in (*(taps for level in levels for taps in level[1:]), *steps, *(step.reversed() for step in steps)):
+            _ = taps.table, taps.schedule
+        return sites
+
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        first: SubMConv = self.stem[0].conv  # type: ignore[assignment]
+        levels, steps = self._plans(first._sites_of(x))
+        y, skips = prepare("SparseUNet", x.features, first.weight, None, 1)[0], []
+        for unit in self.stem:
+            y = unit(y, *levels[0][:2])
+        for unit, stage, level, step in zip(self.down, self.encoder, levels[1:], steps):
+            skips.append(y)
+            y = unit(y, level.sites, step)
+            for block in stage:  # type: ignore[attr-defined]
+                y = block(y, *level)
+        for unit, stage, level, step in zip(self.up, self.decoder, levels[-2::-1], steps[::-1]):
+            y = torch.cat([unit(y, level.sites, step.reversed()), skips.pop()], 1)
+            for block in stage:  # type: ignore[attr-defined]
+                y = block(y, *level)
+        return trusted_tensor(self.head(y), x.sites)
+
+    def _plans(self, sites: Sites) -> tuple[list[_Level], list[Taps]]:
+        """Each level's plans, and those between levels. Generating sites waits for the GPU, so that comes first."""
+        pyramid, steps = [sites], []
+        for _ in self.down:
+            coarser, taps = pyramid[-1]._plan_generated("SparseUNet", self._halve, None)
+            pyramid.append(coarser)
+            steps.append(taps)
+        return [_Level(s, s._plan_submanifold(self._near), s._plan_submanifold(self._same)) for s in pyramid], steps
