@@ -98,6 +98,7 @@ def compare(
     target: float | None = None,
     limit: float | None = None,
     kernel_time: bool = False,
+    peer_scale: float = 1.0,
 ) -> Row:
     """Time jobs in alternating rounds, so that a drifting machine treats all alike, and print the row.
 
@@ -110,6 +111,7 @@ def compare(
         target: The speed-up wanted over the fastest peer.
         limit: The time wanted, in ms.
         kernel_time: Add up the GPU's kernel times instead of reading the clock.
+        peer_scale: Multiplies the peers' times, where they are a yardstick that does a different amount of work.
     """
     jobs = {"voxloom": ours, **peers}
     results: dict[str, Any] = {}
@@ -129,7 +131,8 @@ def compare(
             samples[who] += [_wall(job, device) for _ in range(calls)] or [trial]
     timings = {}
     for who, job in jobs.items():
-        low, median, high = statistics.quantiles(samples[who], n=4, method="inclusive")
+        scale = 1 if who == "voxloom" else peer_scale
+        low, median, high = statistics.quantiles([scale * sample for sample in samples[who]], n=4, method="inclusive")
         timings[who] = Timing(median, high - low, first[who], peak_memory(job, device))
     row = Row(name, timings.pop("voxloom"), timings, target, limit)
     print(row, flush=True)

@@ -1,0 +1,57 @@
+# Each target sets up what it needs in $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/pip install --quiet torch==2.13.0
+PYTEST := $(BIN)/pytest -q
+PEERS := $(patsubst tests/peers/%/,%,$(sort $(dir $(wildcard tests/peers/*/test_*.py))))
+
+.PHONY: demo test lint test-peers test-bounds test-wheel bench docs
+
+demo: $(VENV)/.demo
+	$(BIN)/voxloom demo
+
+# The second run compiles the Triton kernels that the first one launched in the interpreter.
+test: lint
+	rm -f $(VENV)/launches.jsonl
+	VOXLOOM_LAUNCH_LOG=$(abspath $(VENV))/launches.jsonl $(PYTEST) -n 2 --dist loadfile
+	$(BIN)/python tools/compile_kernels.py $(VENV)/launches.jsonl --most 1
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Frameworks clash in one process, so each peer gets its own.
+test-peers: $(VENV)/.peers
+	for peer in $(PEERS); do $(PYTEST) tests/peers/$$peer || exit; done
+
+test-bounds: $(VENV)/.dev
+	NUMBA_BOUNDSCHECK=1 $(PYTEST) -n 2 --dist loadfile -k "not triton" \
+		tests/primitives tests/sparse tests/voxel tests/neighbors tests/registration tests/compat
+
+test-wheel: $(VENV)/.dev
+	$(PYTEST) tests/installation
+
+bench: $(VENV)/.peers
+	$(BIN)/python -m benchmarks --save
+	$(BIN)/python -m benchmarks.report
+
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build --strict
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo: pyproject.toml | $(BIN)/pip
+	$(INSTALL) -e ".[torch]"
+	touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/pip
+	$(INSTALL) -e ".[torch,dask,dev]"
+	touch $@
+
+$(VENV)/.peers: $(VENV)/.dev
+	$(INSTALL) -e ".[torch,dask,dev,peers]"
+	touch $@
