@@ -1,6 +1,8 @@
 """Options that several commands share."""
 
 import re
+import sys
+from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -39,7 +41,7 @@ Decimal = Annotated[
 
 def choose_device(name: str) -> str:
     """Return "cpu" or a PyTorch device that exists. PyTorch is imported only where there may be a GPU."""
-    if name == "cpu" or (name == "auto" and not _may_have_gpu()):
+    if name == "cpu" or (name == "auto" and not (has_cuda_driver() and find_spec("torch") and find_spec("triton"))):
         return "cpu"
     if not re.fullmatch(r"auto|[a-z]+(:\d{1,3})?", name):
         raise ValueError(f"--device is {name!r}. Choose auto, cpu, cuda or cuda:N.")
@@ -54,13 +56,12 @@ def choose_device(name: str) -> str:
     return "cpu" if kind == "cpu" else name
 
 
-def _may_have_gpu() -> bool:
+def has_cuda_driver() -> bool:
+    """Whether there may be a GPU, which is far quicker to learn than whether PyTorch finds one."""
     import ctypes
-    import sys
-    from importlib.util import find_spec
 
     try:
         ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
         return False
-    return find_spec("torch") is not None and find_spec("triton") is not None
+    return True

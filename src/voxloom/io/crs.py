@@ -20,6 +20,16 @@ def parse(crs: str | None) -> Any:
     return system.source_crs if system.is_bound else system
 
 
+def as_wkt(system: Any) -> str:
+    """Return the first version of WKT, which LAS asks for, unless only the second can express the system."""
+    import pyproj
+
+    try:
+        return system.to_wkt("WKT1_GDAL")
+    except pyproj.exceptions.CRSError:
+        return system.to_wkt()
+
+
 def describe(crs: str) -> str:
     """Return a coordinate system's name, code and unit."""
     system = parse(crs)

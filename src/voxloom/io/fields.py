@@ -15,14 +15,16 @@ AXES = ("x", "y", "z")
 NORMALS = ("nx", "ny", "nz")
 COLORS = ("red", "green", "blue")
 # Spellings as `simplified` leaves them, the most trusted first.
-_POSITIONS = (
-    AXES,
-    *(("easting", "northing", up) for up in ("elevation", "height", "z", "altitude")),
-    *(("x", "y", up) for up in ("elevation", "height")),
-    *(("east", "north", up) for up in ("elevation", "height", "up")),
-    ("e", "n", "z"),
-    ("e", "n", "h"),
+_PLANES = (
+    ("x", "y"),
+    ("easting", "northing"),
+    ("east", "north"),
+    ("e", "n"),
+    ("longitude", "latitude"),
+    ("lon", "lat"),
 )
+_HEIGHTS = ("z", "elevation", "elev", "height", "altitude", "alt", "up", "h")
+_POSITIONS = [(*plane, height) for plane in _PLANES for height in _HEIGHTS]
 _NORMALS = (NORMALS, ("normalx", "normaly", "normalz"))
 _COLORS = (COLORS, ("r", "g", "b"), ("diffusered", "diffusegreen", "diffuseblue"), ("rf", "gf", "bf"))
 _BLOCK = 1 << 14  # rows that stay in cache while their columns are copied
@@ -125,6 +127,9 @@ def customary_names(parts: Sequence[np.ndarray], notes: list[str]) -> list[str]:
             values = np.stack(sample[start : start + 3], 1).astype(np.float64)
             lengths = np.linalg.norm(values[np.isfinite(values).all(1)], axis=1)
             unit = bool(lengths.any() and (abs(lengths[lengths > 0] - 1) < 0.01).all())
+            unit &= not (
+                all(part.dtype.kind != "f" for part in sample[start : start + 3]) and values.min(initial=0) >= 0
+            )
             whole = bool(((values >= 0) & (values <= 255) & (values % 1 == 0)).all())
         if names is NORMALS:
             return unit

@@ -49,6 +49,5 @@ def write(target: Target, cloud: PointCloud) -> None:
                 rows[:, at] = values = rest.pop(name)
                 if values.dtype != np.float32:
                     target.lose("needs other types: {}", [f"{name!r} ({values.dtype.name}) is now float32"])
-    target.drop(*(f"the {name}" for name in ("normals", "colors") if getattr(cloud, name) is not None))
-    target.drop(*map(repr, rest))
+    target.drop(*(name for name in ("normals", "colors") if getattr(cloud, name) is not None), *map(repr, rest))
     target.path.write_bytes(rows.data)

@@ -2,7 +2,7 @@
 
 import mmap
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import islice
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -131,6 +131,8 @@ def _binary_vertices(file: BinaryIO, elements: list[_Element], vertex: _Element,
         if element is vertex:
             start, dtype = file.tell(), row
         file.seek(size, 1)
+    if file.read(64).strip(b"\0\r\n\t "):
+        source.notes.append(records.SURPLUS)
     file.seek(start)
     if dtype is not None:
         return _cloud(vertex, records.read_binary(file, dtype, vertex.rows))
@@ -158,8 +160,9 @@ def _split_line(line: str, element: _Element) -> tuple[str, list[int]]:
     return " ".join(scalars), lengths
 
 
-def _text_vertices(file: BinaryIO, elements: list[_Element], vertex: _Element, source: Source) -> PointCloud:
-    size, lines = records.bytes_left(file), records.text_lines(file)
+def _text_vertices(
+    lines: Iterator[str], size: int, elements: list[_Element], vertex: _Element, source: Source
+) -> PointCloud:
     for element in elements:
         if element is not vertex:
             present = sum(1 for _ in islice(lines, min(element.rows, size)))
@@ -172,7 +175,7 @@ def _text_vertices(file: BinaryIO, elements: list[_Element], vertex: _Element, s
             scalars, every = zip(*(_split_line(line, element) for line in block))
             rows, lengths = iter(block), every[0]
             if any(found != lengths for found in every):
-                element, rows = _scalars_only(element, source), chain(scalars)
+                element, rows = _scalars_only(element, source), iter(scalars)
         cloud = _cloud(element, records.read_text(rows, _row_type(element, lengths), element.rows, size))
     return cloud
 
@@ -190,7 +193,14 @@ def read(source: Source) -> PointCloud:
         vertex = next((element for element in elements if element.name == "vertex"), None)
         if vertex is None:
             raise ValueError("its header has no 'vertex' element, so it holds no points.")
-        return (_text_vertices if text else _binary_vertices)(file, elements, vertex, source)
+        if not text:
+            return _binary_vertices(file, elements, vertex, source)
+        size = records.bytes_left(file)
+        with records.text_lines(file) as lines:
+            cloud = _text_vertices(lines, size, elements, vertex, source)
+            if any(lines):
+                source.notes.append(records.SURPLUS)
+        return cloud
 
 
 def write(target: Target, cloud: PointCloud) -> None:

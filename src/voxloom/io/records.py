@@ -1,8 +1,10 @@
 """Headers and rows of fixed layout, binary or text, as several formats store them."""
 
 import io
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any, BinaryIO
 
@@ -14,6 +16,7 @@ from voxloom.io.fields import Columns
 MAX_HEADER = 2**20
 MAX_VALUES = 2**16  # per point
 BLOCK = 2**16  # values or lines handled at a time, which bounds scratch memory and lets Ctrl-C through
+SURPLUS = "more data follows what its header describes, and is not read. The header may be wrong."
 
 
 def header_lines(file: BinaryIO) -> Iterator[list[str]]:
@@ -69,50 +72,55 @@ def read_binary(file: BinaryIO, dtype: np.dtype, count: int) -> np.ndarray:
     return rows
 
 
-def text_lines(file: BinaryIO) -> Iterator[str]:
-    """Iterate over the rest of a file's lines, less the blank ones. The file closes with the iterator."""
-    return filter(str.strip, io.TextIOWrapper(file, "latin-1"))
+@contextmanager
+def text_lines(file: BinaryIO) -> Iterator[Iterator[str]]:
+    """Yield the rest of a file's lines, less the blank ones, and then close it."""
+    with io.TextIOWrapper(file, "latin-1") as text:
+        yield filter(str.strip, text)
 
 
 def read_text(lines: Iterator[str], dtype: np.dtype, count: int, size: int) -> np.ndarray:
     """Parse `count` rows of numbers separated by spaces, from lines that take up `size` bytes."""
-    values = sum(int(np.prod(dtype[at].shape)) for at in range(len(dtype)))
-    check_count(count, (size + 1) // (2 * values))
+    widths = [math.prod(dtype[at].shape) for at in range(len(dtype))]
+    check_count(count, (size + 1) // (2 * sum(widths)))
     rows = np.empty(count, dtype)
-    step = BLOCK // values + 1
+    step = BLOCK // sum(widths) + 1
     for start in range(0, count, step):
-        wanted = min(step, count - start)
-        block = list(islice(lines, wanted))
-        if len(block) < wanted:
+        block = list(islice(lines, min(step, count - start)))
+        if len(block) < min(step, count - start):
             check_count(count, start + len(block))
-        try:
-            rows[start : start + wanted] = np.loadtxt(block, dtype, comments=None, ndmin=1)
-        except ValueError:
-            rows[start : start + wanted] = _parse_loosely(block, dtype, values, start)
+        table, first = _parse(block, sum(widths), start), 0
+        for field, width in zip(split_fields(rows[start : start + step]), widths):
+            given = table[:, first : first + width].reshape(field.shape)
+            if field.dtype.kind != "f" and field.itemsize == 8 and (abs(given) >= 2**53).any():
+                given = np.loadtxt(block, field.dtype, usecols=range(first, first + width)).reshape(field.shape)
+            with np.errstate(all="ignore"):
+                field[...] = given
+            if field.dtype.kind != "f" and (wrong := np.nonzero(field != given)[0]).size:
+                at = wrong[0]
+                raise ValueError(f"point {start + at + 1:,} has {given[at]} where its header promises {field.dtype}.")
+            first += width
     return rows
 
 
-def _parse_loosely(block: list[str], dtype: np.dtype, values: int, start: int) -> np.ndarray:
-    """Accept integers written as 255.0, and name the point that is wrong in any other way."""
-    table = np.empty((len(block), values))
-    for at, line in enumerate(block):
-        try:
-            table[at] = np.reshape([float(word) for word in line.split()], values)
-        except ValueError:
-            raise ValueError(
-                f"point {start + at + 1:,} is {line.strip()[:80]!r}, not the {values} numbers that its header "
-                "promises, so it is cut short or damaged."
-            ) from None
-    rows, first = np.empty(len(block), dtype), 0
-    for field in split_fields(rows):
-        given = table[:, first : first + field[0].size].reshape(field.shape)
-        first += field[0].size
-        with np.errstate(all="ignore"):
-            field[...] = given
-        if field.dtype.kind != "f" and (wrong := np.argwhere((field != given) | (abs(given) > 2**53))).size:
-            at = wrong[0, 0]
-            raise ValueError(f"point {start + at + 1:,} has {given[at]} where its header promises {field.dtype.name}.")
-    return rows
+def parse_table(lines: list[str], width: int, **options: Any) -> np.ndarray | None:
+    """Return lines as a float64 table, or None unless those that are not empty have `width` numbers each."""
+    try:
+        table = np.loadtxt(lines, comments=None, ndmin=2, **options)
+    except ValueError:
+        return None
+    return table if table.shape[1] == width else None
+
+
+def _parse(block: list[str], width: int, start: int) -> np.ndarray:
+    table = parse_table(block, width)
+    if table is None:
+        at = next(at for at, line in enumerate(block) if parse_table([line], width) is None)
+        raise ValueError(
+            f"point {start + at + 1:,} is {block[at].strip()[:80]!r}, not the {width} numbers that its header "
+            "promises, so it is cut short or damaged."
+        )
+    return table
 
 
 def _blocks(columns: Sequence[np.ndarray], values: int) -> Iterator[list[np.ndarray]]:

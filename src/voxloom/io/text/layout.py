@@ -1,0 +1,122 @@
+"""Tells a text file's title, header and point count from its points."""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from voxloom.io.fields import AXES, position_names, simplified
+from voxloom.io.request import Source
+from voxloom.io.text.dialect import COMMENT, FORMULA, Dialect
+
+NAME_THEM = "Name the columns with `columns` (--columns), such as id,y,x,z."
+CUSTOMARY = ("intensity", "classification", "label", "ring", "alpha", "confidence", "curvature", "gps_time")
+
+
+class Layout(NamedTuple):
+    start: int  # the index of the first line after the header
+    header: list[str] | None
+    names: list[str] | None  # None if the values must tell
+    width: int
+
+
+def unescaped(cell: str) -> str:
+    """Remove the apostrophe that keeps a spreadsheet from running a cell."""
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
+
+
+def is_count(cells: list[str]) -> bool:
+    """Whether a row is the number of points that follow, as in PTS."""
+    return len(cells) == 1 and re.fullmatch(r"[0-9]{1,18}", cells[0]) is not None
+
+
+def _header_cells(line: str, dialect: Dialect) -> list[str] | None:
+    """Return a line's names if x, y and z are among them. A header may be a comment, and separated its own way."""
+    line = line[marker.end() :] if (marker := COMMENT.match(line)) else line
+    for delimiter in (dialect.delimiter, ",", " "):
+        cells = Dialect(delimiter, ".").cells(line)
+        if delimiter == " ":  # "X [m]" is one name
+            cells = [cell for cell in cells if not re.fullmatch(r"[(\[].*[)\]]", cell)]
+        if cells:
+            cells[0] = re.sub(r"^(#+|//+)\s*|^\w+: *(?=x$)", "", cells[0], flags=re.IGNORECASE)
+        if position_names(cells):
+            return cells
+    return None
+
+
+def _names(header: list[str]) -> list[str]:
+    names = [unescaped(cell) or f"column_{number}" for number, cell in enumerate(header, 1)]
+    lowered = [name.lower() if name.lower() in CUSTOMARY else name for name in names]
+    return lowered if len(set(lowered)) == len(names) else names
+
+
+def _first_point(rows: list[list[str]], dialect: Dialect) -> tuple[int, int]:
+    """Return the first row that looks like the bulk of the points, and their width."""
+    patterns = [tuple(dialect.number(cell) is not None for cell in row) for row in rows]
+    common = Counter(pattern for pattern in reversed(patterns) if sum(pattern) >= 3).most_common(1)
+    if not common:
+        return len(rows), 0
+    usual = common[0][0]
+    # A damaged first point must not pass for a title.
+    first = next(
+        at
+        for at, pattern in enumerate(patterns)
+        if sum(pattern) >= 2 and (len(pattern) == len(usual) or all(pattern) or pattern[:3] == usual[:3])
+    )
+    ragged = not all(usual)  # remarks may be absent
+    return first, max(len(row) for row in rows[first:]) if ragged and dialect.delimiter != " " else len(usual)
+
+
+def _check_unnamed(rows: list[list[str]], above: list[str], dialect: Dialect, source: Source) -> None:
+    """Refuse to take the first three columns for x, y and z where something speaks against it."""
+    width = len(rows[0])
+    if len(above) == width and dialect.numbers(above) == 0:
+        plain = width == 3 or dialect.delimiter == " "
+        if not plain or {*AXES} & set(map(simplified, above)):
+            raise ValueError(f"its header, {above[:20]}, does not say which columns are x, y and z. {NAME_THEM}")
+        source.notes.append(f"the line {above[:20]} is taken as a title, and the first columns as x, y, z. {NAME_THEM}")
+    columns = [cells for cells in zip(*rows) if any(cells)]
+    whole = [all(cell.isdecimal() and len(cell) < 19 for cell in cells) for cells in columns]
+    if len(columns) > 3 and whole[0] and not any(whole[1:4]) and dialect.numbers(columns[3]) == len(rows) > 1:
+        numbers = list(map(int, columns[0]))
+        if numbers == sorted(set(numbers)):
+            raise ValueError(f"its first column looks like point numbers, and there is no header. {NAME_THEM}")
+    pointless = not any("." in cell for row in rows for cell in row)
+    if dialect.delimiter == "," and source.decimal is None and pointless and width >= 6 and all(whole[1:6:2]):
+        raise ValueError(
+            f"the commas in {','.join(rows[0])[:80]!r} may separate whole numbers or be decimal marks. If the former, "
+            "pass '.' as `decimal` (--decimal); otherwise save the file with semicolons between values."
+        )
+
+
+def find(lines: list[str], dialect: Dialect, source: Source) -> Layout:
+    """Work out a file's layout from its first lines."""
+    rows = [[] if COMMENT.match(line) else dialect.cells(line) for line in lines]
+    first, width = _first_point(rows, dialect)
+    headers = [(at, cells) for at, line in enumerate(lines[: first + 1]) if (cells := _header_cells(line, dialect))]
+    # A remark, such as "x y z in metres", is no header if its width is wrong.
+    fitting = [(at, cells) for at, cells in headers if len(cells) == width]
+    headers = fitting or [(at, cells) for at, cells in headers if not width or _is_table_row(lines[at], cells, dialect)]
+    if headers:
+        at, header = headers[-1]
+        start = next((row for row in range(at + 1, first) if dialect.numbers(rows[row])), max(first, at + 1))
+        names = source.columns or _names(header)
+        return Layout(start, header, names, len(names))
+    if not width and not any(is_count(row) for row in rows[-1:]) and any(rows):
+        line = next(line for line, row in zip(lines[::-1], rows[::-1]) if row)
+        raise ValueError(
+            f"none of its first lines has three numbers, x, y and z; one is {line.strip()[:80]!r}. If it is a table of "
+            "points, give its `delimiter` (--delimiter) and `decimal` mark (--decimal)."
+        )
+    above = [at for at in range(first) if rows[at]]
+    if source.columns is None and width:
+        points = [row for row in rows[first:] if len(row) == width] or [rows[first]]
+        _check_unnamed(points, next((rows[at] for at in above[::-1] if not is_count(rows[at])), []), dialect, source)
+    start = above[-1] if above and is_count(rows[above[-1]]) else first
+    return Layout(start, None, source.columns, len(source.columns) if source.columns else width or 3)
+
+
+def _is_table_row(line: str, cells: list[str], dialect: Dialect) -> bool:
+    """Whether a line with x, y and z in it is a header rather than a sentence."""
+    if dialect.delimiter != " ":
+        return len(dialect.cells(line)) == len(cells) and not line.lstrip().startswith("#")
+    return not COMMENT.match(line) and len(cells) == 3

@@ -1,0 +1,71 @@
+"""Reads a table of points."""
+
+import csv
+from contextlib import suppress
+from itertools import islice
+from typing import TextIO
+
+import numpy as np
+
+from voxloom.cloud import PointCloud
+from voxloom.io.fields import AXES, COLORS, NORMALS, assemble, customary_names, named, position_names
+from voxloom.io.records import MAX_HEADER
+from voxloom.io.request import Source
+from voxloom.io.text import dialect, layout
+from voxloom.io.text.table import Table, TextFound
+
+_SAMPLE = 200  # lines of points that decide the dialect and the columns' types
+_BLOCK = 2**19  # characters
+_FIXED = {
+    (".pts", 6): (*AXES, *COLORS),
+    (".pts", 7): (*AXES, "intensity", *COLORS),
+    (".xyzn", 6): (*AXES, *NORMALS),
+    (".xyzrgb", 6): (*AXES, *COLORS),
+}
+
+
+def _first_lines(file: TextIO) -> list[str]:
+    lines, points, size = [], 0, 0
+    while points < _SAMPLE and size < MAX_HEADER and (line := file.readline(MAX_HEADER)):
+        if "\0" in line or len(line) == MAX_HEADER:
+            raise ValueError("it is binary, or text in UTF-16. Save it as UTF-8 text, with a point per line.")
+        lines.append(line)
+        size += len(line)
+        points += bool(line.strip()) and not dialect.COMMENT.match(line)
+    return lines
+
+
+def _read_columns(file: TextIO, source: Source) -> tuple[list[str] | None, list[np.ndarray | None]]:
+    lines = _first_lines(file)
+    if not any(map(str.strip, lines)) and source.suffix == ".pts":
+        raise ValueError("it is empty, without even a count of points.")
+    spelling = dialect.detect([line for line in lines if line.strip() and not dialect.COMMENT.match(line)], source)
+    shape = layout.find(lines, spelling, source)
+    text: set[int] = set()
+    while True:
+        file.seek(0)
+        table, block = Table(source, spelling, shape, text), list(islice(file, len(lines)))[shape.start :]
+        with suppress(TextFound):
+            while block or (block := file.readlines(_BLOCK)):
+                table.add(block, file)
+                block = []
+            return shape.names, table.columns()
+
+
+def read(source: Source) -> PointCloud:
+    with source.path.open(encoding="utf-8-sig", errors="replace") as file:
+        try:
+            names, found = _read_columns(file, source)
+        except csv.Error as error:
+            raise ValueError(f"a quotation mark is left open, or a value is too long ({error}).") from None
+    parts = [part for part in found if part is not None]
+    if names is None:
+        names = list(_FIXED.get((source.suffix, len(parts))) or customary_names(parts, source.notes))
+    else:
+        names = [name for name, part in zip(names, found) if part is not None]
+    if position_names(names) is None:
+        raise ValueError(f"`columns` (--columns) is {names[:20]}. Name three of the columns x, y and z.")
+    texts = [np.array(names), *(part for part in parts if part.dtype.kind == "T")]
+    if any((np.strings.find(text, "\ufffd") >= 0).any() for text in texts):
+        source.notes.append("some of its text is not UTF-8, and reads as \ufffd. Save the file as UTF-8 to keep it.")
+    return assemble(named(zip(names, parts)))

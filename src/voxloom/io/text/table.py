@@ -1,0 +1,178 @@
+"""Parses a text file's points, block by block: with NumPy where a block is plain, and else cell by cell."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+import numpy as np
+
+from voxloom.io.fields import position_names
+from voxloom.io.records import check_count, parse_table
+from voxloom.io.request import Source
+from voxloom.io.text.dialect import COMMENT, MISSING, Dialect
+from voxloom.io.text.layout import CUSTOMARY, NAME_THEM, Layout, is_count, unescaped
+
+_TEXT = np.dtypes.StringDType()
+_EXACT = 2**53
+
+
+class TextFound(Exception):
+    """A column that began with numbers holds text, so the file must be read again."""
+
+
+class Table:
+    """Collects the columns of a file. Each is int64 while its cells allow, else float64, else text."""
+
+    def __init__(self, source: Source, dialect: Dialect, layout: Layout, text: set[int]) -> None:
+        self._source, self._dialect, self._layout = source, dialect, layout
+        self._text = text  # grows, and outlives this reading of the file
+        self._line = layout.start  # lines consumed
+        self._blocks: list[list[np.ndarray]] = []
+        self._filled: set[int] = set()  # the columns that are not wholly empty
+        self._promised: int | None = None
+        axes = position_names(layout.names or ())
+        self._axes = {layout.names.index(name) for name in axes} if axes and layout.names else set()
+
+    def add(self, lines: list[str], rest: Iterator[str]) -> None:
+        """Parse a block of lines. `rest` supplies the end of a quoted cell that runs past it."""
+        block = self._parse_plain(lines) if self._blocks else None
+        if block is None:
+            block = self._parse_cells(lines, rest)
+        else:
+            self._line += len(lines)
+        if block:
+            self._blocks.append(block)
+
+    def columns(self) -> list[np.ndarray | None]:
+        """Return every column, or None for one without a name or a value."""
+        count = sum(len(block[0]) for block in self._blocks)
+        promised = self._promised if self._source.suffix in (".pts", ".xyz") else None
+        check_count(count if promised is None else promised, count)
+        if promised is not None and promised < count:
+            self._source.notes.append(f"it announces {promised:,} points but holds {count:,}, all of which are read.")
+        if not self._blocks:
+            return [np.empty(0)] * self._layout.width
+        header = self._layout.header if self._source.columns is None else self._source.columns
+        return [
+            np.concatenate(parts) if at in self._filled or (header and header[at]) else None
+            for at, parts in enumerate(zip(*self._blocks))
+        ]
+
+    def _parse_plain(self, lines: list[str]) -> list[np.ndarray] | None:
+        delimiter = self._dialect.delimiter
+        if self._text or not any(map(str.strip, lines)):
+            return None
+        if self._dialect.decimal == ",":
+            joined = "".join(lines)
+            if delimiter == "," or "." in joined:
+                return None
+            lines = joined.replace(",", ".").split("\n")
+        if delimiter != " " and lines[0].rstrip("\n").endswith(delimiter):
+            lines = [line.rstrip(delimiter + "\n") for line in lines]
+            if not any(lines):
+                return None
+        quotes = '"' if '"' in lines[0] else None
+        table = parse_table(lines, self._layout.width, delimiter=delimiter.strip(" ") or None, quotechar=quotes)
+        if table is None:
+            return None
+        block = list(table.T)
+        for at, earlier in enumerate(self._blocks[-1]):
+            if earlier.dtype.kind == "i":
+                if not (abs(block[at]) < _EXACT).all():
+                    return None
+                if np.array_equal(whole := block[at].astype(np.int64), block[at]):
+                    block[at] = whole
+        self._filled.update(range(len(block)))
+        return block
+
+    def _parse_cells(self, lines: list[str], rest: Iterator[str]) -> list[np.ndarray]:
+        end, width = self._line + len(lines), self._layout.width
+        rows, numbers = [], []
+
+        def counted() -> Iterator[str]:
+            for line in chain(lines, rest):
+                self._line += 1
+                yield line
+
+        for cells in self._dialect.rows(counted()):
+            if self._is_point(cells):
+                if len(cells) > width:
+                    raise self._misfit(len(cells), self._line)
+                rows.append(cells)
+                numbers.append(self._line)
+            if self._line >= end:
+                break
+        block = [self._column(at, rows, numbers) for at in range(width if rows else 0)]
+        # Empty cells at the end of a row were dropped, but a row without their delimiters is cut short.
+        needed = max((at + 1 for at in self._filled - self._text), default=0)
+        first = end - len(lines) + 1
+        for cells, number in zip(rows, numbers):
+            if len(cells) < needed and (
+                self._dialect.delimiter == " "
+                or lines[min(number, end) - first].count(self._dialect.delimiter) < needed - 1
+            ):
+                raise self._misfit(len(cells), number)
+        return block
+
+    def _is_point(self, cells: list[str]) -> bool:
+        if not cells or cells == self._layout.header or cells == ["\x1a"]:  # DOS ends a file so
+            return False
+        if is_count(cells) and (self._promised is not None or self._line == self._layout.start + 1):
+            self._promised = (self._promised or 0) + int(cells[0])
+            return False
+        return not COMMENT.match(cells[0]) or (len(cells) == self._layout.width and 0 not in (self._axes or {0}))
+
+    def _misfit(self, found: int, line: int) -> ValueError:
+        if self._source.columns:
+            cause = "`columns` (--columns) names {}. Name each column."
+        elif self._layout.header:
+            cause = (
+                "the header names {}. Mend that line, or give the `delimiter` (--delimiter) or `columns` (--columns)."
+            )
+        else:
+            cause = "the others have {}. The file may be cut short; mend that line."
+        return ValueError(f"line {line:,} has {found} value(s), but {cause.format(self._layout.width)}")
+
+    def _column(self, at: int, rows: list[list[str]], lines: list[int]) -> np.ndarray:
+        cells = [row[at] if at < len(row) else "" for row in rows]
+        if any(cells):
+            self._filled.add(at)
+        if at not in self._text:
+            numbers = [self._dialect.number(cell) or ("nan" if cell.lower() in MISSING else None) for cell in cells]
+            if None in numbers:
+                wrong = numbers.index(None)
+                self._allow_text(at, cells[wrong], lines[wrong], 2 * numbers.count(None) < len(numbers))
+            elif (values := self._numbers(at, numbers)) is not None:
+                return values
+            self._text.add(at)
+            if self._blocks:
+                raise TextFound
+        return np.array([unescaped(cell) for cell in cells], _TEXT)
+
+    def _numbers(self, at: int, numbers: list) -> np.ndarray | None:
+        """Return None for codes such as 007, or serial numbers too long for an integer: they are text."""
+        if not all(number.lstrip("+-").isdecimal() for number in numbers):
+            return np.array(list(map(float, numbers)))
+        names = self._layout.names
+        is_measure = (
+            not names or at in self._axes or len(names[at]) == 1 or names[at] in (*CUSTOMARY, "red", "green", "blue")
+        )
+        if not is_measure and any(len(number) > 1 and number[0] == "0" for number in numbers):
+            return None
+        try:
+            return np.array(list(map(int, numbers)), np.int64)
+        except (OverflowError, ValueError):
+            return np.array(list(map(float, numbers))) if at in self._axes or (not names and at < 3) else None
+
+    def _allow_text(self, at: int, cell: str, line: int, rare: bool) -> None:
+        where = f"line {line:,} has {cell[:40]!r} in column {at + 1}"
+        other = Dialect(self._dialect.delimiter, "." if self._dialect.decimal == "," else ",")
+        if at in self._axes or (not self._axes and len(self._filled & set(range(at))) < 3):
+            if other.number(cell):
+                raise ValueError(
+                    f"{where}, but the decimal mark is taken to be {self._dialect.decimal!r}. "
+                    "Use one mark throughout, or give it with `decimal` (--decimal)."
+                )
+            cure = "Mend or remove that line." if rare or self._axes or self._blocks else NAME_THEM
+            raise ValueError(f"{where}, where a coordinate should be. {cure}")
+        if rare or self._blocks or other.number(cell):
+            self._source.notes.append(f"{where}, so that column is read as text.")

@@ -1,0 +1,75 @@
+"""Writes a table of points."""
+
+import re
+
+import numpy as np
+
+from voxloom.cloud import PointCloud
+from voxloom.io.fields import AXES, NORMALS, Columns
+from voxloom.io.records import write_text
+from voxloom.io.request import Target
+from voxloom.io.storage import NUMBERS, attribute_columns, color_columns, geometry_columns, vector_columns
+from voxloom.io.text.dialect import FORMULA
+
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+
+
+def _disarmed(text: str) -> str:
+    return f"'{text}" if FORMULA.match(text) else text
+
+
+def _clean_name(name: str, delimiter: str) -> str:
+    """Leave nothing at which any program would split the header."""
+    words = re.split(r'[\s,;|"]+' if delimiter == " " else r'[,;|"]+|[^\S ]+', name.strip())
+    name = "_".join("".join(filter(str.isprintable, word)) for word in words)
+    return re.sub(r"^[(\[]", "_", name)[:200]
+
+
+def _quoted(values: np.ndarray, delimiter: str) -> np.ndarray:
+    texts = [_disarmed(text).replace('"', '""') for text in values.tolist()]
+    if delimiter == " ":  # such files have no cell that spans lines
+        texts = [re.sub(r"[\r\n]", " ", text) for text in texts]
+    return np.array([f'"{text}"' for text in texts], object)
+
+
+def _fixed_columns(target: Target, cloud: PointCloud) -> Columns:
+    """PTS, XYZN and XYZRGB have no header, and so only the columns that their readers expect."""
+    columns, rest = vector_columns(AXES, cloud.points), dict(cloud.attributes)
+    wanted, other = ("normals", "colors") if target.suffix == ".xyzn" else ("colors", "normals")
+    if target.suffix == ".pts":
+        name = next((name for name in rest if name.lower() in ("intensity", "scalar_intensity")), None)
+        if name is not None and rest[name].ndim == 1 and rest[name].dtype.kind in "iuf":
+            columns |= _attributes(target, {"intensity": rest.pop(name)}, columns, " ")
+    elif getattr(cloud, wanted) is None:
+        raise ValueError(f"the cloud has no {wanted}, which a {target.suffix} file must have. Write .xyz instead.")
+    target.drop(*([other] if getattr(cloud, other) is not None else []), *map(repr, rest))
+    if wanted == "normals":
+        return columns | vector_columns(NORMALS, cloud.normals)
+    return columns | color_columns(target, cloud, 255 if target.suffix == ".pts" else 1)
+
+
+def _attributes(target: Target, attributes: Columns, taken: Columns, delimiter: str) -> Columns:
+    columns = attribute_columns(
+        target, attributes.items(), taken, types=(*NUMBERS, "str"), clean=lambda name: _clean_name(name, delimiter)
+    )
+    numbers = {name: values.dtype.name for name, values in columns.items() if values.dtype.kind in "iuf"}
+    narrow = [f"{name!r} ({dtype})" for name, dtype in numbers.items() if dtype not in ("int64", "float64")]
+    target.lose("keeps the values but not the types of {}", narrow)
+    return {name: values if name in numbers else _quoted(values, delimiter) for name, values in columns.items()}
+
+
+def write(target: Target, cloud: PointCloud) -> None:
+    delimiter = _DELIMITERS.get(target.suffix, " ")
+    if target.suffix in (".pts", ".xyzn", ".xyzrgb"):
+        columns = _fixed_columns(target, cloud)
+        header = f"{len(cloud)}\n" if target.suffix == ".pts" else ""
+    else:
+        scale = 255 if cloud.metadata.get("color_scale", 255) == 255 else 1
+        columns = geometry_columns(cloud) | color_columns(target, cloud, scale)
+        columns |= _attributes(target, dict(cloud.attributes), columns, delimiter)
+        header = delimiter.join(map(_disarmed, columns)) + "\n"
+        if delimiter == " ":  # readers of these files expect no header, but skip a comment
+            header = f"# {header}" if len(columns) > 3 else ""
+    with target.path.open("wb") as file:
+        file.write(header.encode())
+        write_text(file, columns, delimiter)
