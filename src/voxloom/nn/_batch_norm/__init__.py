@@ -19,9 +19,11 @@ def batch_norm_act(
         residual = residual if residual is None else residual.contiguous()
         return _fused()(features.contiguous(), norm.weight, norm.bias, residual, norm, relu)
     y = norm(features)
+    if y is features:  # not ours to overwrite
+        y = y.clone()
     if residual is not None:
-        y = y + residual
-    return y.relu() if relu else y
+        y += residual
+    return y.relu_() if relu else y
 
 
 @cache

@@ -232,8 +232,13 @@ def _input_gradient(
     SUM: tl.constexpr = statistics.dtype.element_ty
     channels, c = aligned(channels, ALIGN), tl.program_id(1) * N + tl.arange(0, N)
     at, mask = _tile(tl.program_id(0) * M, rows, channels, c, M)
-    centred, gain = tl.load(x + at, mask, 0.0).to(SUM) - _row(statistics, 0, channels, c), _row(statistics, 2, channels, c)
+    centred, gain = (
+        tl.load(x + at, mask, 0.0).to(SUM) - _row(statistics, 0, channels, c),
+        _row(statistics, 2, channels, c),
+    )
     stopped = (centred * gain + _row(statistics, 3, channels, c) <= 0) & (gate != 0)
     share = 1 / rows.to(SUM)
     slope, level = _row(dw, 0, channels, c) * _row(statistics, 1, channels, c) * share, _row(db, 0, channels, c) * share
-    tl.store(dx + at, gain * (tl.where(stopped, 0.0, tl.load(g + at, mask, 0.0).to(SUM)) - level - slope * centred), mask)
+    tl.store(
+        dx + at, gain * (tl.where(stopped, 0.0, tl.load(g + at, mask, 0.0).to(SUM)) - level - slope * centred), mask
+    )

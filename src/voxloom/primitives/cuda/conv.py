@@ -114,7 +114,7 @@ def _finish(
     relu: tl.tensor,
 ) -> None:
     # Takes the last steps, and writes the `real` rows, which start at `offsets`, in the columns that are `inside`.
-    at, mask = offsets[:, None] + column[None, :], real[:, None] & inside[None, :]
+    mask = real[:, None] & inside[None, :]
     if bias is not None:
         sums += tl.load(bias + column, inside, 0.0).to(sums.dtype)[None, :]
     if mean is not None:
@@ -124,8 +124,9 @@ def _finish(
         offset -= tl.load(mean + column, inside, 0.0).to(sums.dtype) * gain
         sums = sums * gain[None, :] + offset[None, :]
     if residual is not None:
-        sums += tl.load(residual + at, mask, 0.0).to(sums.dtype)
-    tl.store(y + at, tl.where((sums < 0) & (relu != 0), 0.0, sums).to(y.dtype.element_ty), mask)
+        sums += tl.load((residual + offsets)[:, None] + column[None, :], mask, 0.0).to(sums.dtype)
+    sums = tl.maximum(sums, tl.where(relu != 0, 0.0, float("-inf")).to(sums.dtype), tl.PropagateNan.ALL)
+    tl.store((y + offsets)[:, None] + column[None, :], sums.to(y.dtype.element_ty), mask)
 
 
 @cuda_kernel
@@ -148,7 +149,7 @@ def _dense(
     width: tl.int32,
     groups: tl.int32,
     tap_stride: tl.int64,
-    pitch: tl.int64,
+    pitch: tl.int32,
     mirror: tl.int32,
     M: tl.constexpr,
     N: tl.constexpr,
@@ -170,10 +171,7 @@ def _dense(
     group, n = panel // panels, panel % panels * N + tl.arange(0, N)
     place, column, k = tile * M + tl.arange(0, M), group * width + n, tl.arange(0, K)
     x += group * depth
-    if mirror:
-        weight += (taps - 1) * tap_stride
-        tap_stride = -tap_stride
-    weights = weight + (k[:, None] * pitch + column[None, :] if BY_INPUT else k[:, None] + column[None, :] * pitch)
+    block = k[:, None] * pitch + column[None, :] if BY_INPUT else k[:, None] + column[None, :] * pitch
     sums = tl.zeros((M, N), SUM)
     for word in range(WORDS):
         strips = schedule + (taps + 1) * places + word * (places // STRIP) + tile * M // STRIP
@@ -188,10 +186,11 @@ def _dense(
             if not AHEAD:
                 j = tl.load(links + bit * places)
             within = start + k < depth
-            inputs = x + (j - 1).to(tl.int64)[:, None] * (groups * depth) + (start + k)[None, :]
+            inputs = (x + start + (j - 1).to(tl.int64) * (groups * depth))[:, None] + k[None, :]
             a = tl.load(inputs, (j > 0)[:, None] & within[None, :], 0.0)
-            step = (32 * word + bit) * tap_stride + (start * pitch if BY_INPUT else start)
-            b = tl.load(weights + step, within[:, None] & (n < width)[None, :], 0.0)
+            tap = tl.where(mirror != 0, taps - 1 - 32 * word - bit, 32 * word + bit)
+            step = tap * tap_stride + (start * pitch if BY_INPUT else start)
+            b = tl.load(weight + step + block, within[:, None] & (n < width)[None, :], 0.0)
             more = start + K < depth
             first, left = tl.where(more, first + 1, 0), tl.where(more, left, left & (left - 1))
             if AHEAD:

@@ -136,7 +136,7 @@ def _sum_pieces(
             a = tl.load(x + j.to(tl.int64)[:, None] * (groups * depth), real[:, None] & (m < depth)[None, :], 0.0)
             b = tl.load(g + i.to(tl.int64)[:, None] * (groups * width), real[:, None] & (n < width)[None, :], 0.0)
             if AHEAD:
-                i, j = next_i, tl.load(inputs + next_i)
+                i, j = tl.maximum(next_i, 0), tl.load(inputs + next_i)
                 next_i = tl.load(outputs + first + 2 * K + k, first + 2 * K + k < count, 0)
             sums = tl.dot(tl.trans(a), b, sums, input_precision=PRECISION, out_dtype=SUM)
         at = (piece.to(tl.int64) * depth + m[:, None]) * (groups * width) + group * width + n[None, :]

@@ -1,0 +1,214 @@
+"""The submanifold layer and MinkUNet-18 on a GPU, beside spconv and spconv-triton."""
+
+import importlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+import voxloom as vl
+from benchmarks import networks, scenes
+from benchmarks.harness import Job, Row, Timing, compare
+
+WIDTHS = 32, 64, 128, 256
+PEERS = {"spconv": "spconv.pytorch", "spconv-triton": "spconv_triton.pytorch"}
+DROP_IN = "voxloom.compat.spconv.pytorch"
+
+
+class Scene(NamedTuple):
+    """Voxels on the GPU, as spconv takes them and as voxloom does."""
+
+    name: str
+    indices: torch.Tensor
+    coords: torch.Tensor
+    batch: torch.Tensor
+    shape: list[int]
+    clouds: int
+
+    def features(self, channels: int, dtype: torch.dtype) -> torch.Tensor:
+        return torch.randn(len(self.indices), channels, dtype=dtype, device="cuda")
+
+    def native(self, features: torch.Tensor) -> vl.SparseTensor:
+        return vl.SparseTensor(features, self.coords, batch=self.batch, shape=self.shape, batch_size=self.clouds)
+
+    def foreign(self, spconv: Any, features: torch.Tensor) -> Any:
+        return spconv.SparseConvTensor(features, self.indices, self.shape, self.clouds)
+
+
+@cache
+def _scene(cloud: str = "street", size: float = 0.05, clouds: int = 1, shuffled: bool = False) -> Scene:
+    indices, shape = networks.voxels(getattr(scenes, cloud)(), size, clouds)
+    if shuffled:
+        indices = indices[np.random.default_rng(0).permutation(len(indices))]
+    indices, name = indices.cuda(), f"{len(indices):,} {'shuffled ' * shuffled}{cloud} voxels"
+    return Scene(name, indices, indices[:, 1:].contiguous(), indices[:, 0].contiguous(), shape, clouds)
+
+
+def _agree(ours: Any, theirs: Any, peer: str, tolerance: float = 5e-3) -> None:
+    for a, b in zip(ours, theirs, strict=True) if isinstance(ours, tuple) else [(ours, theirs)]:
+        error = ((a.float() - b.float()).norm() / b.float().norm()).item()
+        assert error < tolerance, f"{peer} differs by {error:.2g}"
+
+
+def _native_layer(scene: Scene, x: torch.Tensor, weight: torch.Tensor, g: torch.Tensor | None, fresh: bool) -> Job:
+    layer, planned = vl.nn.SubMConv(*weight.shape[3:], bias=False).to(x), scene.native(x)
+    layer.load_state_dict({"weight": weight})
+
+    @torch.set_grad_enabled(g is not None)
+    def job() -> Any:
+        y = layer(scene.native(x) if fresh else planned).features
+        return y if g is None else (y, *torch.autograd.grad(y, (x, layer.weight), g))
+
+    return job
+
+
+def _foreign_layer(
+    peer: str, scene: Scene, x: torch.Tensor, weight: torch.Tensor, g: torch.Tensor | None, fresh: bool
+) -> Job:
+    spconv = importlib.import_module(PEERS[peer])
+    layer = spconv.SubMConv3d(*weight.shape[3:], 3, bias=False, indice_key="near").to(x).train(g is not None)
+    layer.weight.data.copy_(weight.movedim(-1, 0))
+    with torch.set_grad_enabled(g is not None):
+        planned = layer(scene.foreign(spconv, x)).replace_feature(x)
+
+    @torch.set_grad_enabled(g is not None)
+    def job() -> Any:
+        y = layer(scene.foreign(spconv, x) if fresh else planned).features
+        if g is None:
+            return y
+        dx, dw = torch.autograd.grad(y, (x, layer.weight), g)
+        return y, dx, dw.movedim(0, -1)
+
+    return job
+
+
+def _layer(
+    scene: Scene,
+    channels: int,
+    target: float,
+    *,
+    dtype: torch.dtype = torch.float16,
+    fresh: bool = False,
+    backward: bool = False,
+    peers: tuple[str, ...] = ("spconv",),
+) -> Row:
+    """One 3³ layer: wall time with its map if `fresh`, else kernel time on a map already built."""
+    x = scene.features(channels, dtype).requires_grad_(backward)
+    weight = torch.randn(3, 3, 3, channels, channels, dtype=dtype, device="cuda") / channels
+    job = scene, x, weight, scene.features(channels, dtype) if backward else None, fresh
+    what = "with its map" if fresh else "forward and backward kernels" if backward else "kernel"
+    name = f"Submanifold layer, {channels} × {str(dtype).removeprefix('torch.')}, {scene.name}, {what}"
+    others = {peer: _foreign_layer(peer, *job) for peer in peers}
+    return compare(name, _native_layer(*job), others, _agree, device="cuda", target=target, kernel_time=not fresh)
+
+
+def _inference(network: torch.nn.Module, forward: Job) -> Job:
+    network.half().eval()
+    return torch.no_grad()(forward)
+
+
+def _training(network: torch.nn.Module, forward: Job) -> Job:
+    def step() -> torch.Tensor:
+        with torch.autocast("cuda"):
+            logits = forward()
+        logits.float().square().mean().backward()
+        network.zero_grad()
+        return logits.detach()
+
+    return step
+
+
+def unet_job(scene: Scene, training: bool, module: str | None = None) -> Job:
+    """MinkUNet-18 with maps built afresh, in `vl.nn` or on a module with spconv's interface. All compute the same."""
+    torch.manual_seed(0)
+    x, mode = scene.features(networks.INPUTS, torch.float32), _training if training else _inference
+    x, network = x if training else x.half(), networks.SpconvUNet(importlib.import_module(DROP_IN))
+    if module is None:
+        twin = networks.native_twin(network).cuda()
+        return mode(twin, lambda: twin(scene.native(x)).features)
+    spconv = importlib.import_module(module)
+    foreign = networks.SpconvUNet(spconv).cuda()
+    foreign.load_state_dict(network.state_dict())
+    return mode(foreign, lambda: foreign(scene.foreign(spconv, x)))
+
+
+def _unet(scene: Scene, *, training: bool = False, drop_in: bool = False) -> Row:
+    target = (1.3 if training else 1.5) if drop_in else (1.7 if training else 3)
+    what = "mixed-precision training step" if training else "float16 inference"
+    name = f"MinkUNet-18{' through the spconv drop-in' * drop_in}, {what}, {scene.name}"
+    ours, theirs = (unet_job(scene, training, module) for module in (DROP_IN if drop_in else None, PEERS["spconv"]))
+    return compare(name, ours, {"spconv": theirs}, partial(_agree, tolerance=3e-2), device="cuda", target=target)
+
+
+def cuda_unet() -> Iterator[Row]:
+    yield _unet(_scene())
+    yield _unet(_scene(clouds=4), training=True)
+
+
+def cuda_unet_drop_in() -> Iterator[Row]:
+    yield _unet(_scene(), drop_in=True)
+    yield _unet(_scene(clouds=4), training=True, drop_in=True)
+
+
+def cuda_layer_kernel() -> Iterator[Row]:
+    for scene in _scene(), _scene(size=0.1, clouds=8):
+        for channels in WIDTHS:
+            yield _layer(scene, channels, 1.5, peers=tuple(PEERS))
+
+
+def cuda_layer_with_map() -> Iterator[Row]:
+    for channels in WIDTHS:
+        yield _layer(_scene(), channels, 2, fresh=True)
+
+
+def cuda_layer_backward() -> Iterator[Row]:
+    for channels in WIDTHS:
+        yield _layer(_scene(), channels, 1.5, backward=True)
+
+
+def cuda_layer_float32() -> Iterator[Row]:
+    for channels in WIDTHS:
+        yield _layer(_scene(), channels, 1, dtype=torch.float32)
+
+
+def _elsewhere(scene: Scene) -> Iterator[Row]:
+    yield _layer(scene, 64, 1.5)
+    yield _layer(scene, 64, 2, fresh=True)
+    yield _unet(scene)
+
+
+def cuda_indoor() -> Iterator[Row]:
+    yield from _elsewhere(_scene("room", 0.01))
+
+
+def cuda_shuffled() -> Iterator[Row]:
+    yield from _elsewhere(_scene(shuffled=True))
+
+
+def cuda_tenfold() -> Iterator[Row]:
+    yield from _elsewhere(_scene(clouds=10))
+
+
+def cuda_start_up() -> Iterator[Row]:
+    """The first step in a new process, with an empty cache of kernels and then with the one that it left."""
+    for mode in "inference", "training":
+        with tempfile.TemporaryDirectory() as folder:
+            for state, limit in ("empty", 60_000), ("warm", 5_000):
+                command, environment = [sys.executable, "-m", __name__, mode], os.environ | {"TRITON_CACHE_DIR": folder}
+                first = float(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+                row = Row(f"MinkUNet-18, first {mode} step, {state} cache", Timing(first, 0, first, 0), {}, limit=limit)
+                print(row, flush=True)
+                yield row
+
+
+if __name__ == "__main__":  # the new process of `cuda_start_up`
+    first_step, start = unet_job(_scene(), sys.argv[1] == "training"), time.perf_counter()
+    first_step().cpu()
+    print((time.perf_counter() - start) * 1e3)

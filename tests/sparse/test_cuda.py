@@ -1,0 +1,87 @@
+"""The Triton planners, a hash table and a sort, against the Numba ones, which share no code with them."""
+
+import pickle
+
+import pytest
+import torch
+
+import voxloom as vl
+from voxloom.sparse import planners
+
+pytestmark = pytest.mark.parametrize("device", ["triton"], indirect=True)
+
+CUBE = (3, 3, 3), (1, 1, 1), (1, 1, 1), (1, 1, 1)
+HALVING = (2, 2, 2), (2, 2, 2), (0, 0, 0), (1, 1, 1)
+SKEWED = (3, 4, 2), (2, 6, 3), (1, 2, 0), (1, 4, 2)
+
+
+def random_sites(rows, spread=1):
+    """Shuffled sites of three clouds, with some padding. A `spread` sets the clouds that far apart."""
+    torch.manual_seed(0)
+    side = round(rows ** (1 / 3)) + 1
+    cells = torch.randperm(3 * side**3)[:rows]
+    batch, *axes = torch.unravel_index(cells, (3, side, side, side))
+    coords = torch.stack(axes, 1) - side // 2 + spread * batch[:, None]
+    return coords, batch.masked_fill(torch.rand(rows) < 0.05, -1)
+
+
+def plans(coords, batch):
+    """Everything but the indexes, which each back end lays out in its own way."""
+    sites = planners.index_sites(coords, batch, shape=None, batch_size=None)[:3]
+    results = [*sites[1:], *planners.plan_submanifold(*sites, window=CUBE)]
+    for window, transposed in (HALVING, False), (HALVING, True), (SKEWED, False):
+        *made, table = planners.plan_generated(*sites, window=window, transposed=transposed, shape=None, capacity=None)
+        results += [*made[1:], table, *planners.plan_onto(*made, *sites, window=CUBE)]
+    return results
+
+
+@pytest.mark.parametrize("spread", [1, 100_000], ids=["32-bit keys", "64-bit keys"])
+def test_plans_equal_those_of_the_cpu(device, interpreted, spread):
+    coords, batch = random_sites(100 if interpreted else 300_000, spread)
+    expected = plans(coords.numpy(), batch.numpy())
+    for _ in range(1 if interpreted else 3):
+        for ours, theirs in zip(plans(coords.to(device), batch.to(device)), expected, strict=True):
+            assert ours.cpu().equal(torch.from_numpy(theirs))
+
+
+def test_an_index_keeps_its_box_when_copied(device):
+    coords, batch = (tensor.to(device) for tensor in random_sites(50))
+    sites = planners.index_sites(coords, batch, shape=None, batch_size=None)[:3]
+    options = {"window": HALVING, "transposed": False, "shape": None, "capacity": None}
+    for _ in range(2):  # from a caller's sites, then from generated ones
+        expected = planners.plan_generated(*sites, **options)
+        copied = planners.plan_generated(*(array.clone() for array in sites), **options)
+        assert all(a.equal(b) for a, b in zip(copied[1:], expected[1:]))
+        sites = expected[:3]
+
+
+def test_pickled_sites_plan_alike(device):
+    coords, batch = (tensor.to(device) for tensor in random_sites(50))
+    sites = vl.Sites(coords, batch=batch)
+    assert pickle.loads(pickle.dumps(sites)).downsample(2).coords.equal(sites.downsample(2).coords)
+
+
+def test_one_repeat_among_many_is_found(device, interpreted):
+    coords, batch = random_sites(600 if interpreted else 1_000_000)
+    coords[[0, -1]], batch[[0, -1]] = torch.tensor([900, -7, 3]), 2
+    with pytest.raises(ValueError, match=r"\(900, -7, 3\) more than once in cloud 2"):
+        vl.Sites(coords.to(device), batch=batch.to(device))
+
+
+def test_neighbours_do_not_wrap_around_int32(device):
+    x = vl.SparseTensor(torch.tensor([[1.0], [10]]).to(device), torch.tensor([[2**31 - 1], [-(2**31)]]).to(device))
+    assert vl.subm_conv(x, torch.ones(3, 1, 1, device=device)).features.tolist() == [[1], [10]]
+
+
+@pytest.mark.gpu
+def test_a_new_scan_compiles_nothing(device, monkeypatch):
+    network = vl.nn.SparseUNet(4, 3, channels=(16, 16)).to(device)
+
+    def step(rows):
+        coords = random_sites(rows)[0].unique(dim=0).to(device)
+        logits = network(vl.SparseTensor(torch.randn(len(coords), 4, device=device), coords)).features
+        return torch.autograd.grad(logits.sum(), list(network.parameters()))
+
+    step(64)
+    monkeypatch.setattr("voxloom.runtime.launch.cuda_kernel._compile_and_launch", lambda *_: pytest.fail("compiled"))
+    assert all(gradient.isfinite().all() for gradient in step(50_001))
