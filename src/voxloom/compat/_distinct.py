@@ -1,0 +1,60 @@
+"""Sites for callers whose rows may repeat a site, which `Sites` refuses."""
+
+from typing import Any
+
+from voxloom.frameworks import Array, Op, Spec, framework_of
+from voxloom.primitives import Edges, gather
+from voxloom.primitives.edges import Lists
+from voxloom.runtime.buffers import arange, cast, namespace
+from voxloom.runtime.dispatch import Buffer
+from voxloom.sparse import Sites
+from voxloom.sparse.limits import DuplicateSiteError
+
+
+class Distinct:
+    """Rows of (batch, *coords), of which all but the lowest on each site are padding.
+
+    Attributes:
+        sites: With a row for each of the caller's.
+        lowest: (N,) the lowest row on each row's site, or None if no site repeats.
+    """
+
+    def __init__(self, sites: Sites, lowest: Array = None) -> None:
+        self.sites, self.lowest = sites, lowest
+
+    @classmethod
+    def of(cls, caller: str, coords: Array, batch: Array, shape: Any, batch_size: int) -> "Distinct":
+        try:
+            found = cls(Sites(coords, batch=batch, shape=shape, batch_size=batch_size))
+            negative = found.sites._padded
+        except DuplicateSiteError:  # raised after the other checks, so the sites fit in a key
+            lowest, kept = _lowest_rows(coords, batch)
+            found = cls(Sites(coords, batch=kept, shape=shape, batch_size=batch_size), lowest)
+            negative = batch.min() < 0
+        if negative:
+            raise ValueError(f"{caller}: a row has batch index -1. Number the clouds from 0 to {batch_size - 1}.")
+        return found
+
+    def spread(self, y: Array) -> Array:
+        """Give every row the value of the lowest row on its site."""
+        return y if self.lowest is None else gather(y, self.lowest)
+
+    def copies(self) -> Edges:
+        """For each lowest row, every row on its site; the other lists are empty. Some site must repeat."""
+        to_lowest = Lists(None, framework_of(self.lowest).reshape(self.lowest, (-1, 1)))
+        splits, members, _ = Edges(to_lowest, self.lowest).backward
+        return Edges(Lists(splits, members), self.lowest, to_lowest)
+
+
+def _lowest_rows_forward(coords: Buffer, batch: Buffer) -> tuple[Buffer, Buffer]:
+    xp, keys = namespace(batch), cast(batch, "int64")
+    for column in cast(coords, "int64").T:
+        column = column - column.min()
+        keys = keys * (column.max() + 1) + column
+    order = xp.argsort(keys, stable=True)
+    lowest = cast(order[xp.searchsorted(keys[order], keys)], "int32")
+    return lowest, xp.where(lowest == arange(len(lowest), lowest), cast(batch, "int32"), -1)
+
+
+# (coords, batch) -> the lowest row on each row's site; and the batch, with -1 for every other row
+_lowest_rows = Op("lowest_rows", _lowest_rows_forward, lambda coords, batch: (Spec(batch.shape, "int32"),) * 2)

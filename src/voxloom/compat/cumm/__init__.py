@@ -1,0 +1,1 @@
+"""Stands in for the parts of `cumm` that callers of spconv touch."""

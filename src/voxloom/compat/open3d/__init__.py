@@ -1,0 +1,1 @@
+"""Stands in for Open3D's learning operators (`ml`) and its registration (`pipelines`, `t.pipelines`)."""

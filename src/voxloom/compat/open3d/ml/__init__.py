@@ -1,0 +1,1 @@
+"""Stands in for the operators and layers of `open3d.ml`, in `torch` and `tf`."""

@@ -1,0 +1,149 @@
+"""Kernel maps, and the rules for storing and reusing them under an `indice_key`."""
+
+from functools import lru_cache
+from typing import Any
+
+import torch
+
+from voxloom.compat._distinct import Distinct
+from voxloom.compat.spconv.core import ConvAlgo
+from voxloom.compat.spconv.pytorch._rows import Rows
+from voxloom.compat.spconv.pytorch.core import SparseConvTensor, expand_nd
+from voxloom.compat.spconv.pytorch.modules import SparseModule
+from voxloom.primitives import Taps
+from voxloom.sparse.window import Axes, Window, centered_window, make_window
+
+_MOST_VOXELS = "max_num_voxels_during_training"
+
+
+class IndiceData:
+    """An entry of `indice_dict`: the map from a layer's input rows to its output rows."""
+
+    def __init__(self, layer: "WindowLayer", x: SparseConvTensor) -> None:
+        name, distinct = type(layer).__name__, x._distinct(type(layer).__name__)
+        if distinct.sites.ndim != layer.ndim:
+            raise ValueError(
+                f"{name}: the input has {distinct.sites.ndim} axes, but the layer has {layer.ndim}. "
+                f"Use the {distinct.sites.ndim}d layer."
+            )
+        self.is_subm, self.algo, self.ksize, self.dilation = layer.subm, layer.algo, layer.kernel_size, layer.dilation
+        self.stride, self.padding, self.spatial_shape = layer.stride, layer.padding, list(x.spatial_shape)
+        self._source, self._distinct, window = x._rows, distinct, layer._window()
+        if layer.subm:
+            self._target, self._taps = x._rows, distinct.sites._plan_submanifold(window)
+            self.out_spatial_shape = self.spatial_shape
+        else:
+            sites, self._taps = distinct.sites._plan_generated(name, window, layer._output_padding())
+            self._target, self.out_spatial_shape = Rows(None, Distinct(sites)), list(sites.shape or ())
+        self._hollow: Taps | None = None
+
+    @property
+    def indices(self) -> torch.Tensor:
+        return self._source.indices
+
+    @property
+    def out_indices(self) -> torch.Tensor:
+        return self._target.indices
+
+    def _without_center(self) -> Taps:
+        """A submanifold map, less the tap at which each row reads its own site."""
+        if self._hollow is None:
+            table = self._taps.table.clone()
+            table[len(table) // 2] = -1
+            self._hollow = Taps.from_table(table, self._distinct.lowest, symmetric=True)
+        return self._hollow
+
+
+class WindowLayer(SparseModule):
+    """What convolutions and pools share: a window on the grid, and a key for its map."""
+
+    subm = inverse = transposed = False
+    _axes: int
+
+    def __init__(
+        self, ndim: int, geometry: tuple[Any, ...], subm: bool, indice_key: Any, algo: Any, record: bool, name: Any
+    ) -> None:
+        super().__init__(name)
+        self.ndim, self.subm, self.indice_key, self.record_voxel_count = ndim, subm, indice_key, record
+        self.algo = ConvAlgo.MaskImplicitGemm if algo is None else algo
+        self.kernel_size, self.stride, self.padding, self.dilation = (expand_nd(ndim, value) for value in geometry)
+        self._window()
+        if record and not subm:
+            self.register_buffer(_MOST_VOXELS, torch.zeros(1, dtype=torch.int32))
+            self.register_load_state_dict_pre_hook(_default_voxel_count)
+
+    @classmethod
+    def _family(cls, stem: str, **attributes: Any) -> list[Any]:
+        """The subclasses for 1 to 4 axes."""
+        attributes |= {"__module__": cls.__module__, "__doc__": cls.__doc__}
+        return [type(f"{stem}{n}d", (cls,), {**attributes, "_axes": n}) for n in range(1, 5)]
+
+    def get_max_num_voxels(self) -> torch.Tensor | None:
+        """With `record_voxel_count`, the most rows that any output has had."""
+        return self._buffers.get(_MOST_VOXELS)
+
+    def extra_repr(self) -> str:
+        return f"kernel_size={self.kernel_size}, stride={self.stride}, padding={self.padding}, dilation={self.dilation}"
+
+    def _window(self) -> Window:
+        geometry = self.kernel_size, self.stride, self.padding, self.dilation
+        return _checked_window(type(self).__name__, self.ndim, self.subm, *map(tuple, geometry))
+
+    def _output_padding(self) -> Axes | None:
+        """None, unless the window is transposed."""
+        return None
+
+    def _plan(self, x: SparseConvTensor) -> tuple[IndiceData, SparseConvTensor]:
+        """Find or make the map. Returns it, and the output, which still has the input's features."""
+        x._check(type(self).__name__)
+        key, output = self.indice_key, x.replace_feature(x._features)
+        output.indice_dict = dict(x.indice_dict)
+        data = x.indice_dict.get(key)
+        if data is not None or self.inverse:
+            self._check_reuse(data, x)
+        else:
+            data = IndiceData(self, x)
+            if key is not None:
+                output.indice_dict[key] = data
+        assert data is not None
+        output._rows = data._source if self.inverse else data._target
+        output.spatial_shape = list(data.spatial_shape if self.inverse else data.out_spatial_shape)
+        if self.record_voxel_count and (most := self.get_max_num_voxels()) is not None:
+            most.clamp_(min=len(output._rows))
+        return data, output
+
+    def _check_reuse(self, data: IndiceData | None, x: SparseConvTensor) -> None:
+        if data is None or (self.inverse and data.is_subm):
+            problem = "names no strided convolution or pool before this layer. Give it the key of the one to invert"
+        elif not self.inverse and not (self.subm and data.is_subm):
+            problem = "is in use, and only submanifold layers can share a key. Choose another"
+        elif self.kernel_size != data.ksize or (self.subm and self.dilation != data.dilation):
+            problem = (
+                f"holds a map of kernel size {data.ksize} and dilation {data.dilation}, but this layer has "
+                f"{self.kernel_size} and {self.dilation}. Make them equal, or choose another key"
+            )
+        elif (len(x._rows), x.spatial_shape, x._rows.device) != (
+            expected := (len(data._target), data.out_spatial_shape, data._target.device)
+        ):
+            problem = (
+                f"holds a map for rows, shape and device {expected}, but the input has "
+                f"{(len(x._rows), x.spatial_shape, x._rows.device)}. Other indices need another key"
+            )
+        else:
+            return
+        raise ValueError(f"{type(self).__name__}: indice_key {self.indice_key!r} {problem}.")
+
+
+@lru_cache(maxsize=256)
+def _checked_window(
+    name: str, ndim: int, subm: bool, kernel: Axes, stride: Axes, padding: Axes, dilation: Axes
+) -> Window:
+    if subm:  # its stride and padding are ignored
+        if any(size % 2 == 0 for size in kernel):
+            raise ValueError(f"{name}: kernel_size is {list(kernel)}, which has no centre. Use odd sizes.")
+        return centered_window(name, ndim, kernel, dilation)
+    return make_window(name, ndim, kernel, stride, padding, dilation)
+
+
+def _default_voxel_count(layer: WindowLayer, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    state.setdefault(prefix + _MOST_VOXELS, torch.zeros(1, dtype=torch.int32))

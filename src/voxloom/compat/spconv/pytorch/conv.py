@@ -1,0 +1,216 @@
+"""The convolution layers."""
+
+import math
+from typing import Any
+
+import torch
+from torch import nn
+
+from voxloom.compat.cumm.tensorview.gemm import Activation
+from voxloom.compat.spconv import constants
+from voxloom.compat.spconv.core import ConvAlgo
+from voxloom.compat.spconv.pytorch._maps import IndiceData, WindowLayer
+from voxloom.compat.spconv.pytorch.core import SparseConvTensor, expand_nd
+from voxloom.frameworks.checks import as_integer, check_choice
+from voxloom.nn._batch_norm import batch_norm_act
+from voxloom.primitives import Norm, conv
+from voxloom.sparse.convolution import prepare
+from voxloom.sparse.sites import Size
+from voxloom.sparse.window import Axes
+
+_NO_ACTIVATION = Activation.None_
+
+
+class SparseConvolution(WindowLayer):
+    """Any of the convolutions. `weight` is (out_channels, *kernel_size, in_channels).
+
+    `algo`, `fp32_accum` and `large_kernel_fast_algo` choose among spconv's kernels, and have no effect.
+    """
+
+    def __init__(
+        self,
+        ndim: int,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Size = 3,
+        stride: Size = 1,
+        padding: Size = 0,
+        dilation: Size = 1,
+        groups: int = 1,
+        bias: bool = True,
+        subm: bool = False,
+        output_padding: Size = 0,
+        transposed: bool = False,
+        inverse: bool = False,
+        indice_key: str | None = None,
+        algo: ConvAlgo | None = None,
+        fp32_accum: bool | None = None,
+        record_voxel_count: bool = False,
+        act_type: Activation = Activation.None_,
+        act_alpha: float = 0,
+        act_beta: float = 0,
+        large_kernel_fast_algo: bool = False,
+        name: str | None = None,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        geometry, caller = (kernel_size, stride, padding, dilation), type(self).__name__
+        super().__init__(ndim, geometry, subm, indice_key, algo, record_voxel_count and not inverse, name)
+        self.in_channels = as_integer(caller, "in_channels", in_channels, 1)
+        self.out_channels = as_integer(caller, "out_channels", out_channels, 1)
+        self.groups, self.transposed, self.inverse = groups, transposed, inverse
+        self.output_padding, self.fp32_accum = expand_nd(ndim, output_padding), fp32_accum
+        self.act_type, self.act_alpha, self.act_beta = act_type, act_alpha, act_beta
+        self.conv1x1 = math.prod(self.kernel_size) == 1 and (subm or math.prod(self.stride) == 1)
+        if groups != 1:
+            raise ValueError(f"{caller}: groups is {groups}, but spconv has no groups. Use the layers of voxloom.nn.")
+        if self.conv1x1 and not subm and any(self.padding):
+            raise ValueError(f"{caller}: padding is {self.padding}, with a kernel and stride of 1. Pass padding=0.")
+        self.weight_shape = [self.out_channels, *self.kernel_size, self.in_channels]
+        self.weight = nn.Parameter(torch.empty(self.weight_shape, device=device, dtype=dtype))
+        self.register_parameter("bias", nn.Parameter(self.weight.new_empty(out_channels)) if bias else None)
+        self.reset_parameters()
+        self.register_load_state_dict_pre_hook(_reorder_saved_weight)
+
+    def reset_parameters(self) -> None:
+        bound = (math.prod(self.kernel_size) * self.in_channels) ** -0.5
+        for parameter in self.parameters():
+            nn.init.uniform_(parameter, -bound, bound)
+
+    def is_inverseable(self) -> bool:
+        return self.indice_key is not None and not self.subm
+
+    def extra_repr(self) -> str:
+        return f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}, bias={self.bias is not None}"
+
+    def forward(self, input: SparseConvTensor, add_input: SparseConvTensor | None = None) -> SparseConvTensor:
+        """Convolve, add the features of `add_input`, and apply the activation that `act_type` names."""
+        activation = self.act_type.name  # by name, as it may be the real cumm's
+        y = self._forward_through(input, None, activation == "ReLU" and add_input is None)
+        if add_input is not None:
+            y = y + add_input
+            y = y.replace_feature(y.features.relu()) if activation == "ReLU" else y
+        if activation == "Sigmoid":
+            return y.replace_feature(y.features.sigmoid())
+        if activation == "LeakyReLU":
+            return y.replace_feature(nn.functional.leaky_relu(y.features, self.act_alpha))
+        return y
+
+    def _absorbs(self) -> bool:
+        return type(self).forward is SparseConvolution.forward and self.act_type is _NO_ACTIVATION
+
+    def _forward_through(self, input: SparseConvTensor, norm: Any, relu: bool) -> SparseConvTensor:
+        name, weight, bias = type(self).__name__, self.weight, self.bias
+        if not isinstance(input, SparseConvTensor):
+            raise TypeError(
+                f"{name}: the input is a {type(input).__module__}.{type(input).__name__}. "
+                "Pass a SparseConvTensor from the same package as the layer."
+            )
+        if list(weight.shape) != self.weight_shape or input._features.shape[1:] != weight.shape[-1:]:
+            raise ValueError(
+                f"{name}: features has shape {tuple(input._features.shape)} and weight {tuple(weight.shape)}. "
+                f"The layer was built for {self.in_channels} channels, and a weight of {tuple(self.weight_shape)}."
+            )
+        if self.conv1x1:  # spconv reshapes this weight where it should transpose it, and checkpoints depend on that
+            x, weight = prepare(name, input._features, weight.reshape(self.in_channels, -1), bias, 1)
+            output, y = input.shadow_copy(), x @ weight[0]
+        else:
+            x, weight = prepare(name, input._features, weight.movedim(0, -1), bias, 1)
+            data, output = self._plan(input)
+            repeats = data._distinct.lowest is not None and (self.subm or self.inverse)
+            taps = data._taps.reversed() if self.inverse else data._taps
+            fixed = None if norm is None else _fixed_statistics(norm, weight)
+            if not repeats and not torch.is_grad_enabled() and (norm is None or fixed is not None):
+                output._features = conv(x, weight, taps, bias=bias, norm=fixed, relu=relu)
+                return output
+            y = _convolve_repeated(x, weight, data) if repeats else conv(x, weight, taps)
+        if bias is not None:
+            y = y + bias.to(y.dtype)
+        if norm is not None and y.shape[0]:
+            output._features = batch_norm_act(y, norm, None, relu)
+        else:
+            output._features = y.relu() if relu else y
+        return output
+
+    def _output_padding(self) -> Axes | None:
+        if not self.transposed:
+            return None
+        # spconv sizes a transposed output as though the dilation were 1, and clips the rest.
+        return tuple(
+            extra - (k - 1) * (d - 1) for extra, k, d in zip(self.output_padding, self.kernel_size, self.dilation)
+        )
+
+
+def _convolve_repeated(x: torch.Tensor, weight: torch.Tensor, data: IndiceData) -> torch.Tensor:
+    """Convolve onto rows that repeat sites: each site once, but a submanifold row reads itself at the centre."""
+    if not data.is_subm:
+        return data._distinct.spread(conv(x, weight, data._taps.reversed()))
+    return torch.addmm(data._distinct.spread(conv(x, weight, data._without_center())), x, weight[len(weight) // 2])
+
+
+def _fixed_statistics(norm: nn.BatchNorm1d, weight: torch.Tensor) -> Norm | None:
+    """A batch norm as the last step of a convolution, if it can be one."""
+    if norm.training:
+        return None
+    arrays = norm.running_mean, norm.running_var, norm.weight, norm.bias
+    shape, device = weight.shape[-1:], weight.device
+    for array in arrays:
+        if array is None or array.shape != shape or array.device != device:
+            return None
+    return Norm(*arrays, norm.eps)
+
+
+def _reorder_saved_weight(layer: SparseConvolution, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    layout, key = constants.SAVED_WEIGHT_LAYOUT or "KRSC", prefix + "weight"
+    check_choice("spconv", "SPCONV_SAVED_WEIGHT_LAYOUT", layout, ("KRSC", "RSKC", "RSCK"))
+    if layout != "KRSC" and key in state:
+        state[key] = state[key].movedim(layout.index("K") - 4, 0)
+
+
+class _Forward(SparseConvolution):
+    _kind: tuple[str, ...] = ()
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Size,
+        stride: Size = 1,
+        padding: Size = 0,
+        dilation: Size = 1,
+        groups: int = 1,
+        bias: bool = True,
+        indice_key: str | None = None,
+        algo: ConvAlgo | None = None,
+        fp32_accum: bool | None = None,
+        **options: Any,
+    ) -> None:
+        options |= dict.fromkeys(self._kind, True) | {"indice_key": indice_key, "algo": algo, "fp32_accum": fp32_accum}
+        geometry = kernel_size, stride, padding, dilation
+        super().__init__(self._axes, in_channels, out_channels, *geometry, groups, bias, **options)
+
+
+class _Inverse(SparseConvolution):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Size,
+        indice_key: str,
+        bias: bool = True,
+        algo: ConvAlgo | None = None,
+        fp32_accum: bool | None = None,
+        **options: Any,
+    ) -> None:
+        options |= {"bias": bias, "indice_key": indice_key, "algo": algo, "fp32_accum": fp32_accum}
+        super().__init__(self._axes, in_channels, out_channels, kernel_size, inverse=True, **options)
+
+
+SparseConv1d, SparseConv2d, SparseConv3d, SparseConv4d = _Forward._family("SparseConv")
+SubMConv1d, SubMConv2d, SubMConv3d, SubMConv4d = _Forward._family("SubMConv", _kind=("subm",))
+SparseConvTranspose1d, SparseConvTranspose2d, SparseConvTranspose3d, SparseConvTranspose4d = _Forward._family(
+    "SparseConvTranspose", _kind=("transposed",)
+)
+SparseInverseConv1d, SparseInverseConv2d, SparseInverseConv3d, SparseInverseConv4d = _Inverse._family(
+    "SparseInverseConv"
+)

@@ -1,0 +1,7 @@
+"""`Identity`."""
+
+from torch import nn
+
+
+class Identity(nn.Identity):
+    """Returns its input."""

@@ -1,0 +1,78 @@
+"""The pooling layers."""
+
+import torch
+
+from voxloom.compat.spconv.core import ConvAlgo
+from voxloom.compat.spconv.pytorch._maps import WindowLayer
+from voxloom.compat.spconv.pytorch.core import SparseConvTensor
+from voxloom.compat.spconv.pytorch.modules import SparseModule
+from voxloom.frameworks import framework_of
+from voxloom.frameworks.base import FLOAT_TYPES
+from voxloom.frameworks.checks import check_array
+from voxloom.primitives import Taps, maximum, mix
+from voxloom.sparse import SparseTensor, global_pool
+from voxloom.sparse.sites import Size
+
+
+class _Pool(WindowLayer):
+    def __init__(
+        self,
+        kernel_size: Size,
+        stride: Size | None = None,
+        padding: Size = 0,
+        dilation: Size = 1,
+        indice_key: str | None = None,
+        algo: ConvAlgo | None = None,
+        record_voxel_count: bool = False,
+        name: str | None = None,
+    ) -> None:
+        geometry = kernel_size, kernel_size if stride is None else stride, padding, dilation
+        super().__init__(self._axes, geometry, False, indice_key, algo, record_voxel_count, name)
+
+    def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+        x, framework = input.features, framework_of(input.features)
+        check_array(type(self).__name__, "features", framework, x, ("N", "C"), FLOAT_TYPES)
+        data, output = self._plan(input)
+        output._features = self._reduce(x, data._taps, framework.tracks(x))
+        return output
+
+    def _reduce(self, x: torch.Tensor, taps: Taps, tracked: bool) -> torch.Tensor:
+        raise NotImplementedError
+
+
+class SparseMaxPool(_Pool):
+    """The largest value in each window, or 0 if that is larger. Every tied row gets the whole gradient."""
+
+    def _reduce(self, x: torch.Tensor, taps: Taps, tracked: bool) -> torch.Tensor:
+        y = maximum(x, taps.edges(reversible=tracked), every_tie=True)
+        return y.masked_fill(y < 0, 0) if tracked else y.relu_()
+
+
+class SparseAvgPool(_Pool):
+    """The mean of each window's stored rows."""
+
+    def _reduce(self, x: torch.Tensor, taps: Taps, tracked: bool) -> torch.Tensor:
+        return mix(x, None, taps.edges(reversible=tracked), counts=(taps.table >= 0).sum(0, dtype=torch.int32))
+
+
+class _GlobalPool(SparseModule):
+    _reduction: str
+
+    def forward(self, input: SparseConvTensor) -> torch.Tensor:
+        """Returns (batch_size, C)."""
+        batch = input.indices[:, 0]
+        rows = torch.arange(len(batch), device=batch.device)[:, None]  # as sites, so that repeated ones all count
+        x = SparseTensor(input.features, rows, batch=batch, batch_size=input.batch_size)
+        return global_pool(x, reduce=self._reduction)
+
+
+class SparseGlobalMaxPool(_GlobalPool):
+    _reduction = "max"
+
+
+class SparseGlobalAvgPool(_GlobalPool):
+    _reduction = "mean"
+
+
+SparseMaxPool1d, SparseMaxPool2d, SparseMaxPool3d, SparseMaxPool4d = SparseMaxPool._family("SparseMaxPool")
+SparseAvgPool1d, SparseAvgPool2d, SparseAvgPool3d, SparseAvgPool4d = SparseAvgPool._family("SparseAvgPool")
