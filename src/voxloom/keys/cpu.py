@@ -21,6 +21,9 @@ def sort_keys(keys: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
         The sorted keys, and the int32 row that each came from.
     """
     count = len(keys)
+    if count <= 512:  # fewer calls
+        order = keys.argsort(stable=True)
+        return keys[order], order.astype(np.int32)
     if _ascending(keys):
         return keys, np.arange(count, dtype=np.int32)
     row_bits = count.bit_length()

@@ -7,7 +7,8 @@ from voxloom.frameworks import Array, Framework, Op, Spec
 from voxloom.frameworks.checks import MAX_ROWS, as_integer
 from voxloom.primitives import mix
 from voxloom.primitives.edges import Edges, Lists
-from voxloom.runtime.dispatch import Buffer, Kernel, namespace
+from voxloom.runtime.buffers import arange, cast, namespace
+from voxloom.runtime.dispatch import Buffer, Kernel
 from voxloom.voxel.grid import Grid, as_axes, boxed_grid
 from voxloom.voxel.grouping import check_cloud, group_points
 from voxloom.voxel.pooling import for_kernels
@@ -111,8 +112,8 @@ def fill_voxels(
 
 def within_cap(batch: Buffer, most: int) -> Buffer:
     """Whether each entry of an ascending `batch` is among the first `most` of its cloud."""
-    xp = namespace(batch)
-    return xp.arange(len(batch), device=batch.device) - xp.searchsorted(batch, batch) < most
+
+    return arange(len(batch), batch) - namespace(batch).searchsorted(batch, batch) < most
 
 
 def _cap_forward(
@@ -128,14 +129,14 @@ def _cap_forward(
 ) -> tuple[Buffer, ...]:
     xp, voxels = namespace(order), len(batch)
     if first_seen or voxels > most:
-        kept = xp.argsort((xp.asarray(batch, dtype=xp.int64) << 31) + order[splits[:-1]])
+        kept = xp.argsort((cast(batch, "int64") << 31) + order[splits[:-1]])
         if voxels > most:
             kept = kept[within_cap(batch, most)]
         if not first_seen:
             kept = kept[xp.argsort(kept)]
         coords, batch = coords[kept], batch[kept]
     else:
-        kept, coords, batch = xp.arange(voxels, device=order.device), coords + 0, batch + 0
+        kept, coords, batch = arange(voxels, order, "int64"), coords + 0, batch + 0
     if len(kept) * width > MAX_ROWS:
         raise ValueError(
             f"{caller}: {len(kept):,} voxels of {width:,} slots make more than {MAX_ROWS:,}. "

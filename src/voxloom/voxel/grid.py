@@ -1,17 +1,21 @@
 """A grid, and the rule that takes a point to its cell."""
 
 import math
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from voxloom.frameworks import Array, Framework
+from voxloom.frameworks import Array, Framework, framework_of
 from voxloom.frameworks.lookup import find_framework
+from voxloom.runtime.dispatch import Buffer
 
 Axes = tuple[float, ...]
 
 CELL_LIMIT = 2**31 - 1
 """Cells lie strictly between this and its negative. Kernels clamp to it, which is how an overflow shows."""
+
+_LARGEST = sys.float_info.max
 
 
 class Grid(NamedTuple):
@@ -46,10 +50,19 @@ class Grid(NamedTuple):
         ]
         with np.errstate(over="ignore", divide="ignore"):
             table = np.array(rows, dtype)
-            table[:4] = table[:4].clip(-largest, largest)
             if self.reciprocal:
                 table[1] = 1 / table[1]
+        table[:4] = table[:4].clip(-largest, largest)
+        table[1] = table[1].clip(np.finfo(dtype).tiny)  # so that a finite point never has a NaN for its cell
         return table
+
+    def cells(self, points: np.ndarray) -> np.ndarray:
+        """The rule itself, for cold paths: each point's cell as (N, D) floats, with NaN all along a skipped row."""
+        origin, scale, least, greatest, last = self.table(points.dtype.name)
+        with np.errstate(all="ignore"):
+            cells = np.floor((points - origin) * scale if self.reciprocal else (points - origin) / scale)
+        inside = ((points >= least) & (points <= greatest) & (cells <= last)).all(1, keepdims=True)
+        return np.where(inside, cells[:, ::-1] if self.backwards else cells, np.nan)
 
     def centres(self, framework: Framework, coords: Array, dtype: str) -> Array:
         """The centre of each cell of `coords` (M, D)."""
@@ -57,22 +70,39 @@ class Grid(NamedTuple):
         return framework.astype(coords, dtype) * size + size / 2 + origin
 
 
+def check_extent(caller: str, points: Buffer, batch: Buffer, grid: Grid, lows: list[int], highs: list[int]) -> None:
+    """Require the least and greatest (cloud, *cell) of the points that are not skipped to lie within the limits."""
+    if lows[0] >= 0 and min(lows) > -CELL_LIMIT and max(highs) < CELL_LIMIT:
+        return
+    to_numpy = framework_of(points).to_numpy
+    strays = np.flatnonzero((abs(grid.cells(to_numpy(points)).astype(float)) >= CELL_LIMIT).any(1))
+    if len(strays):
+        row = int(strays[0])
+        raise ValueError(
+            f"{caller}: points[{row}] is {points[row].tolist()}, more than 2**31 voxels of size {grid.size} from "
+            f"{grid.origin}. Drop the stray points, raise the voxel size, or move the origin to the cloud."
+        )
+    clouds = to_numpy(batch)
+    row = int(((clouds < 0) | (clouds >= CELL_LIMIT)).argmax())
+    raise ValueError(f"{caller}: batch[{row}] is {clouds[row]}. Number the clouds from 0 to {CELL_LIMIT - 1:,}.")
+
+
 def as_axes(caller: str, name: str, value: Any, axes: int = 3, *, positive: bool = False) -> Axes:
     """Return a finite number per axis, given one for all axes or one for each."""
-    if type(value) is float or (type(value) is int and abs(value) < 2**63):
-        numbers = (float(value),) * axes
-    else:
-        framework = find_framework(value)
-        try:
-            given = np.asarray(value if framework is None else framework.to_numpy(value))
-            numbers = tuple(np.broadcast_to(given.astype(float, casting="same_kind"), axes).tolist())
-        except (TypeError, ValueError) as error:
-            kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"{caller}: {name} is {value!r}. Pass one number, or {axes}, one for each axis.") from None
-    low = 0 if positive else -math.inf
-    for number in numbers:
-        if not low < number < math.inf:
-            raise ValueError(f"{caller}: {name} is {value!r}. Pass finite numbers{' above 0' * positive}.")
+    low = 0 if positive else -_LARGEST
+    if type(value) in (float, int) and low < value < _LARGEST:
+        return (float(value),) * axes
+    if type(value) in (tuple, list) and len(value) == axes:
+        return tuple([as_axes(caller, name, item, 1, positive=positive)[0] for item in value])
+    framework = find_framework(value)
+    try:
+        given = np.asarray(value if framework is None else framework.to_numpy(value))
+        numbers = tuple(np.broadcast_to(given.astype(float, casting="same_kind"), axes).tolist())
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"{caller}: {name} holds {value!r}. Pass one number, or one for each axis.") from None
+    if not all(low < number < _LARGEST for number in numbers):
+        raise ValueError(f"{caller}: {name} holds {value!r}. Pass finite numbers{' above 0' * positive}.")
     return numbers
 
 

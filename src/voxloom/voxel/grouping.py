@@ -1,6 +1,5 @@
 """The planner: which points share a voxel?"""
 
-import math
 from typing import Any, NamedTuple
 
 from voxloom.frameworks import Array, Framework, Op, Spec, common_framework
@@ -8,7 +7,7 @@ from voxloom.frameworks.base import FLOAT_TYPES, HALF_TYPES, INTEGER_TYPES
 from voxloom.frameworks.checks import check_array, check_same_rows
 from voxloom.primitives.edges import Edges, Lists
 from voxloom.runtime.dispatch import Buffer, Kernel
-from voxloom.voxel.grid import CELL_LIMIT, Grid
+from voxloom.voxel.grid import Grid
 
 FEATURE_TYPES = (*FLOAT_TYPES, *(dtype for dtype in INTEGER_TYPES if dtype != "uint64"))
 
@@ -57,40 +56,11 @@ def widened(framework: Framework, array: Array) -> Array:
 
 def group_points(caller: str, framework: Framework, points: Array, batch: Array, grid: Grid) -> Groups:
     """Sort points into the cells of a grid. Those that are not finite, or lie outside it, are skipped."""
-    return Groups(*_group(widened(framework, points), batch, caller=caller, **grid._asdict()))
+    return Groups(*_group(widened(framework, points), batch, caller=caller, grid=tuple(grid)))
 
 
-def locate_points(caller: str, framework: Framework, points: Array, grid: Grid) -> Array:
-    """Each point's cell, (N, D) int32, with -1 all along a skipped row."""
-    return _locate(widened(framework, points), caller=caller, **grid._asdict())[0]
-
-
-def _first_beyond(column: Buffer, low: int) -> int:
-    return int((((column < low) | (column == CELL_LIMIT)) * 1).argmax())
-
-
-def _checked_cells(points: Buffer, batch: Buffer, caller: str, grid: Grid) -> tuple[Buffer, Buffer, int]:
-    """Return the cells, their bounds, and how many cells those enclose."""
-    cells, bounds = _locate_cells(points, batch, grid=grid)
-    negated, highs = bounds.tolist()
-    if highs[0] == CELL_LIMIT:
-        row = _first_beyond(cells[:, 0], -1)
-        raise ValueError(
-            f"{caller}: batch[{row}] is {int(batch[row])}. Number the clouds from 0 to {CELL_LIMIT - 1:,}."
-        )
-    for column in range(1, len(highs)):
-        if CELL_LIMIT in (negated[column], highs[column]):
-            row = _first_beyond(cells[:, column], 1 - CELL_LIMIT)
-            raise ValueError(
-                f"{caller}: points[{row}] is {points[row].tolist()}, more than 2**31 voxels of size {grid.size} from "
-                f"{grid.origin}. Drop the stray points, raise the voxel size, or move the origin to the cloud."
-            )
-    return cells, bounds, math.prod([max(high + low + 1, 0) for low, high in zip(negated, highs)])
-
-
-def _group_forward(points: Buffer, batch: Buffer, *, caller: str, **grid: Any) -> tuple[Buffer, ...]:
-    cells, bounds, volume = _checked_cells(points, batch, caller, Grid(**grid))
-    return _group_cells(cells, bounds, volume=volume)
+def _group_forward(points: Buffer, batch: Buffer, *, caller: str, grid: tuple[Any, ...]) -> tuple[Buffer, ...]:
+    return sort_into_voxels(points, batch, caller=caller, grid=Grid(*grid), means=False)
 
 
 def _group_shapes(points: Spec, batch: Spec | None, **_: Any) -> tuple[Spec, ...]:
@@ -98,17 +68,8 @@ def _group_shapes(points: Spec, batch: Spec | None, **_: Any) -> tuple[Spec, ...
     return tuple(Spec(shape, "int32") for shape in [(None,), (rows,), (rows,), (None, axes), (None,), (None,)])
 
 
-def _locate_forward(points: Buffer, *, caller: str, **grid: Any) -> tuple[Buffer]:
-    return (_checked_cells(points, None, caller, Grid(**grid))[0][:, 1:] + 0,)
-
-
-# (points, batch, *, grid) -> (cells, bounds), in int32. A row of cells (N, 1 + D) is a point's cloud and cell, or all
-# -1 if it is skipped. Cells are clamped to ±CELL_LIMIT, and a cloud's number that is out of range becomes CELL_LIMIT.
-# bounds (2, 1 + D) holds the maxima of -cells and of cells over the other rows, or -CELL_LIMIT if there are none.
-_locate_cells = Kernel("locate_cells", "voxloom.voxel.{}.grouping")
-
-# (cells, bounds, *, volume) -> the fields of Groups. `volume` is the number of cells within the bounds.
-_group_cells = Kernel("group_cells", "voxloom.voxel.{}.grouping")
+# (points, batch, *, caller, grid, means) -> the fields of Groups and, with `means`, each voxel's mean point (D is then
+# 3). `points` is float32 or float64. Raises as `check_extent` does.
+sort_into_voxels = Kernel("sort_into_voxels", "voxloom.voxel.{}.grouping")
 
 _group = Op("group_points", _group_forward, _group_shapes)
-_locate = Op("locate_points", _locate_forward, lambda points, **_: (Spec(points.shape, "int32"),))

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from voxloom.frameworks import Array, Framework, Op, Spec
-from voxloom.frameworks.base import FLOAT_TYPES
+from voxloom.frameworks.base import FLOAT_TYPES, HALF_TYPES
 from voxloom.frameworks.checks import check_choice
 from voxloom.primitives import gather, maximum, mix
-from voxloom.runtime.dispatch import Kernel
+from voxloom.primitives.edges import output_rows
+from voxloom.runtime.buffers import cast
+from voxloom.runtime.dispatch import KERNELS, Buffer, Kernel
 from voxloom.voxel.grid import Grid, as_axes
-from voxloom.voxel.grouping import Groups, check_cloud, group_points, widened
+from voxloom.voxel.grouping import Groups, check_cloud, group_points, sort_into_voxels, widened
 
 REDUCTIONS = ("mean", "sum", "max", "min", "nearest", "majority")
 POSITIONS = ("mean", "center", "nearest")
@@ -86,10 +88,32 @@ def voxel_pool(
     check_choice(caller, "reduce", reduce, REDUCTIONS)
     check_choice(caller, "position", position, POSITIONS)
     grid = Grid(as_axes(caller, "voxel_size", voxel_size, positive=True), as_axes(caller, "origin", origin))
+    if reduce == position == "mean" and _plain(framework, points, features):
+        positions, coords, clouds, counts, inverse, *rest = _means(points, features, batch, grid=tuple(grid))
+        return Pooled(positions, rest[0] if rest else None, coords, None if batch is None else clouds, counts, inverse)
     groups = group_points(caller, framework, points, batch, grid)
     positions, merged = pool_groups(framework, points, features, grid, groups, reduce, position)
     clouds = None if batch is None else groups.batch
     return Pooled(positions, merged, groups.coords, clouds, groups.counts, framework.astype(groups.inverse, "int64"))
+
+
+def _plain(framework: Framework, points: Array, features: Array) -> bool:
+    """Whether means need neither a cast nor a gradient. That commonest of calls is then a single operator."""
+    floats = features is None or framework.dtype(features) in FLOAT_TYPES
+    return floats and framework.dtype(points) not in HALF_TYPES and not framework.tracks(points, features)
+
+
+def _means_forward(points: Buffer, features: Buffer, batch: Buffer, *, grid: tuple[Any, ...]) -> tuple[Buffer, ...]:
+    plan = sort_into_voxels(points, batch, caller="voxel_pool", grid=Grid(*grid), means=True)
+    splits, order, inverse, coords, clouds, counts, positions = plan
+    merged = () if features is None else KERNELS["mix"](features, None, splits, order, None, counts, None)
+    return positions, coords, clouds, counts, cast(inverse, "int64"), *merged
+
+
+def _means_shapes(points: Spec, features: Spec | None, batch: Spec | None, **_: Any) -> tuple[Spec, ...]:
+    merged = () if features is None else (Spec((None, features.shape[1]), features.dtype),)
+    numbers = Spec((None, 3), "int32"), Spec((None,), "int32"), Spec((None,), "int32"), Spec(points.shape[:1], "int64")
+    return Spec((None, 3), points.dtype), *numbers, *merged
 
 
 def pool_groups(
@@ -142,9 +166,7 @@ def _majority(framework: Framework, x: Array, groups: Groups) -> Array:
     return maximum(framework.where((x < wanted) | (x > wanted), -math.inf, x), groups.edges())
 
 
-def _voxel_count(splits: Spec) -> Any:
-    return None if splits.shape[0] is None else splits.shape[0] - 1
-
+_means = Op("voxel_means", _means_forward, _means_shapes)
 
 # (points, centres, splits, order, inverse) -> (rows,): the lowest row of those nearest to each centre, in int32.
 _nearest_members = Op(
@@ -157,5 +179,5 @@ _nearest_members = Op(
 _commonest_values = Op(
     "commonest_values",
     Kernel("commonest_values", "voxloom.voxel.{}.picking"),
-    lambda x, splits, *_: (Spec((_voxel_count(splits), x.shape[1]), x.dtype),),
+    lambda x, splits, order, _: (Spec((output_rows(splits, order), x.shape[1]), x.dtype),),
 )

@@ -1,6 +1,7 @@
-"""Finding each point's cell, and sorting the points by it."""
+"""Sorting points into voxels.
 
-from functools import lru_cache
+Neighbouring rows of a scan often share a voxel, so what is sorted is runs of such rows: about half as many.
+"""
 
 import numpy as np
 
@@ -8,151 +9,122 @@ from voxloom.keys.cpu import sort_keys
 from voxloom.runtime.jit import cpu_kernel
 from voxloom.runtime.simd import prefetch
 from voxloom.runtime.threads import parallel
-from voxloom.voxel.grid import CELL_LIMIT, Grid
+from voxloom.voxel.cpu.keys import Fields, voxel_keys
+from voxloom.voxel.grid import Grid
 
-_BLOCK = 16384  # rows with a partial result of their own
-_AHEAD = 24  # rows between a prefetch and its use
-_ONE_CLOUD = np.empty(0, np.int64)
-
-# Kernels take an entry per axis in tuples, whose length is a constant to the compiler, which then unrolls the loops.
-Axes = tuple[float, ...]
+_BLOCK = 8192  # runs that a thread takes at a time, at least
+_AHEAD = 16  # runs between a prefetch and its use
 
 
-@lru_cache(64)
-def _rule(grid: Grid, dtype: np.dtype) -> tuple[Axes, ...]:
-    return tuple(tuple(row) for row in grid.table(dtype.name))
-
-
-def locate_cells(points: np.ndarray, batch: np.ndarray | None, *, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+def sort_into_voxels(
+    points: np.ndarray, batch: np.ndarray | None, *, caller: str, grid: Grid, means: bool
+) -> tuple[np.ndarray, ...]:
     rows, axes = points.shape
-    blocks = rows // _BLOCK + 1
-    cells, bounds = np.empty((rows, 1 + axes), np.int32), np.empty((blocks, 2, 1 + axes), np.int32)
-    clouds = _ONE_CLOUD if batch is None else batch.astype(np.int64, copy=False)
-    parallel(
-        _locate, blocks, points, clouds, *_rule(grid, points.dtype), grid.reciprocal, grid.backwards, cells, bounds
-    )
-    return cells, bounds[0] if blocks == 1 else bounds.max(0)
-
-
-@cpu_kernel
-def _locate(
-    start: int,
-    stop: int,
-    points: np.ndarray,
-    batch: np.ndarray,
-    origin: Axes,
-    scale: Axes,
-    least: Axes,
-    greatest: Axes,
-    last: Axes,
-    reciprocal: bool,
-    backwards: bool,
-    cells: np.ndarray,
-    bounds: np.ndarray,
-) -> None:
-    axes, limit = len(origin), float(CELL_LIMIT)
-    for block in range(np.uintp(start), np.uintp(stop)):
-        first = np.intp(block) * _BLOCK
-        for column in range(1 + axes):
-            bounds[block, 0, column] = bounds[block, 1, column] = -CELL_LIMIT
-        for i in range(np.uintp(first), np.uintp(min(first + _BLOCK, len(points)))):
-            inside = True
-            for axis in range(axes):
-                p = points[i, axis]
-                cell = np.floor((p - origin[axis]) * scale[axis] if reciprocal else (p - origin[axis]) / scale[axis])
-                inside &= (p >= least[axis]) & (p <= greatest[axis]) & (not cell > last[axis])
-                clamped = np.float64(cell) if cell < limit else limit
-                cells[i, axes - axis if backwards else 1 + axis] = np.int32(clamped if clamped > -limit else -limit)
-            cloud = batch[i] if len(batch) else 0
-            cells[i, 0] = cloud if 0 <= cloud < CELL_LIMIT else CELL_LIMIT
-            for column in range(1 + axes):
-                if not inside:
-                    cells[i, column] = -1
-                    continue
-                if -cells[i, column] > bounds[block, 0, column]:
-                    bounds[block, 0, column] = -cells[i, column]
-                if cells[i, column] > bounds[block, 1, column]:
-                    bounds[block, 1, column] = cells[i, column]
-
-
-def group_cells(cells: np.ndarray, bounds: np.ndarray, *, volume: int) -> tuple[np.ndarray, ...]:
-    rows, blocks = len(cells), len(cells) // _BLOCK + 1
-    # A skipped point's key is `volume`, above all others.
-    if volume < 2**63:
-        keys = np.empty(rows, np.int64)
-        negated, highs = bounds.tolist()
-        parallel(_pack, rows, cells, tuple(negated), tuple(highs), volume, keys, grain=4 * _BLOCK)
-    else:
-        volume = rows
-        keys = np.where(cells[:, 0] < 0, volume, np.unique(cells, axis=0, return_inverse=True)[1].reshape(-1))
-    keys, order = sort_keys(keys, volume.bit_length())
-    kept, firsts = int(keys.searchsorted(volume)), np.empty(blocks + 1, np.int32)
-    voxels = _count_voxels(keys, kept, firsts)
-    splits, inverse = np.empty(voxels + 1, np.int32), np.empty(rows, np.int32)
-    coords, batch = np.empty((voxels, cells.shape[1] - 1), np.int32), np.empty(voxels, np.int32)
+    keys, skipped, fields, table = voxel_keys(points, batch, caller, grid)
+    heads = np.empty(rows + 1, np.int32)
+    keys, firsts = sort_keys(keys[: _merge_runs(keys, heads)], skipped.bit_length())
+    lengths, marks = np.empty_like(firsts), np.empty((len(keys) // _BLOCK + 2, 3), np.int32)
+    order, inverse = np.empty(rows, np.int32), np.empty(rows, np.int32)
+    blocks, voxels, kept = _measure_runs(keys, skipped, heads, firsts, lengths, marks, order, inverse)
+    del heads
+    splits, clouds, counts = np.empty(voxels + 1, np.int32), np.empty(voxels, np.int32), np.empty(voxels, np.int32)
+    coords, positions = np.empty((voxels, axes), np.int32), np.empty((voxels if means else 0, 3), points.dtype)
     splits[voxels] = kept
-    parallel(_number_voxels, blocks, keys, order, kept, firsts, cells, splits, inverse, coords, batch)
-    return splits, order, inverse, coords, batch, splits[1:] - splits[:-1]
+    groups = splits, order, inverse, coords, clouds, counts
+    parallel(_list_voxels, blocks, marks, keys, firsts, lengths, fields, points, *groups, positions)
+    if table is not None:
+        clouds[:], coords[:] = table[:, 0], table[:, 1:]
+    return (*groups, positions) if means else groups
 
 
 @cpu_kernel
-def _pack(
-    start: int,
-    stop: int,
-    cells: np.ndarray,
-    negated: tuple[int, ...],
-    highs: tuple[int, ...],
-    volume: int,
+def _merge_runs(keys: np.ndarray, heads: np.ndarray) -> int:
+    # Leaves one key for each run of equal ones. Run r is the rows from heads[r] to heads[r + 1].
+    runs, previous = np.uintp(0), -1
+    for i in range(len(keys)):
+        key = keys[i]
+        keys[runs], heads[runs] = key, i
+        runs, previous = runs + np.uintp(key != previous), key
+    heads[runs] = len(keys)
+    return np.intp(runs)  # type: ignore[return-value]
+
+
+@cpu_kernel
+def _measure_runs(
     keys: np.ndarray,
-) -> None:
-    for i in range(np.uintp(start), np.uintp(stop)):
-        key = 0
-        for column in range(len(highs)):
-            key = key * (highs[column] + negated[column] + 1) + cells[i, column] + negated[column]
-        keys[i] = volume if cells[i, 0] < 0 else key
-
-
-@cpu_kernel
-def _count_voxels(keys: np.ndarray, kept: int, firsts: np.ndarray) -> int:
-    # firsts[b] becomes the number of voxels that start before block b.
-    total = firsts[0] = 0
-    for block in range(len(firsts) - 1):
-        total += block == 0 and kept > 0
-        for i in range(np.uintp(max(block * _BLOCK, 1)), np.uintp(min((block + 1) * _BLOCK, kept))):
-            total += keys[i] != keys[i - np.uintp(1)]
-        firsts[block + 1] = total
-    return total
-
-
-@cpu_kernel
-def _number_voxels(
-    start: int,
-    stop: int,
-    keys: np.ndarray,
-    order: np.ndarray,
-    kept: int,
+    skipped: int,
+    heads: np.ndarray,
     firsts: np.ndarray,
-    cells: np.ndarray,
+    lengths: np.ndarray,
+    marks: np.ndarray,
+    order: np.ndarray,
+    inverse: np.ndarray,
+) -> tuple[int, int, int]:
+    # Turns the numbers of the sorted runs, in `firsts`, into their first rows, and lists the skipped points. Cuts the
+    # rest into blocks of whole voxels: marks[b] is the run, voxel and place in `order` at which block b starts.
+    # Returns the number of blocks, of voxels and of points in them.
+    blocks, voxels, place, previous, runs, due = 0, 0, 0, -1, len(keys), 0
+    while runs and keys[runs - 1] == skipped:
+        runs -= 1
+    for r in range(runs):
+        prefetch(heads, firsts[np.uintp(min(r + 2 * _AHEAD, runs - 1))])
+        if r >= due and keys[r] != previous:
+            marks[blocks, 0], marks[blocks, 1], marks[blocks, 2] = r, voxels, place
+            blocks, due = blocks + 1, r + _BLOCK
+        run = np.uintp(firsts[r])
+        first, last = heads[run], heads[run + np.uintp(1)]
+        firsts[r], lengths[r] = first, last - first
+        voxels, place, previous = voxels + (keys[r] != previous), place + last - first, keys[r]
+    marks[blocks, 0], kept = runs, place
+    for r in range(runs, len(keys)):
+        for row in range(np.uintp(heads[firsts[r]]), np.uintp(heads[firsts[r] + 1])):
+            order[np.uintp(place)], inverse[row] = row, -1
+            place += 1
+    return blocks, voxels, kept
+
+
+@cpu_kernel
+def _list_voxels(
+    start: int,
+    stop: int,
+    marks: np.ndarray,
+    keys: np.ndarray,
+    firsts: np.ndarray,
+    lengths: np.ndarray,
+    fields: Fields,
+    points: np.ndarray,
     splits: np.ndarray,
+    order: np.ndarray,
     inverse: np.ndarray,
     coords: np.ndarray,
-    batch: np.ndarray,
+    clouds: np.ndarray,
+    counts: np.ndarray,
+    means: np.ndarray,
 ) -> None:
-    begin, end, rows = start * _BLOCK, min(stop * _BLOCK, len(order)), len(order)
-    voxel, final = firsts[start] - 1, firsts[stop] - 1
-    previous = keys[begin - 1] if 0 < begin <= kept else -1
-    for i in range(np.uintp(begin), np.uintp(min(end, kept))):
-        prefetch(inverse, order[np.uintp(min(np.intp(i) + _AHEAD, rows - 1))])
-        # Without a branch, which would often be mispredicted: the last store to an entry is at its voxel's start.
-        if voxel < final:
-            splits[np.uintp(voxel + 1)] = i
-        voxel += keys[i] != previous
-        inverse[np.uintp(order[i])], previous = voxel, keys[i]
-    for i in range(np.uintp(max(begin, kept)), np.uintp(end)):
-        inverse[np.uintp(order[i])] = -1
-    for v in range(np.uintp(firsts[start]), np.uintp(firsts[stop])):
-        prefetch(cells, order[np.uintp(splits[np.uintp(min(np.intp(v) + _AHEAD, final))])] * cells.shape[1])
-        row = np.uintp(order[np.uintp(splits[v])])
-        batch[v] = cells[row, 0]
-        for axis in range(coords.shape[1]):
-            coords[v, axis] = cells[row, 1 + axis]
+    one, end = np.uintp(1), np.uintp(marks[stop, 0])
+    r, v, place = np.uintp(marks[start, 0]), np.uintp(marks[start, 1]), np.uintp(marks[start, 2])
+    while r < end:
+        key, opening = keys[r], place
+        x = y = z = 0.0
+        while r < end and keys[r] == key:
+            coming = firsts[min(r + np.uintp(_AHEAD), end - one)]
+            prefetch(inverse, coming)
+            prefetch(points, 3 * coming)
+            row = np.uintp(firsts[r])
+            last = row + np.uintp(lengths[r])
+            while True:  # a run is never empty, and seldom long enough for the unrolled loop that `for` would give
+                order[place], inverse[row] = row, v
+                if len(means):
+                    x, y, z = x + points[row, 0], y + points[row, 1], z + points[row, 2]
+                place, row = place + one, row + one
+                if row == last:
+                    break
+            r += one
+        count = np.intp(place - opening)
+        splits[v], counts[v], clouds[v] = opening, count, fields[0][0] + (key >> fields[0][1])
+        for axis in range(len(fields) - 1):
+            low, shift, mask = fields[1 + axis]
+            coords[v, axis] = low + (key >> shift & mask)
+        if len(means):
+            means[v, 0], means[v, 1], means[v, 2] = x / count, y / count, z / count
+        v += one

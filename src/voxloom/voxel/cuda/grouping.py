@@ -1,13 +1,15 @@
 """Finding each point's cell, and sorting the points by it."""
 
+import math
 from functools import lru_cache
 
 import torch
 import triton
 import triton.language as tl
 
+from voxloom.primitives.cuda.lists import SUM, reduce_lists
 from voxloom.runtime.launch import cdiv, cuda_kernel, next_power_of_2
-from voxloom.voxel.grid import CELL_LIMIT, Grid
+from voxloom.voxel.grid import CELL_LIMIT, Grid, check_extent
 
 _LIMIT = tl.constexpr(CELL_LIMIT)
 _BLOCK = tl.constexpr(1024)
@@ -25,15 +27,43 @@ def _runs(rows: int) -> tuple[int, int]:
     return cdiv(rows, run), run
 
 
-def locate_cells(points: torch.Tensor, batch: torch.Tensor | None, *, grid: Grid) -> tuple[torch.Tensor, torch.Tensor]:
+def sort_into_voxels(
+    points: torch.Tensor, batch: torch.Tensor | None, *, caller: str, grid: Grid, means: bool
+) -> tuple[torch.Tensor, ...]:
     rows, axes = points.shape
+    programs, run = _runs(rows)
+    cells, keys, volume = _keys(points, batch, caller, grid)
+    keys, wide_order = keys.sort(stable=True)
+    starts, order, inverse = cells.new_empty(programs), cells.new_empty(rows), cells.new_empty(rows)
+    _count_voxels(programs, keys, starts, rows, run, volume)
+    voxels = sum(starts.tolist())
+    splits = cells.new_empty(voxels + 1) if voxels else cells.new_zeros(1)
+    _number_voxels(programs, keys, wide_order, starts, splits, order, inverse, rows, run, volume)
+    coords, clouds, counts = cells.new_empty((voxels, axes)), cells.new_empty(voxels), cells.new_empty(voxels)
+    _describe_voxels(cdiv(voxels, 256), cells, splits, order, coords, clouds, counts, voxels, AXES=axes)
+    groups = splits, order, inverse, coords, clouds, counts
+    return (*groups, reduce_lists(SUM, points, splits, order, row_counts=counts)) if means else groups
+
+
+def _keys(
+    points: torch.Tensor, batch: torch.Tensor | None, caller: str, grid: Grid
+) -> tuple[torch.Tensor, torch.Tensor, int]:
+    """Return each point's (cloud, *cell), keys that sort as those do, and the key of skipped points, above the rest."""
+    rows, axes = points.shape
+    programs, run = _runs(rows)
     cells = points.new_empty((rows, 1 + axes), dtype=torch.int32)
     bounds = cells.new_full((2, 1 + axes), -CELL_LIMIT)
-    programs, run = _runs(rows)
     arrays = points, batch, _rule(grid, points.dtype, points.device), cells, bounds
     layout = {"AXES": axes, "COLUMNS": next_power_of_2(1 + axes), "BACKWARDS": grid.backwards}
     _locate(programs, *arrays, rows, run, **layout, RECIPROCAL=grid.reciprocal, num_warps=8)
-    return cells, bounds
+    negated, highs = bounds.tolist()
+    check_extent(caller, points, batch, grid, [-low for low in negated], highs)
+    volume = math.prod([max(high + low + 1, 0) for low, high in zip(negated, highs)])
+    if volume >= 2**63:
+        return cells, torch.where(cells[:, 0] < 0, rows, cells.unique(dim=0, return_inverse=True)[1]), rows
+    keys = cells.new_empty(rows, dtype=torch.int32 if volume < 2**31 else torch.int64)  # half the passes of the sort
+    _pack(cdiv(rows, _BLOCK.value), cells, bounds, keys, rows, volume, AXES=axes)
+    return cells, keys, volume
 
 
 @cuda_kernel
@@ -50,7 +80,8 @@ def _locate(
     BACKWARDS: tl.constexpr,
     RECIPROCAL: tl.constexpr,
 ) -> None:
-    # `rule` is Grid.table. Column 0 of a tile is the cloud, and the next AXES are the cell.
+    # `rule` is Grid.table. Column 0 of a tile is the cloud, and the next AXES are the cell; a skipped row is all -1.
+    # `bounds` gathers the maxima of -cells and of cells over the other rows. Whatever is out of range becomes _LIMIT.
     column = tl.arange(0, COLUMNS)[None, :]
     axis, spatial = AXES - column if BACKWARDS else column - 1, (column > 0) & (column <= AXES)
     origin, scale = tl.load(rule + axis, spatial, 0), tl.load(rule + AXES + axis, spatial, 1)
@@ -68,7 +99,7 @@ def _locate(
         else:
             cell = (p - origin) / scale
         cell = tl.floor(cell)
-        within = (p >= least) & (p <= greatest) & ~(cell > last)
+        within = (p >= least) & (p <= greatest) & (cell <= last)
         inside = (tl.min(within.to(tl.int32), 1, keep_dims=True) > 0) & (i < rows)
         fits = tl.abs(cell) < 2147483648.0
         entry = tl.maximum(tl.where(fits, tl.where(fits, cell, 0).to(tl.int32), _LIMIT), -_LIMIT)
@@ -80,27 +111,6 @@ def _locate(
         highs = tl.maximum(highs, tl.where(inside, entry, -_LIMIT))
     tl.atomic_max(bounds + column, tl.max(negated, 0, keep_dims=True), column <= AXES, sem="relaxed")
     tl.atomic_max(bounds + 1 + AXES + column, tl.max(highs, 0, keep_dims=True), column <= AXES, sem="relaxed")
-
-
-def group_cells(cells: torch.Tensor, bounds: torch.Tensor, *, volume: int) -> tuple[torch.Tensor, ...]:
-    rows, axes = cells.shape[0], cells.shape[1] - 1
-    # A skipped point's key is `volume`, above all others. The sort takes half as long on 32 bits.
-    if volume < 2**63:
-        keys = cells.new_empty(rows, dtype=torch.int32 if volume < 2**31 else torch.int64)
-        _pack(cdiv(rows, _BLOCK.value), cells, bounds, keys, rows, volume, AXES=axes)
-    else:
-        volume = rows
-        keys = torch.where(cells[:, 0] < 0, volume, cells.unique(dim=0, return_inverse=True)[1])
-    keys, wide_order = keys.sort(stable=True)
-    programs, run = _runs(rows)
-    starts, order, inverse = cells.new_empty(programs), cells.new_empty(rows), cells.new_empty(rows)
-    _count_voxels(programs, keys, starts, rows, run, volume)
-    voxels = sum(starts.tolist())
-    splits = cells.new_empty(voxels + 1) if voxels else cells.new_zeros(1)
-    coords, batch, counts = cells.new_empty((voxels, axes)), cells.new_empty(voxels), cells.new_empty(voxels)
-    _number_voxels(programs, keys, wide_order, starts, splits, order, inverse, rows, run, volume)
-    _describe_voxels(cdiv(voxels, 256), cells, splits, order, coords, batch, counts, voxels, AXES=axes)
-    return splits, order, inverse, coords, batch, counts
 
 
 @cuda_kernel
