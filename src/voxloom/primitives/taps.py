@@ -1,7 +1,7 @@
 """Taps: for each output row and kernel tap, the one input row that feeds it, if any."""
 
 from voxloom.frameworks import Array, Op, Spec, framework_of
-from voxloom.primitives.edges import Edges, Lists
+from voxloom.primitives.edges import Edges, Lists, edge_count
 from voxloom.runtime.dispatch import Kernel
 
 
@@ -12,6 +12,14 @@ def _reversed_shapes(table: Spec, source: Spec) -> tuple[Spec]:
 def _layout_shapes(table: Spec) -> tuple[Spec]:
     return (Spec((None,), "int32"),)
 
+
+def _list_shapes(table: Spec) -> tuple[Spec, Spec]:
+    rows = table.shape[1]
+    return Spec((None if rows is None else rows + 1,), "int32"), Spec((edge_count(table),), "int32")
+
+
+# (table,) -> (splits, columns), never on CUDA
+_list = Op("list_taps", Kernel("list_taps", "voxloom.primitives.{}.taps"), _list_shapes)
 
 # (table, source) -> (table,)
 _reverse = Op("reverse_taps", Kernel("reverse_taps", "voxloom.primitives.{}.taps"), _reversed_shapes, strided=(1,))
@@ -64,16 +72,19 @@ class Taps:
 
     def edges(self, *, reversible: bool) -> Edges:
         """The same links without their taps, as pooling needs them; `reversible` if a gradient will."""
-        backward = None
-        if reversible:
-            backward = Lists(None, (self if self.symmetric else self.reversed())._by_row())
-        return Edges(Lists(None, self._by_row()), None, backward)
+        backward = (self if self.symmetric else self.reversed())._lists() if reversible else None
+        return Edges(self._lists(), None, backward)
 
-    def _by_row(self) -> Array:
-        if ("rows", self.side) not in self.store:
+    def _lists(self) -> Lists:
+        store, side = self.store, self.side
+        if ("columns", side) not in store:
             framework = framework_of(self.table)
-            self.store["rows", self.side] = framework.copy(framework.permute(self.table, (1, 0)))
-        return self.store["rows", self.side]
+            if framework.uses_triton(self.table):  # a GPU skips gaps for free, and a CPU mispredicts them
+                lists = None, framework.copy(framework.permute(self.table, (1, 0)))
+            else:
+                lists = _list(self.table)  # type: ignore[assignment]
+            store["splits", side], store["columns", side] = lists
+        return Lists(store["splits", side], store["columns", side])
 
     def _layout(self, name: str, op: Op) -> Array:
         key = name, self.side

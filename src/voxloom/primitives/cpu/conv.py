@@ -40,29 +40,34 @@ def conv(
     y = np.empty((rows, channels), x.dtype)
     finish = affine, y[:0] if residual is None else residual, relu, y
     grain = 32 + 4_000_000 // (taps * (depth + 8) * (channels + 8))
-    if mirror:
-        weight = weight[::-1]
     if depth == 1 and channels == groups:
-        parallel(_depthwise, rows, x, weight[:, 0].copy(), table, *finish, grain=grain)
-    else:
-        parallel(_dense, rows, x, _pack(weight, groups), table, groups, *finish, grain=max(grain, min(rows // 4, 512)))
+        parallel(_depthwise, rows, x, weight[:: -1 if mirror else 1, 0].copy(), table, *finish, grain=grain)
+        return (y,)
+    width = panel_width(x)
+    panels = -(-channels // (groups * width))
+    packed = np.empty(taps * groups * panels * depth * width + 16, x.dtype)
+    parallel(_pack, taps, weight, groups, panels, mirror, packed, grain=1 + 100_000 // (depth * channels))
+    parallel(_dense, rows, x, packed, table, groups, panels, *finish, grain=max(grain, min(rows // 4, 512)))
     return (y,)
 
 
-def _pack(weight: np.ndarray, groups: int) -> np.ndarray:
-    """Lay weights out as (tap, group, panel, input, panel's columns), padded with zeros, from a cache line on."""
-    (taps, depth, channels), width = weight.shape, panel_width(weight)
-    per_group = channels // groups
-    panels = -(-per_group // width)
-    split = weight.reshape(taps, depth, groups, per_group)
-    if per_group % width:
-        split = np.concatenate([split, np.zeros((taps, depth, groups, -per_group % width), weight.dtype)], 3)
-    source = split.reshape(taps, depth, groups, panels, width).transpose(0, 2, 3, 1, 4)
-    memory = np.empty(source.size + 16, weight.dtype)
-    first = -memory.__array_interface__["data"][0] % 64 // weight.itemsize
-    packed = memory[first : first + source.size].reshape(source.shape)
-    parallel(lambda a, b: np.copyto(packed[a:b], source[a:b]), taps, grain=1 + 200_000 // (depth * channels + 1))
-    return packed
+@cpu_kernel
+def _pack(
+    start: int, stop: int, weight: np.ndarray, groups: int, panels: int, mirror: bool, packed: np.ndarray
+) -> None:
+    # Lays weights out as (tap, group, panel, input, panel's columns), padded with zeros, from a cache line on.
+    taps, depth, channels = weight.shape
+    width, per_group = 2 * lanes(packed), channels // groups
+    at = np.uintp(aligned(packed) + start * groups * panels * depth * width)
+    for tap in range(start, stop):
+        source = np.uintp(taps - 1 - tap if mirror else tap)
+        for group in range(groups):
+            for first in range(0, per_group, width):
+                column, count = np.uintp(group * per_group + first), np.uintp(min(width, per_group - first))
+                for k in range(np.uintp(depth)):
+                    for n in range(np.uintp(width)):
+                        packed[at + n] = weight[source, k, column + n] if n < count else 0
+                    at += np.uintp(width)
 
 
 @cpu_inline
@@ -96,6 +101,7 @@ def _dense(
     packed: np.ndarray,
     table: np.ndarray,
     groups: int,
+    panels: int,
     affine: np.ndarray,
     residual: np.ndarray,
     relu: bool,
@@ -103,7 +109,7 @@ def _dense(
 ) -> None:
     # sums[i] = Σ over taps t of x[table[t, i]] @ weight[t], for a block of rows i, in order of tap.
     # Its rows hold whole panels, and one row past the block takes what tiles compute beyond their list.
-    taps, _, panels, depth, _ = packed.shape
+    taps, depth = len(table), x.shape[1] // groups
     width, inputs, per_group = 2 * lanes(x), x.shape[1], y.shape[1] // groups
     blocks = max(1, (stop - start + _BLOCK // 2) // _BLOCK)
     block, pitch = (stop - start) // blocks + 1, groups * panels * width
@@ -126,7 +132,7 @@ def _dense(
                     prefetch(x, sources[r])
                 for group in range(groups):
                     for p in range(group * panels, (group + 1) * panels):
-                        panel = (tap * groups * panels + p) * depth * width
+                        panel = aligned(packed) + (tap * groups * panels + p) * depth * width
                         multiply(
                             x, sources, group * depth, 1, packed, panel, depth, sums, targets, p * width, first, last
                         )

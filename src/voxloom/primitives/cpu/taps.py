@@ -31,3 +31,19 @@ def compact(table: np.ndarray, tap: int, start: int, stop: int, inputs: np.ndarr
         inputs[count], outputs[count] = j, i
         count += np.uintp(j >= 0)  # no branch: half of them would be mispredicted
     return np.intp(count)  # type: ignore[return-value]
+
+
+def list_taps(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    splits, columns = np.zeros(table.shape[1] + 1, np.int32), np.zeros(table.size + 1, np.int32)
+    _list(table, splits, columns)
+    return splits, columns[:-1]  # pages past the last split are never touched, and so cost nothing
+
+
+@cpu_kernel
+def _list(table: np.ndarray, splits: np.ndarray, columns: np.ndarray) -> None:
+    count = np.uintp(0)
+    for i in range(table.shape[1]):
+        for tap in range(len(table)):
+            columns[count] = table[tap, i]
+            count += np.uintp(table[tap, i] >= 0)
+        splits[i + 1] = count

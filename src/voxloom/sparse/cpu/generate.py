@@ -7,7 +7,6 @@ import numpy as np
 
 from voxloom.keys.cpu import sort_keys
 from voxloom.runtime.jit import cpu_kernel
-from voxloom.runtime.threads import parallel
 from voxloom.sparse.cpu.index import Index, key_layout, unpack
 from voxloom.sparse.limits import check_capacity, check_table, generated_box, key_bits
 from voxloom.sparse.window import Axes, Window
@@ -28,13 +27,7 @@ def plan_generated(
     check_table(taps, rows)
     box = generated_box(unpack(index, ndim).box, window, transposed, shape)
     layout = key_layout(box)
-    geometry = coords, batch, layout, np.array(window, np.int64), _tap_rules(window, transposed), transposed
-    ends = np.zeros(rows + 1, np.int64)
-    parallel(_list_links, rows, *geometry, ends, np.empty(0, np.int64), np.empty((0, 2), np.int32), grain=4096)
-    np.cumsum(ends, out=ends)
-    keys, links = np.empty(ends[-1], np.int64), np.empty((ends[-1], 2), np.int32)
-    if len(keys):
-        parallel(_list_links, rows, *geometry, ends, keys, links, grain=2048)
+    keys, links = _list_links(coords, batch, layout, window, transposed)
     keys, order = sort_keys(keys, sum(key_bits(box)))
     count = int(np.count_nonzero(keys[1:] != keys[:-1])) + bool(len(keys))
     rows = check_capacity(count, capacity)
@@ -45,55 +38,53 @@ def plan_generated(
     return Index(box, keys[:count], np.arange(count, dtype=np.int32)).packed(rows), coords, batch, table
 
 
-def _tap_rules(window: Window, transposed: bool) -> np.ndarray:
-    """Per axis and tap: the remainder by the stride that an input must leave, and what is added to its quotient.
-
-    Transposed, every input passes, and the offset is added to its product with the stride.
-    """
-    _, stride, padding, dilation = np.array(window, np.int64)[:, :, None]
-    reach = np.arange(max(window.kernel)) * dilation - padding
-    return np.stack([0 * reach, reach] if transposed else [reach % stride, -(reach // stride)], 2)
+def _list_links(
+    coords: np.ndarray, batch: np.ndarray, layout: np.ndarray, window: Window, transposed: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each link's output key and its (tap, input row), multiplying out one axis after another."""
+    rows = np.flatnonzero(batch >= 0)
+    keys, links = (batch[rows] - layout[0, 0]) << layout[2, 0], np.zeros((len(rows), 2), np.int32)
+    links[:, 1] = rows
+    for axis, (size, stride, padding, dilation) in enumerate(zip(*window)):
+        # The output under tap t is c · scale // divisor + offsets[t], if the division leaves remainders[t].
+        scale, divisor = (stride, 1) if transposed else (1, stride)
+        quotients, remainders = np.divmod(np.arange(size) * dilation - padding, divisor)
+        offsets = quotients if transposed else -quotients
+        room = len(keys) * -(-size * math.gcd(divisor, dilation) // divisor) + 1
+        old, keys, links = (keys, links), np.empty(room, np.int64), np.empty((room, 2), np.int32)
+        rule = scale, divisor, remainders, offsets, *layout[:, axis + 1].tolist()
+        count = _multiply_out(coords, axis, *rule, *old, keys, links)
+        keys, links = keys[:count], links[:count]
+    return keys, links
 
 
 @cpu_kernel
-def _list_links(
-    start: int,
-    stop: int,
+def _multiply_out(
     coords: np.ndarray,
-    batch: np.ndarray,
-    layout: np.ndarray,
-    window: np.ndarray,
-    rules: np.ndarray,
-    transposed: bool,
-    ends: np.ndarray,
+    axis: int,
+    scale: int,
+    divisor: int,
+    remainders: np.ndarray,
+    offsets: np.ndarray,
+    low: int,
+    high: int,
+    shift: int,
     keys: np.ndarray,
     links: np.ndarray,
-) -> None:
-    # With no room in `keys`, count row j's links into ends[j + 1]. Otherwise write each link's output key and
-    # (tap, j) from ends[j] on, multiplying out the choices of one axis after another.
-    fields, choices = np.empty(rules.shape[1], np.int64), np.empty(rules.shape[1], np.int64)
-    for j in range(start, stop):
-        first, count = ends[j], 1
-        if batch[j] < 0 or (len(keys) and first == ends[j + 1]):
-            continue
-        if len(keys):
-            keys[first], links[first, 0] = (batch[j] - layout[0, 0]) << layout[2, 0], 0
-        for axis in range(coords.shape[1]):
-            stride, low, high, found = window[1, axis], layout[0, axis + 1], layout[1, axis + 1], 0
-            base, remainder = (coords[j, axis] * stride, 0) if transposed else divmod(np.int64(coords[j, axis]), stride)
-            for tap in range(window[0, axis]):
-                value = base + rules[axis, tap, 1]
-                fields[found], choices[found] = (value - low) << layout[2, axis + 1], tap
-                found += (rules[axis, tap, 0] == remainder) & (low <= value) & (value <= high)
-            if len(keys):
-                for old in range(count - 1, -1, -1):
-                    key, tap = keys[first + old], links[first + old, 0] * window[0, axis]
-                    for n in range(found):
-                        at = np.uintp(first + old * found + n)
-                        keys[at], links[at, 0], links[at, 1] = key | fields[n], tap + choices[n], j
-            count *= found
-        if not len(keys):
-            ends[j + 1] = count
+    new_keys: np.ndarray,
+    new_links: np.ndarray,
+) -> int:
+    at = np.uintp(0)
+    for link in range(len(keys)):
+        key, first, row = keys[link], links[link, 0] * len(offsets), links[link, 1]
+        product = coords[np.uintp(row), np.uintp(axis)] * scale
+        quotient = product if divisor == 1 else product >> 1 if divisor == 2 else product // divisor
+        remainder = product - quotient * divisor
+        for tap in range(len(offsets)):  # every candidate is written and few are kept, which needs no branch
+            value = quotient + offsets[tap]
+            new_keys[at], new_links[at, 0], new_links[at, 1] = key | (value - low) << shift, first + tap, row
+            at += np.uintp((remainders[tap] == remainder) & (low <= value) & (value <= high))
+    return np.intp(at)  # type: ignore[return-value]
 
 
 @cpu_kernel
