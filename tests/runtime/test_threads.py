@@ -1,0 +1,76 @@
+"""The thread pool, and the promise that results do not depend on it."""
+
+import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+import voxloom as vl
+from voxloom.runtime.threads import parallel
+
+
+@pytest.fixture(autouse=True)
+def restore_threads():
+    before = vl.get_num_threads()
+    yield
+    vl.set_num_threads(before)
+
+
+def convolve(_=None):
+    """The bytes of a convolution, a pool and their gradients, large enough to be split."""
+    rng = np.random.default_rng(0)
+    coords = torch.from_numpy(rng.permutation(np.argwhere(rng.random((40, 40, 20)) < 0.3)))
+    features, weight = (
+        torch.from_numpy(rng.standard_normal(shape, np.float32)).requires_grad_()
+        for shape in ((len(coords), 24), (3, 3, 3, 24, 40))
+    )
+    y = vl.sparse_pool(vl.subm_conv(vl.SparseTensor(features, coords), weight), 3, stride=2).features
+    return [array.detach().numpy().tobytes() for array in (y, *torch.autograd.grad(y, (features, weight), y))]
+
+
+@pytest.mark.parametrize("count", [0, 1, 7, 1000])
+def test_every_item_runs_once(count):
+    vl.set_num_threads(3)
+    seen = []
+    parallel(lambda start, stop: seen.extend(range(start, stop)), count)
+    assert sorted(seen) == list(range(count))
+
+
+def test_errors_reach_the_caller():
+    def fail(start, stop):
+        if start <= 50 < stop:
+            raise KeyError(50)
+
+    vl.set_num_threads(4)
+    with pytest.raises(KeyError):
+        parallel(fail, 100)
+
+
+def test_same_bits_on_any_threads():
+    vl.set_num_threads(1)
+    alone = convolve()
+    vl.set_num_threads(4)
+    with ThreadPoolExecutor(3) as callers:
+        assert all(result == alone for result in callers.map(convolve, range(3)))
+
+
+def _child(results):
+    torch.set_num_threads(1)  # as DataLoader workers do
+    results.send(convolve())
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_gets_its_own_pool():
+    vl.set_num_threads(2)
+    before, (receiver, sender) = convolve(), multiprocessing.Pipe()
+    child = multiprocessing.get_context("fork").Process(target=_child, args=(sender,), daemon=True)
+    child.start()
+    assert receiver.poll(120) and receiver.recv() == before
+
+
+@pytest.mark.parametrize("count", [0, -1, 10**6])
+def test_bad_thread_counts(count):
+    with pytest.raises(ValueError, match=str(count)):
+        vl.set_num_threads(count)
