@@ -1,0 +1,1 @@
+"""Neighbour kernels for the CPU."""

@@ -1,0 +1,229 @@
+"""The SIMD steps of a tree search.
+
+The tree fixes their widths, 8 boxes and 16 points, and LLVM maps those onto the target's registers. They take flat
+float arrays or `stack` memory, and check no bounds. A row travels as the bits of an integer, in a float's place.
+Boxes and points are measured by the same operations in the same order, with none fused, so a box is never further than
+a point inside it.
+"""
+
+from collections.abc import Callable
+from math import inf
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from voxloom.neighbors.tree import L1, L2, LEAF, SLOT_VALUES
+
+FAN = 8
+"""The boxes of a node's great-grandchildren form a group, and are measured at once."""
+
+GROUP_VALUES = 8 * FAN
+"""A group holds low x, y, z, high x, y, z and the lowest rows, `FAN` of each, then padding."""
+
+LEAF_VALUES = SLOT_VALUES * LEAF
+"""A leaf holds x, y, z and the rows, `LEAF` of each."""
+
+STACK_VALUES = 128
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+
+
+class _Emitter:
+    """Writes LLVM instructions on vectors of one float type."""
+
+    def __init__(self, builder: Any, dtype: Any) -> None:
+        self.builder = builder
+        self.real = ir.FloatType() if dtype.bitwidth == 32 else ir.DoubleType()
+        self.whole = ir.IntType(dtype.bitwidth)
+
+    def load(self, data: Any, at: Any, lanes: int, offset: int = 0, kind: Any = None) -> Any:
+        address = self.builder.gep(data, [self.builder.add(at, _I64(offset))])
+        pointer = ir.VectorType(kind or self.real, lanes).as_pointer()
+        return self.builder.load(self.builder.bitcast(address, pointer), align=4)
+
+    def store(self, data: Any, at: Any, value: Any) -> None:
+        self.builder.store(value, self.builder.bitcast(self.builder.gep(data, [at]), value.type.as_pointer()), align=4)
+
+    def shuffle(self, a: Any, b: Any, picks: Any) -> Any:
+        picks = list(picks)
+        return self.builder.shuffle_vector(a, b, ir.VectorType(_I32, len(picks))(picks))
+
+    def splat(self, scalar: Any, lanes: int) -> Any:
+        first = self.builder.insert_element(ir.VectorType(scalar.type, lanes)(ir.Undefined), scalar, _I32(0))
+        return self.shuffle(first, first, [0] * lanes)
+
+    def pick(self, comparison: str, a: Any, b: Any) -> Any:
+        """a where it compares so with b, and elsewhere b."""
+        return self.builder.select(self.builder.fcmp_ordered(comparison, a, b), a, b)
+
+    def bits(self, flags: Any) -> Any:
+        return self.builder.zext(self.builder.bitcast(flags, ir.IntType(flags.type.count)), _I64)
+
+    def norm(self, offsets: list[Any], metric: Any) -> Any:
+        b = self.builder
+        result = cgutils.alloca_once(b, offsets[0].type)
+        with b.if_else(b.icmp_signed("==", metric, _I64(L2)), likely=True) as (squared, other):
+            with squared:
+                x, y, z = (b.fmul(offset, offset) for offset in offsets)
+                b.store(b.fadd(b.fadd(x, y), z), result)
+            with other:
+                x, y, z = (self.pick(">", offset, b.fneg(offset)) for offset in offsets)
+                total, largest = b.fadd(b.fadd(x, y), z), self.pick(">", self.pick(">", x, y), z)
+                b.store(b.select(b.icmp_signed("==", metric, _I64(L1)), total, largest), result)
+        return b.load(result)
+
+    def precedes(self, distance: Any, row: Any, other_distance: Any, other_row: Any) -> Any:
+        b = self.builder
+        tied = b.and_(b.fcmp_ordered("==", distance, other_distance), b.icmp_signed("<", row, other_row))
+        return b.or_(b.fcmp_ordered("<", distance, other_distance), tied)
+
+
+def _step(result: Any, arguments: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
+    """Type an intrinsic. `emit` gets an emitter, then arrays as pointers, integers as int64 and tuples as lists."""
+    dtype = arguments[0].dtype
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def convert(kind: Any, value: Any) -> Any:
+            if isinstance(kind, types.Array):
+                return context.make_array(kind)(context, builder, value).data
+            if isinstance(kind, types.BaseTuple):
+                return list(map(convert, kind, cgutils.unpack_tuple(builder, value)))
+            if isinstance(kind, types.Number):
+                return context.cast(builder, value, kind, types.int64 if isinstance(kind, types.Integer) else dtype)
+            return value
+
+        found = emit(_Emitter(builder, dtype), builder, *map(convert, arguments, values))
+        return context.make_tuple(builder, result, found) if isinstance(found, tuple) else found
+
+    return result(*arguments), codegen
+
+
+@intrinsic
+def stack(_: Any, like: Any) -> Any:
+    """`STACK_VALUES` elements of the array's type, which live as long as the calling function."""
+
+    def emit(e: _Emitter, b: Any, like: Any) -> Any:
+        memory = cgutils.alloca_once(b, e.real, size=STACK_VALUES)
+        memory.align = 64
+        return memory
+
+    return _step(types.CPointer(like.dtype), (like,), emit)
+
+
+@intrinsic
+def get_row(_: Any, values: Any, at: Any) -> Any:
+    """The row that is stored at an index."""
+
+    def emit(e: _Emitter, b: Any, values: Any, at: Any) -> Any:
+        return b.sext(b.bitcast(b.load(b.gep(values, [at])), e.whole), _I64)
+
+    return _step(types.int64, (values, at), emit)
+
+
+@intrinsic
+def set_row(_: Any, values: Any, at: Any, row: Any) -> Any:
+    """Store a row at an index."""
+
+    def emit(e: _Emitter, b: Any, values: Any, at: Any, row: Any) -> None:
+        b.store(b.bitcast(b.trunc(row, e.whole), e.real), b.gep(values, [at]))
+
+    return _step(types.void, (values, at, row), emit)
+
+
+@intrinsic
+def copy_slot(_: Any, target: Any, to: Any, source: Any, at: Any) -> Any:
+    """Copy `SLOT_VALUES` elements."""
+
+    def emit(e: _Emitter, b: Any, target: Any, to: Any, source: Any, at: Any) -> None:
+        e.store(target, to, e.load(source, at, SLOT_VALUES))
+
+    return _step(types.void, (target, to, source, at), emit)
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set."""
+    return types.int64(types.int64), lambda context, b, signature, args: b.cttz(args[0], cgutils.true_bit)
+
+
+@intrinsic
+def count_bits(_: Any, bits: Any) -> Any:
+    """How many bits are set."""
+    return types.int64(types.int64), lambda context, b, signature, args: b.ctpop(args[0])
+
+
+@intrinsic
+def measure_boxes(_: Any, boxes: Any, group: Any, query: Any, metric: Any, nodes: Any, gaps: Any, at: Any) -> Any:
+    """Write the distances to a group's boxes to `gaps[at:]`: infinite outside the inclusive range of `nodes`."""
+
+    def emit(e: _Emitter, b: Any, boxes: Any, group: Any, query: Any, metric: Any, nodes: Any, *out: Any) -> None:
+        start, floats, offsets = b.mul(group, _I64(GROUP_VALUES)), ir.VectorType(e.real, FAN), []
+        for axis in range(3):
+            at = e.splat(query[axis], FAN)
+            low, high = (e.load(boxes, start, FAN, side * FAN) for side in (axis, axis + 3))
+            offsets.append(b.fsub(e.pick(">", low, e.pick("<", high, at)), at))
+        first, last = (e.splat(b.trunc(b.sub(node, b.mul(group, _I64(FAN))), _I32), FAN) for node in nodes)
+        lane = first.type(list(range(FAN)))
+        outside = b.or_(b.icmp_signed("<", lane, first), b.icmp_signed(">", lane, last))
+        e.store(*out, b.select(outside, floats([inf] * FAN), e.norm(offsets, metric)))
+
+    return _step(types.void, (boxes, group, query, metric, nodes, gaps, at), emit)
+
+
+@intrinsic
+def measure_leaf(_: Any, leaves: Any, leaf: Any, query: Any, metric: Any, limit: Any, distances: Any) -> Any:
+    """Write the distances to a leaf's points, with infinity for NaN; return a bit for each one within `limit`."""
+
+    def emit(e: _Emitter, b: Any, leaves: Any, leaf: Any, query: Any, metric: Any, limit: Any, distances: Any) -> Any:
+        start = b.mul(leaf, _I64(LEAF_VALUES))
+        offsets = [b.fsub(e.load(leaves, start, LEAF, axis * LEAF), e.splat(query[axis], LEAF)) for axis in range(3)]
+        found = e.norm(offsets, metric)
+        e.store(distances, _I64(0), e.pick("<", found, found.type([inf] * LEAF)))
+        return e.bits(b.fcmp_ordered("<=", found, e.splat(limit, LEAF)))
+
+    return _step(types.int64, (leaves, leaf, query, metric, limit, distances), emit)
+
+
+def _taker(lanes: int) -> Any:
+    @intrinsic
+    def take(_: Any, values: Any, at: Any) -> Any:
+        def emit(e: _Emitter, b: Any, values: Any, at: Any) -> Any:
+            # Distances order as their bits do, and integers compare in fewer cycles.
+            least = loaded = e.load(values, at, lanes, kind=e.whole)
+            for shift in reversed(range(lanes.bit_length() - 1)):
+                other = e.shuffle(least, least, (lane ^ 1 << shift for lane in range(lanes)))
+                least = b.select(b.icmp_signed("<", other, least), other, least)
+            lane = b.cttz(e.bits(b.icmp_signed("==", loaded, least)), cgutils.true_bit)
+            taken = b.icmp_signed("==", loaded.type(list(range(lanes))), e.splat(b.trunc(lane, e.whole), lanes))
+            e.store(values, at, b.select(taken, e.splat(b.bitcast(e.real(inf), e.whole), lanes), loaded))
+            return b.bitcast(b.extract_element(least, _I32(0)), e.real), lane
+
+        return _step(types.Tuple((values.dtype, types.int64)), (values, at), emit)
+
+    return take
+
+
+# (values, at) -> the least distance of a run and its first lane, which becomes infinite.
+take_box, take_point = _taker(FAN), _taker(LEAF)
+
+
+@intrinsic
+def insert(_: Any, best: Any, size: Any, distance: Any, row: Any) -> Any:
+    """Insert into a sorted list, whose last entry drops out. It has `size` distances, a multiple of 8, then rows."""
+
+    def emit(e: _Emitter, b: Any, best: Any, size: Any, distance: Any, row: Any) -> None:
+        new = e.splat(distance, FAN), e.splat(b.trunc(row, e.whole), FAN)
+        carried = [cgutils.alloca_once_value(b, part) for part in new]
+        with cgutils.for_range_slice(b, _I64(0), size, _I64(FAN)) as (at, _):
+            places = at, b.add(at, size)
+            old = e.load(best, places[0], FAN), e.load(best, places[1], FAN, kind=e.whole)
+            moves = e.precedes(*new, *old)
+            for place, own, fresh, carry in zip(places, old, new, carried):
+                pushed = b.select(moves, own, fresh)  # what each lane hands to the next
+                behind = e.shuffle(b.load(carry), pushed, range(FAN - 1, 2 * FAN - 1))
+                e.store(best, place, b.select(moves, behind, own))
+                b.store(pushed, carry)
+
+    return _step(types.void, (best, size, distance, row), emit)

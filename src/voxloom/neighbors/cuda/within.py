@@ -1,0 +1,72 @@
+"""The points within a radius: one walk counts them, and the nearest-neighbour search then finds that many."""
+
+import torch
+import triton.language as tl
+
+from voxloom.neighbors.arguments import check_pairs
+from voxloom.neighbors.cuda.nearest import fill_lists, read_limits
+from voxloom.neighbors.cuda.queries import prepare, read_queries, whole_tree
+from voxloom.neighbors.cuda.tree import LEAF, NO_ROW
+from voxloom.neighbors.cuda.walk import anywhere, distance_to, first_slot, load_four, next_leaf, start_walk
+from voxloom.runtime.launch import cuda_kernel
+
+_TYPICAL_NEIGHBORS = 16
+
+
+def within(
+    queries: torch.Tensor,
+    points: torch.Tensor,
+    query_batch: torch.Tensor | None,
+    batch: torch.Tensor | None,
+    limits: torch.Tensor | None,
+    *tree: torch.Tensor | None,
+    limit: float,
+    most: int,
+    metric: int,
+    ordered: bool,
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    built = whole_tree(points, batch) if tree[0] is None else tree
+    search = prepare(queries, points, query_batch, built, min(most, _TYPICAL_NEIGHBORS))  # type: ignore[arg-type]
+    counts = queries.new_zeros(search.rows + 1, dtype=torch.int64)
+    search.launch(_count, counts, limits, most, limit, METRIC=metric)
+    splits = counts.cumsum(0)
+    total = check_pairs(int(splits[-1]))
+    distances, indices = queries.new_empty(total), splits.new_empty(total)
+    if total:
+        fill_lists(search, distances, indices, most, limit, limits, splits, metric)
+    return distances, indices, splits
+
+
+@cuda_kernel
+def _count(
+    leaves: tl.tensor,
+    boxes: tl.tensor,
+    clouds: tl.tensor,
+    queries: tl.tensor,
+    labels: tl.tensor,
+    order: tl.tensor,
+    width: tl.int32,
+    rows: tl.int32,
+    stride: tl.int32,
+    item_queries: tl.int32,
+    item_slots: tl.int32,
+    counts: tl.tensor,
+    limits: tl.tensor,
+    most: tl.int32,
+    limit: tl.float64,
+    METRIC: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    q, exists, live, query, span = read_queries(
+        clouds, queries, labels, order, rows, stride, item_queries, item_slots, BLOCK
+    )
+    worst = read_limits(limits, limit, q, query[0].dtype), tl.full((BLOCK,), NO_ROW, tl.int32)
+    walk, count = start_walk(query, live), tl.zeros((BLOCK,), tl.int32)
+    while anywhere(walk[2]):
+        walk = next_leaf(boxes, width, walk, query, span, None, worst, METRIC)
+        first = first_slot(walk, width)
+        for lane in tl.static_range(LEAF):
+            near = distance_to(load_four(leaves, first + lane), query, METRIC) <= worst[0]
+            count += (walk[2] & near & (first + lane >= span[0]) & (first + lane < span[1])).to(tl.int32)
+        walk = walk[0], walk[1], walk[2] & (count < most)
+    tl.store(counts + q + 1, tl.minimum(count, most), exists)

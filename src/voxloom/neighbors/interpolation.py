@@ -1,0 +1,73 @@
+"""Carries features from one set of points to another."""
+
+import math
+from typing import Any
+
+from voxloom.frameworks import Array, Op, Spec, common_framework
+from voxloom.frameworks.base import FLOAT_TYPES
+from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array, check_same_rows
+from voxloom.neighbors.arguments import as_length, check_both_batched, check_cloud, search_dtype, squared_limit
+from voxloom.neighbors.search import find_nearest
+from voxloom.neighbors.tree import NO_TREE
+from voxloom.primitives import Edges, mix
+from voxloom.primitives.edges import Lists, edge_count
+from voxloom.primitives.mixing import weight_dtype
+from voxloom.runtime.dispatch import Kernel
+
+
+def _weight_shapes(squared: Spec, indices: Spec, *, dtype: str, **_: Any) -> tuple[Spec, Spec]:
+    return Spec((edge_count(indices),), dtype), Spec(indices.shape, "int32")
+
+
+# (squared, indices, power, dtype) -> (weights (Q * k,), columns (Q, k) int32), from the results of `nearest`.
+# Weights go as (least distance / distance)**power, so none overflows. A column is -1 where its weight is 0.
+_weights = Op(
+    "inverse_distance_weights", Kernel("inverse_distance_weights", "voxloom.neighbors.{}.weights"), _weight_shapes
+)
+
+
+def interpolate(
+    points: Array,
+    features: Array,
+    queries: Array,
+    *,
+    k: int = 3,
+    power: float = 1,
+    batch: Array = None,
+    query_batch: Array = None,
+) -> Array:
+    """Average the features of each query's nearest points, weighted by 1 / distance**power.
+
+    Args:
+        points: (N, 3) float.
+        features: (N, C) float.
+        queries: (Q, 3) float.
+        k: How many points to average, where there are that many.
+        power: At least 0, which weighs the k points alike.
+        batch: (N,) integer labels, in any order. A query then draws only on points with its own label.
+        query_batch: (Q,) labels, if and only if there is a `batch`.
+
+    Returns:
+        (Q, C), in the features' type. A query that lies on a point takes that point's features, and one with no
+        neighbour gets 0. Gradients reach the features only.
+
+    >>> import numpy as np, voxloom as vl
+    >>> points, features = np.array([[0.0, 0, 0], [3, 0, 0]]), np.array([[10.0], [40.0]])
+    >>> vl.interpolate(points, features, np.array([[0.0, 0, 0], [1, 0, 0]])).tolist()
+    [[10.0], [20.0]]
+    """
+    caller = "interpolate"
+    framework = common_framework(
+        caller, points=points, features=features, queries=queries, batch=batch, query_batch=query_batch
+    )
+    check_cloud(caller, framework, "points", points, "batch", batch)
+    check_cloud(caller, framework, "queries", queries, "query_batch", query_batch)
+    check_both_batched(caller, batch, query_batch)
+    check_array(caller, "features", framework, features, ("N", "C"), FLOAT_TYPES)
+    check_same_rows(caller, "features", features, "points", points)
+    k, power = as_integer(caller, "k", k, 1, MAX_ROWS), as_length(caller, "power", power)
+    dtype = search_dtype(framework.dtype(points))
+    arrays = framework.astype(queries, dtype), framework.astype(points, dtype), query_batch, batch, *NO_TREE
+    found = find_nearest(*arrays, k=k, limit=squared_limit(math.inf, dtype), root=False)
+    weights, columns = _weights(*found, power=power, dtype=weight_dtype(framework.dtype(features)))
+    return mix(features, weights, Edges(Lists(None, columns), features))

@@ -1,0 +1,66 @@
+"""The two searches, as operators."""
+
+import math
+from typing import Any
+
+from voxloom.frameworks import Op, Spec
+from voxloom.neighbors.arguments import check_pairs
+from voxloom.neighbors.tree import L2
+from voxloom.runtime.dispatch import Buffer, Kernel, namespace
+
+# (queries, points, query_batch, batch, *tree, k, limit) -> (squared, indices), each (Q, k)
+#
+# The k nearest points whose squared distance is at most `limit`, which is finite: nearest first, ties to the lowest
+# row, padded with (inf, -1). Only equal labels match. Instead of labels, queries and points may both have a leading
+# axis of items; indices then count within the item. The tree is three Nones unless voxloom's own kernels built one.
+nearest = Kernel("nearest", "voxloom.neighbors.{}.nearest")
+
+# (queries, points, query_batch, batch, limits, *tree, limit, most, metric, ordered) -> (distances, indices, splits)
+#
+# The same in lists of at most `most`, with no padding and no leading axis. `limits` is None, or (Q,) and stands for
+# `limit`. Unless `ordered`, a list may come in any order.
+within = Kernel("within", "voxloom.neighbors.{}.within")
+
+
+def _root(squared: Buffer) -> Buffer:
+    return namespace(squared).sqrt(squared, out=squared)
+
+
+def _nearest(queries: Buffer, *others: Buffer, k: int, limit: float, root: bool) -> tuple[Buffer, Buffer]:
+    check_pairs(math.prod(queries.shape[:-1]) * k)
+    squared, indices = nearest(queries, *others, k=k, limit=limit)
+    return _root(squared) if root else squared, indices
+
+
+def _nearest_shapes(queries: Spec, *_: Spec | None, k: int, **options: Any) -> tuple[Spec, Spec]:
+    shape = (*queries.shape[:-1], k)
+    return Spec(shape, queries.dtype), Spec(shape, "int64")
+
+
+def _within(
+    queries: Buffer, points: Buffer, query_batch: Buffer, batch: Buffer, *tree: Buffer, limit: float, most: int
+) -> tuple[Buffer, ...]:
+    options = {"limit": limit, "most": most, "metric": L2, "ordered": True}
+    squared, indices, splits = within(queries, points, query_batch, batch, None, *tree, **options)
+    return _root(squared), indices, splits
+
+
+def list_shapes(queries: Spec, *_: Spec | None, **options: Any) -> tuple[Spec, Spec, Spec]:
+    """The distances, indices and splits of a list per query."""
+    rows = queries.shape[0]
+    return Spec((None,), queries.dtype), Spec((None,), "int64"), Spec((None if rows is None else rows + 1,), "int64")
+
+
+def list_owners(splits: Buffer, count: int) -> Buffer:
+    """The list that each of `count` entries is in."""
+    xp = namespace(splits)
+    return xp.searchsorted(splits, xp.arange(count, dtype=splits.dtype, device=splits.device), side="right") - 1
+
+
+find_nearest = Op("nearest", _nearest, _nearest_shapes)
+find_within = Op("within", _within, list_shapes)
+find_owners = Op(
+    "list_owners",
+    lambda splits, entries: (list_owners(splits, entries.shape[0]),),
+    lambda splits, entries: (Spec(entries.shape, splits.dtype),),
+)
