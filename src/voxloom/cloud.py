@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from voxloom.frameworks import array_tree
 from voxloom.frameworks.base import FLOAT_TYPES, Array
 from voxloom.frameworks.checks import check_array, check_same_rows
 from voxloom.frameworks.lookup import common_framework, find_framework, framework_of
@@ -13,6 +14,14 @@ from voxloom.frameworks.lookup import common_framework, find_framework, framewor
 _FAR = 2.0**14  # from here on, float32 cannot tell millimetres apart
 
 
+class _Metadata(dict[str, Any]):
+    """Hashable, as JAX and TensorFlow need whatever they trace that is no array to be."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self))
+
+
+@array_tree("crs", "metadata")
 @dataclass(frozen=True, eq=False, repr=False)
 class PointCloud:
     """Points with their normals, colours and attributes, as arrays of one framework on one device.
@@ -45,7 +54,7 @@ class PointCloud:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "attributes", dict(self.attributes or {}))
-        object.__setattr__(self, "metadata", dict(self.metadata or {}))
+        object.__setattr__(self, "metadata", _Metadata(self.metadata or {}))
         vectors = {"points": self.points, "normals": self.normals, "colors": self.colors}
         named = {f"attributes[{name!r}]": values for name, values in self.attributes.items()}
         framework = common_framework("PointCloud", **vectors, **named)
@@ -105,7 +114,7 @@ class PointCloud:
             rows = np.asarray(_on_host(rows))
             if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "biu"):
                 raise TypeError(f"select: rows is {rows.dtype} of shape {rows.shape}. Pass a list of rows, or a mask.")
-        chosen = np.arange(len(self))[rows if isinstance(rows, slice) or rows.size else []]
+        chosen = np.ascontiguousarray(np.arange(len(self))[rows if isinstance(rows, slice) or rows.size else []])
         framework = framework_of(self.points)
         if framework.name == "TensorFlow":  # its tensors take no array as an index
             selected = self._map(lambda array: framework.from_buffer(framework.to_numpy(array)[chosen], array))

@@ -80,6 +80,11 @@ def _vectors(parts: Sequence[np.ndarray]) -> np.ndarray:
     return stacked(parts, np.float32 if narrow else np.float64)
 
 
+def _owned(values: np.ndarray) -> np.ndarray:
+    """Return a column that is no view of the file's rows, in the machine's byte order."""
+    return np.require(values, None if values.dtype.isnative else values.dtype.newbyteorder("="), "COW")
+
+
 def _full_scale(parts: Sequence[np.ndarray], full: int | None) -> int | None:
     """Return the value that stands for a saturated channel, or None if these are no colours."""
     if all(part.dtype == np.uint8 for part in parts):
@@ -110,7 +115,7 @@ def assemble(
         parts = [rest.pop(name) for name in names]
         colors = _vectors(parts) if scale == 1 else stacked(parts, np.float32, scale)
         metadata["color_scale"] = scale
-    attributes = {name: np.require(values, values.dtype.newbyteorder("="), "COW") for name, values in rest.items()}
+    attributes = {name: _owned(values) for name, values in rest.items()}
     return PointCloud(points, normals=normals, colors=colors, attributes=attributes, crs=crs, metadata=metadata)
 
 

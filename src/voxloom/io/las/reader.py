@@ -2,6 +2,7 @@
 
 import io
 import struct
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import laspy
@@ -16,6 +17,8 @@ from voxloom.io.request import Source
 
 _DAMAGED = "it is cut short or damaged"
 _RECORD_HEADER, _EXTENDED_RECORD_HEADER = 54, 60
+_ONE_STREAM, _LAYERED = 1, 3  # kinds of LAZ
+_LAYERS = {6: 9, 7: 10, 8: 11, 9: 10, 10: 12}  # by point format
 
 
 def _peek(file: BinaryIO, position: int, layout: str) -> tuple[int, ...]:
@@ -45,6 +48,18 @@ def _read_header(file: BinaryIO, size: int) -> tuple[Any, int]:
     return header, header.start_of_first_evlr if header.number_of_evlrs else size
 
 
+def _layered_counts(file: BinaryIO, header: Any, chunks: list[tuple[int, int]]) -> Iterator[int]:
+    """Yield each chunk's count. After its first point come that and its layers' sizes, which lazrs allocates."""
+    layers = _LAYERS.get(header.point_format.id, 0) + header.point_format.num_extra_bytes
+    position = header.offset_to_point_data + 8
+    for _, length in chunks:
+        if length > header.point_format.size:
+            count, *sizes = _peek(file, position + header.point_format.size, f"<{1 + layers}I")
+            check_count(sum(sizes), length, "bytes in a chunk")
+            yield count
+        position += length
+
+
 def _check_chunks(file: BinaryIO, header: Any, size: int) -> Any:
     """Check a LAZ file against its table of chunks, and return the codec for it."""
     import lazrs
@@ -54,7 +69,7 @@ def _check_chunks(file: BinaryIO, header: Any, size: int) -> Any:
         settings = lazrs.LazVlr(data)
     if settings.item_size() != header.point_format.size:
         raise ValueError(f"{_DAMAGED}: its header and its compressed data disagree on the size of a point.")
-    if data[0] == 1:  # the first LASzip wrote one stream, with no table
+    if data[0] == _ONE_STREAM:  # as the first LASzip wrote, with no table
         return laspy.LazBackend.Lazrs
     (table,) = _peek(file, header.offset_to_point_data, "<q")
     if table == -1:  # a writer that cannot seek puts it last
@@ -65,7 +80,8 @@ def _check_chunks(file: BinaryIO, header: Any, size: int) -> Any:
     with codec.refusing(_DAMAGED):
         chunks = lazrs.read_chunk_table(file, settings)
     check_count(sum(length for _, length in chunks), table, "compressed bytes")
-    check_count(header.point_count, sum(count for count, _ in chunks))
+    counts = _layered_counts(file, header, chunks) if data[0] == _LAYERED else (count for count, _ in chunks)
+    check_count(header.point_count, sum(counts))
     # The parallel codec allocates whole chunks at the size that the file states.
     return codec.backend() if max(count for count, _ in chunks) <= codec.BLOCK else laspy.LazBackend.Lazrs
 

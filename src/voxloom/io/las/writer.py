@@ -172,6 +172,14 @@ def write(target: Target, cloud: PointCloud) -> None:
     header = _header(target, cloud)
     _place(target, header, cloud.points, "las" in cloud.metadata)
     fields = _fields(target, header, cloud)
+    if (
+        target.encoding == "compressed"
+        and header.point_format.id > 8
+        and len(np.unique(fields.get("scanner_channel", ()))) > 1
+    ):
+        raise ValueError(
+            "lazrs garbles the waveform fields of a cloud with several scanner channels. Write .las instead."
+        )
     options = {"do_compress": target.encoding == "compressed", "laz_backend": codec.backend()}
     with (
         codec.refusing("laspy cannot write this cloud"),

@@ -9,7 +9,8 @@ from functools import cached_property
 
 from voxloom.io.request import Source
 
-COMMENT = re.compile(r"\s*(#+|//+|%)\s*")
+# A row that begins with a spreadsheet's error, such as #REF! or the ### of a narrow column, is no comment.
+COMMENT = re.compile(r"(?!#[A-Z/0]+[!?]|#N/A|#{3,}[,;\t]-?\d)\s*(#+|//+|%)\s*")
 FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")  # what a spreadsheet would run; a ' in front disarms it
 MISSING = frozenset(("", "-", "na", "n/a", "#n/a", "null", "none"))
 

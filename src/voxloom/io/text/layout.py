@@ -45,7 +45,8 @@ def _header_cells(line: str, dialect: Dialect) -> list[str] | None:
 
 def _names(header: list[str]) -> list[str]:
     names = [unescaped(cell) or f"column_{number}" for number, cell in enumerate(header, 1)]
-    lowered = [name.lower() if name.lower() in CUSTOMARY else name for name in names]
+    capitals = "".join(header).isupper()
+    lowered = [name.lower() if capitals or name.lower() in CUSTOMARY else name for name in names]
     return lowered if len(set(lowered)) == len(names) else names
 
 

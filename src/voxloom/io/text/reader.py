@@ -16,6 +16,7 @@ from voxloom.io.text.table import Table, TextFound
 
 _SAMPLE = 200  # lines of points that decide the dialect and the columns' types
 _BLOCK = 2**19  # characters
+_TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
 _FIXED = {
     (".pts", 6): (*AXES, *COLORS),
     (".pts", 7): (*AXES, "intensity", *COLORS),
@@ -27,7 +28,7 @@ _FIXED = {
 def _first_lines(file: TextIO) -> list[str]:
     lines, points, size = [], 0, 0
     while points < _SAMPLE and size < MAX_HEADER and (line := file.readline(MAX_HEADER)):
-        if "\0" in line or len(line) == MAX_HEADER:
+        if ("\0" in line and not lines) or len(line) == MAX_HEADER:
             raise ValueError("it is binary, or text in UTF-16. Save it as UTF-8 text, with a point per line.")
         lines.append(line)
         size += len(line)
@@ -65,7 +66,10 @@ def read(source: Source) -> PointCloud:
         names = [name for name, part in zip(names, found) if part is not None]
     if position_names(names) is None:
         raise ValueError(f"`columns` (--columns) is {names[:20]}. Name three of the columns x, y and z.")
-    texts = [np.array(names), *(part for part in parts if part.dtype.kind == "T")]
-    if any((np.strings.find(text, "\ufffd") >= 0).any() for text in texts):
+    texts = [part for part in parts if part.dtype.kind == "T"]
+    for text in texts:
+        if text[-1].lower().rstrip(":") in _TOTALS and (text == text[-1]).sum() == 1:
+            raise ValueError(f"its last row, {text[-1]!r}, sums up the others and is no point. Remove that row.")
+    if any((np.strings.find(text, "\ufffd") >= 0).any() for text in (np.array(names), *texts)):
         source.notes.append("some of its text is not UTF-8, and reads as \ufffd. Save the file as UTF-8 to keep it.")
     return assemble(named(zip(names, parts)))

@@ -119,7 +119,9 @@ class Table:
         if is_count(cells) and (self._promised is not None or self._line == self._layout.start + 1):
             self._promised = (self._promised or 0) + int(cells[0])
             return False
-        return not COMMENT.match(cells[0]) or (len(cells) == self._layout.width and 0 not in (self._axes or {0}))
+        return not COMMENT.match(",".join(cells[:2])) or (
+            len(cells) == self._layout.width and 0 not in (self._axes or {0})
+        )
 
     def _misfit(self, found: int, line: int) -> ValueError:
         if self._source.columns:

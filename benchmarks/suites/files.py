@@ -1,0 +1,74 @@
+"""Reading 5 million points, beside both of Open3D's readers. The files are in the page cache."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import voxloom as vl
+from benchmarks import scenes
+from benchmarks.harness import compare
+
+POINTS = 5_000_000
+
+
+def _cloud(full):
+    street = scenes.street()
+    points = scenes.enlarged(street, POINTS // len(street) + 1)[:POINTS]
+    if not full:
+        return vl.PointCloud(points)
+    normals = points / np.linalg.norm(points, axis=1, keepdims=True)
+    return vl.PointCloud(points, normals=normals, colors=abs(normals))
+
+
+def _agree(ours, theirs, who):
+    if who == "Open3D":
+        found = {name: np.asarray(getattr(theirs, name)) for name in ("points", "normals", "colors")}
+    else:
+        found = {name.replace("positions", "points"): theirs.point[name].numpy() for name in theirs.point}
+    for name in ("points", "normals", "colors"):
+        if getattr(ours, name) is not None:
+            values = found[name] / 255 if found[name].dtype == np.uint8 else found[name]
+            assert np.allclose(getattr(ours, name), values, rtol=1e-6, atol=1e-7), name
+
+
+def _row(name, suffix, encoding, full=False):
+    import open3d
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = str(Path(folder, f"cloud{suffix}"))
+        vl.write(path, _cloud(full), encoding=encoding)
+        peers = {
+            "Open3D": lambda: open3d.io.read_point_cloud(path),
+            "Open3D tensor": lambda: open3d.t.io.read_point_cloud(path),
+        }
+        title = f"Read 5 million points{', normals and colours' * full}: {name}"
+        return compare(title, lambda: vl.read(path), peers, _agree, target=0.5 if encoding == "text" else 1)
+
+
+def cpu_binary_ply():
+    yield _row("binary PLY", ".ply", "binary")
+
+
+def cpu_binary_pcd():
+    yield _row("binary PCD", ".pcd", "binary")
+
+
+def cpu_coloured_pcd():
+    yield _row("binary PCD", ".pcd", "binary", full=True)
+
+
+def cpu_compressed_pcd():
+    yield _row("compressed PCD", ".pcd", "compressed")
+
+
+def cpu_text_ply():
+    yield _row("text PLY", ".ply", "text")
+
+
+def cpu_text_pcd():
+    yield _row("text PCD", ".pcd", "text")
+
+
+def cpu_xyz():
+    yield _row("XYZ", ".xyz", "text")

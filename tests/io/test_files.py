@@ -1,0 +1,235 @@
+"""What holds for every format."""
+
+import json
+import tracemalloc
+import warnings
+
+import numpy as np
+import pytest
+import torch
+
+import voxloom as vl
+from tests.io.helpers import KINDS, saved, written
+from voxloom.io.fields import simplified
+
+every_kind = pytest.mark.parametrize(("suffix", "encoding"), KINDS)
+TYPES = (
+    "int8",
+    "uint8",
+    "int16",
+    "uint16",
+    "int32",
+    "uint32",
+    "int64",
+    "uint64",
+    "float16",
+    "float32",
+    "float64",
+    "bool",
+)
+
+
+def random_cloud(seed, count):
+    random = np.random.default_rng(seed)
+    attributes = {}
+    for dtype in TYPES:
+        if np.dtype(dtype).kind in "iu":
+            attributes[f"a_{dtype}"] = random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, count, dtype)
+        else:
+            attributes[f"a_{dtype}"] = random.choice([0, 1e-3, -7.1, np.nan, np.inf, random.normal()], count).astype(
+                dtype
+            )
+    return vl.PointCloud(
+        random.normal(0, 100, (count, 3)).astype(["float32", "float64"][seed % 2]),
+        normals=random.normal(size=(count, 3)).astype(np.float32),
+        colors=random.integers(0, 256, (count, 3)) / 255,
+        attributes=attributes,
+    )
+
+
+@every_kind
+def test_map_coordinates_survive(tmp_path, suffix, encoding):
+    points, path = np.array([[500000.123, 4000000.456, 100.789]]), tmp_path / f"cloud{suffix.upper()}"
+    said = written(path, vl.PointCloud(points), encoding=encoding)
+    if suffix.endswith(".bin"):
+        assert "float32" in said and vl.read(path).points.tolist() == points.astype(np.float32).tolist()
+    else:
+        assert not said
+        np.testing.assert_allclose(vl.read(path).points, points, rtol=0, atol=1e-4 if ".la" in suffix else 0)
+
+
+@every_kind
+@pytest.mark.parametrize("count", [0, 1])
+def test_no_point_and_one_point(tmp_path, suffix, encoding, count):
+    written(path := tmp_path / f"cloud{suffix}", random_cloud(0, count), encoding=encoding)
+    assert vl.read(path).points.shape == (count, 3)
+
+
+@every_kind
+@pytest.mark.parametrize("seed", range(4))
+def test_everything_comes_back_or_is_named_in_a_warning(tmp_path, suffix, encoding, seed):
+    cloud, path = random_cloud(seed, [3, 17, 250, 700][seed]), tmp_path / f"cloud{suffix}"
+    said = written(path, cloud, encoding=encoding)
+    back = vl.read(path)
+    np.testing.assert_allclose(back.points, cloud.points, rtol=0, atol=1e-4)
+    for name in ("normals", "colors"):
+        if name not in said:
+            np.testing.assert_allclose(getattr(back, name), getattr(cloud, name), rtol=1e-7)
+    for name, values in cloud.attributes.items():
+        assert repr(name) in said or back.attributes[name].dtype == values.dtype, name
+        if name in back.attributes:
+            np.testing.assert_array_equal(back.attributes[name].astype(values.dtype), values, name)
+    if suffix in (".npy", ".pcd", ".las", ".laz"):
+        assert cloud.attributes.keys() <= back.attributes.keys()
+    for array in (back.points, *back.attributes.values()):
+        assert array.flags.writeable and array.flags.c_contiguous and array.dtype.isnative
+
+
+@every_kind
+def test_awkward_names_and_shapes_never_break_a_file(tmp_path, suffix, encoding):
+    names = [
+        "two words",
+        "a\nend_header\n",
+        "x",
+        "X",
+        "red",
+        "rgb",
+        "_",
+        "",
+        "#",
+        "Höhe",
+        "高",
+        "a,b;c",
+        '"',
+        "n" * 300,
+    ]
+    attributes = {name: np.full(2, at, np.float64) for at, name in enumerate(names)}
+    attributes |= {"wide": np.full((2, 5), 99.0), "none": np.zeros((2, 0)), "words": np.array(["a b", "=c"])}
+    cloud = vl.PointCloud(np.float32([[1, 2, 3], [4, 5, 6]]), colors=np.ones((2, 3)), attributes=attributes)
+    said = written(path := tmp_path / f"cloud{suffix}", cloud, encoding=encoding)
+    back = vl.read(path)
+    assert back.points.tolist() == cloud.points.tolist() and "'none'" in said
+    assert all(name in back.attributes or repr(name) in said for name in attributes)
+    if suffix not in (".pts", ".bin", ".pcd.bin"):
+        assert back.colors.min() == 1
+        found = {values.flat[0] for values in back.attributes.values()}
+        assert found >= {*range(len(names)), 99}
+
+
+@pytest.mark.parametrize(("suffix", "encoding"), [kind for kind in KINDS if kind[0] not in (".xyz", ".csv", ".tsv")])
+def test_a_file_cut_short_is_refused_by_name(tmp_path, suffix, encoding):
+    written(path := tmp_path / f"cloud{suffix}", random_cloud(1, 100), encoding=encoding)
+    data = path.read_bytes()
+    for size in (3, 50, len(data) * 3 // 5 + 1, len(data) - 61):
+        path.write_bytes(data[:size])
+        with pytest.raises(ValueError, match=f"cloud{suffix}: "):
+            vl.read(path)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "encoding"), [kind for kind in KINDS if kind[0] in (".ply", ".pcd", ".pts", ".npy")]
+)
+@pytest.mark.parametrize("promised", [b"100", b"2000000000", b"900000000000000000"])
+def test_a_promise_of_more_points_is_refused_before_allocating(tmp_path, suffix, encoding, promised):
+    vl.write(path := tmp_path / f"cloud{suffix}", np.zeros((60, 3)), encoding=encoding)
+    vl.read(path)
+    data = path.read_bytes()
+    if suffix == ".npy":
+        data = data.replace(b" " * (len(promised) - 2) + b"\n", b"\n", 1)
+    path.write_bytes(data.replace(b"60", promised))
+    tracemalloc.start()
+    with pytest.raises(ValueError, match=f"cloud{suffix}: .*(promises|cut short)"):
+        vl.read(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**22
+
+
+@every_kind
+def test_mutated_files_read_or_raise_value_error(tmp_path, suffix, encoding):
+    cloud = random_cloud(2, 6)
+    cloud = vl.PointCloud(cloud.points, colors=cloud.colors, attributes={"intensity": cloud.attributes["a_uint16"]})
+    written(path := tmp_path / f"cloud{suffix}", cloud, encoding=encoding)
+    original, random, refused = path.read_bytes(), np.random.default_rng(0), 0
+    words = [b"", b"-1", b"0", b"99999999999", b"\n", b" ", b",", b'"', b"\0", b"\xff", b"list", b"nan", b"1e999"]
+    for _ in range(150):
+        data = bytearray(original)
+        for at in random.integers(len(data), size=random.integers(1, 4)):
+            if random.random() < 0.5:
+                data[at : at + 1] = random.bytes(1)
+            else:
+                data[at : at + random.integers(4)] = words[random.integers(len(words))]
+        path.write_bytes(data)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("error")
+                warnings.simplefilter("ignore", UserWarning)
+                assert vl.read(path).points.shape[1] == 3
+        except ValueError as error:
+            refused += str(error).startswith(str(path))
+    assert refused
+
+
+@every_kind
+def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path, suffix, encoding):
+    path = saved(tmp_path, f"cloud{suffix}", "old")
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning):
+        vl.write(path, random_cloud(0, 5).with_attribute("when", np.zeros(5, "M8[s]")), encoding=encoding)
+    assert list(tmp_path.iterdir()) == [path] and path.read_text() == "old"
+
+
+def test_mistakes_in_the_call_are_explained(tmp_path):
+    points = np.zeros((1, 3))
+    with pytest.raises(FileNotFoundError, match=r"absent\.ply"):
+        vl.read(tmp_path / "absent.ply")
+    with pytest.raises(FileNotFoundError, match=r"absent/cloud\.ply"):
+        vl.write(tmp_path / "absent/cloud.ply", points)
+    with pytest.raises(IsADirectoryError):
+        vl.read(tmp_path)
+    with pytest.raises(ValueError, match=r"no known format.*\.laz"):
+        vl.write(tmp_path / "cloud.obj", points)
+    with pytest.raises(ValueError, match="'binary', 'text'"):
+        vl.write(tmp_path / "cloud.ply", points, encoding="compressed")
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        vl.write(tmp_path / "cloud.ply", vl.PointCloud(points, colors=points + 255))
+    vl.write(tmp_path / "cloud.dat", points + 1, format="ply")
+    assert vl.read(tmp_path / "cloud.dat", format="PLY").points.tolist() == [[1, 1, 1]]
+    with pytest.raises(ValueError, match="names its own columns"):
+        vl.read(tmp_path / "cloud.dat", format="ply", columns="x,y,z")
+
+
+@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_tensors_are_written(tmp_path, place):
+    points = torch.tensor([[1, 2, 3.5]], dtype=torch.bfloat16, device=place, requires_grad=True)
+    vl.write(tmp_path / "cloud.ply", points)
+    assert vl.read(tmp_path / "cloud.ply").points.tolist() == [[1, 2, 3.5]]
+
+
+def test_public_files_read_as_other_readers_have_them(data):
+    geometry = {
+        *"xyz",
+        "nx",
+        "ny",
+        "nz",
+        "normalx",
+        "normaly",
+        "normalz",
+        "red",
+        "green",
+        "blue",
+        "r",
+        "g",
+        "b",
+        "rgb",
+        "",
+    }
+    for name, expected in json.loads((data / "formats/expected.json").read_text())["files"].items():
+        cloud = vl.read(data / "formats" / name)
+        finite = cloud.points[np.isfinite(cloud.points).all(1)].astype(np.float64)
+        assert (len(cloud), len(finite)) == (expected["points"], expected["finite_points"]), name
+        for statistic in ("min", "max", "mean"):
+            np.testing.assert_allclose(getattr(finite, statistic)(0), expected[statistic], 1e-12, 1e-9, err_msg=name)
+        wanted = [simplified(column).replace("rgba", "alpha") for column in expected["attributes"]]
+        assert list(map(simplified, cloud.attributes)) == [column for column in wanted if column not in geometry], name
+        if "first_rgb" in expected:
+            np.testing.assert_allclose(cloud.colors[0] * 255, expected["first_rgb"], atol=1e-4, err_msg=name)

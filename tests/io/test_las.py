@@ -1,0 +1,176 @@
+import dataclasses
+import multiprocessing
+import struct
+
+import laspy
+import numpy as np
+import pyproj
+import pytest
+
+import voxloom as vl
+from tests.io.helpers import las_settings, lists, survey, written
+from voxloom.io import crs
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+@pytest.mark.parametrize("point_format", range(11))
+def test_a_round_trip_changes_no_byte_of_any_record(tmp_path, point_format):
+    source = survey(tmp_path / "a.las", point_format=point_format, version="1.2" if point_format < 4 else "1.4")
+    cloud, original = vl.read(source), laspy.read(source)
+    assert cloud.points.tolist() == original.xyz.tolist()
+    for name, values in cloud.attributes.items():
+        assert values.tolist() == np.asarray(original[name]).tolist(), name
+    vl.write(copy := tmp_path / ("b.las" if point_format > 8 else "b.laz"), cloud)
+    assert las_settings(copy) == las_settings(source)
+    assert laspy.read(copy).points.array.tobytes() == original.points.array.tobytes()
+    assert vl.read(copy).points.tolist() == cloud.points.tolist()
+
+
+def test_waveform_fields_are_compressed_only_where_that_keeps_them(tmp_path):
+    cloud = vl.read(survey(tmp_path / "a.las", point_format=9, version="1.4"))
+    with pytest.raises(ValueError, match=r"Write \.las"):
+        vl.write(tmp_path / "b.laz", cloud)
+    cloud = cloud.select(cloud.attributes["scanner_channel"] == 2)
+    vl.write(tmp_path / "b.laz", cloud)
+    assert lists(vl.read(tmp_path / "b.laz")) == lists(cloud)
+
+
+def test_moving_selecting_and_labelling_keep_the_header(tmp_path):
+    source, shift = survey(tmp_path / "a.laz", point_format=7, version="1.4"), np.eye(4)
+    shift[0, 3] = 12
+    vl.write(
+        tmp_path / "b.las", vl.read(source).transform(shift).select([5, 1]).with_attribute("label", np.int64([-1, 300]))
+    )
+    before, after = laspy.read(source), laspy.read(tmp_path / "b.las")
+    assert las_settings(tmp_path / "b.las") == las_settings(source)
+    assert (after.X.tolist(), after.label.tolist()) == ((before.X[[5, 1]] + 12000).tolist(), [-1, 300])
+    assert after.header.mins.tolist() == after.xyz.min(0).tolist() and after.header.point_count == 2
+
+
+@pytest.mark.parametrize(
+    ("move", "word", "error"), [([3e6, 3e6], "new offsets", 5e-4), ([0, 9e6], "coarser scales", 5e-3)]
+)
+def test_points_beyond_the_reach_of_the_header_are_kept(tmp_path, move, word, error):
+    cloud = vl.read(survey(tmp_path / "a.las", count=2))
+    cloud.points[:, 0] += move
+    assert word in written(tmp_path / "b.las", cloud)
+    np.testing.assert_allclose(laspy.read(tmp_path / "b.las").xyz, cloud.points, rtol=0, atol=error * 1.01)
+
+
+def test_values_that_a_standard_field_cannot_hold_come_back(tmp_path):
+    cloud = vl.read(survey(tmp_path / "a.las", count=2))
+    values = {"intensity": np.float32([0.25, 0.5]), "classification": np.uint8([2, 64]), "depth": np.array([0.123, 1])}
+    said = written(tmp_path / "b.las", dataclasses.replace(cloud, attributes={**cloud.attributes, **values}))
+    assert "voxloom_intensity" in said and "voxloom_classification" in said
+    back = vl.read(tmp_path / "b.las")
+    assert back.attributes.keys() == cloud.attributes.keys()
+    for name, wanted in values.items():
+        np.testing.assert_array_equal(back.attributes[name], wanted, strict=True)
+
+
+def test_a_cloud_from_elsewhere_fills_the_standard_fields(tmp_path):
+    points = np.array([[1.0, 2, 3], [np.nan, 0, 0], [4, 5, 6]])
+    attributes = {"scalar_Classification": np.float32([2, 0, 6])}
+    cloud = vl.PointCloud(points, colors=np.eye(3), attributes=attributes, crs="EPSG:26910")
+    assert "1 point(s) with NaN" in written(tmp_path / "a.las", cloud)
+    las = laspy.read(tmp_path / "a.las")
+    assert (list(las.classification), list(las.red), list(las.return_number)) == ([2, 6], [65535, 0], [1, 1])
+    assert las.header.parse_crs().to_epsg() == 26910 and las.header.global_encoding.wkt
+
+
+def test_eight_bit_colours_in_las_are_recognised_and_stay_so(tmp_path):
+    las = laspy.read(survey(tmp_path / "a.las", count=1))
+    las.red, las.green, las.blue = [255], [51], [0]
+    las.write(tmp_path / "a.las")
+    cloud = vl.read(tmp_path / "a.las")
+    np.testing.assert_allclose(cloud.colors, [[1, 0.2, 0]])
+    vl.write(tmp_path / "b.las", cloud)
+    assert list(laspy.read(tmp_path / "b.las").green) == [51]
+
+
+def test_other_formats_name_what_they_lose(tmp_path):
+    said = written(tmp_path / "a.pcd", vl.read(survey(tmp_path / "a.las")))
+    assert all(words in said for words in ("coordinate system", "scales, offsets", "colours to 8 bits", "'echo shape'"))
+
+
+@pytest.mark.parametrize("version", ["1.2", "1.4"])
+@pytest.mark.parametrize("code", ["EPSG:32633", "EPSG:26910+5703", None])
+def test_another_coordinate_system_replaces_the_old(tmp_path, version, code):
+    cloud = vl.read(survey(tmp_path / "a.las", version=version))
+    vl.write(tmp_path / "b.las", dataclasses.replace(cloud, crs=code))
+    assert laspy.read(tmp_path / "b.las").header.parse_crs() == (code and pyproj.CRS(code))
+
+
+def test_a_projection_of_the_files_own_is_not_taken_for_its_geographic_base(tmp_path):
+    las = laspy.read(survey(tmp_path / "a.las", crs="EPSG:4269"))
+    las.vlrs.get("GeoKeyDirectoryVlr")[0].geo_keys[0].value_offset = 1  # the model is projected
+    las.vlrs.get("GeoAsciiParamsVlr")[0].strings = ["Quarry grid|"]
+    las.write(tmp_path / "a.las")
+    cloud = vl.read(tmp_path / "a.las")
+    assert cloud.crs == "user-defined: Quarry grid" and not crs.in_degrees(cloud)
+    vl.write(tmp_path / "b.las", cloud)
+    assert las_settings(tmp_path / "b.las") == las_settings(tmp_path / "a.las")
+
+
+def test_old_versions_and_text_beyond_ascii_can_be_written_again(tmp_path):
+    data = bytearray(survey(tmp_path / "a.las", point_format=1).read_bytes().replace(b"field notes", b"f\xe9eld notes"))
+    data[25], data[26:30] = 0, "\xc5se ".encode("latin-1")
+    (tmp_path / "a.las").write_bytes(data)
+    vl.write(tmp_path / "b.las", vl.read(tmp_path / "a.las"))
+    assert laspy.read(tmp_path / "b.las").xyz.tolist() == laspy.read(tmp_path / "a.las").xyz.tolist()
+
+
+def test_a_copc_index_is_dropped_with_a_warning(tmp_path):
+    las = laspy.read(survey(tmp_path / "a.laz", point_format=6, version="1.4"))
+    las.vlrs.insert(0, laspy.VLR("copc", 1, "", bytes(160)))
+    las.evlrs.append(laspy.VLR("copc", 1000, "", bytes(32)))
+    las.write(tmp_path / "a.copc.laz")
+    assert "COPC" in written(tmp_path / "b.laz", vl.read(tmp_path / "a.copc.laz"))
+    assert las_settings(tmp_path / "b.laz") == las_settings(tmp_path / "a.laz")
+
+
+@pytest.mark.parametrize("suffix", [".las", ".laz"])
+@pytest.mark.parametrize(
+    ("position", "layout", "value"),
+    [(247, "<Q", 400), (247, "<Q", 2**30), (100, "<I", 2**31), (243, "<I", 2**31), (96, "<I", 2**31), (131, "<d", 0)],
+)
+def test_counts_that_the_file_cannot_back_are_refused(tmp_path, suffix, position, layout, value):
+    data = bytearray(survey(path := tmp_path / f"a{suffix}", point_format=6, version="1.4").read_bytes())
+    struct.pack_into(layout, data, position, value)
+    path.write_bytes(data)
+    with pytest.raises(ValueError, match="cut short or damaged"):
+        vl.read(path)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_forked_worker_reads_laz_after_its_parent_has(tmp_path):
+    vl.write(path := tmp_path / "a.laz", np.random.default_rng(0).random((120_000, 3)))
+    count = len(vl.read(path))
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert len(pool.apply_async(vl.read, [path]).get(60)) == count == 120_000
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "same"),
+    [
+        ("EPSG:26910", pyproj.CRS("EPSG:26910").to_wkt("WKT1_ESRI"), True),
+        ("EPSG:26910", "EPSG:26910+5703", True),
+        ("EPSG:26910+6360", "EPSG:26910+5703", False),
+        ("EPSG:26910", "EPSG:26911", False),
+        ("EPSG:2903", "EPSG:2826", False),
+        ("user-defined: A", "user-defined: A", True),
+        ("user-defined: A", "EPSG:26910", False),
+    ],
+    ids=lambda value: str(value)[:16],
+)
+def test_coordinate_systems_are_compared_by_meaning(first, second, same):
+    assert crs.same_system(first, second) is same
+
+
+def test_degrees_are_recognised_with_or_without_a_coordinate_system():
+    unit = np.random.default_rng(0).random((100, 3))
+    assert crs.in_degrees(vl.PointCloud(unit, crs="EPSG:4326"))
+    assert crs.in_degrees(vl.PointCloud(unit * (0.002, 0.002, 20) + (-123.07, 44.05, 120)))
+    for size, place in [((1, 1, 1), 40), ((0.01, 0.01, 5), 0), ((0, 0, 5), 40), ((0.01, 0.01, 5), 5e5)]:
+        assert not crs.in_degrees(vl.PointCloud(unit * size + place))

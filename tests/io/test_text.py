@@ -1,0 +1,178 @@
+import csv
+
+import numpy as np
+import pytest
+
+import voxloom as vl
+from tests.io.helpers import lists, saved, written
+
+pytestmark = pytest.mark.filterwarnings("error")
+POINTS = [[289814.15, 4320978.61, -0.5], [289814.64, 4320978.8, 1170.25]]
+ROWS = "289814.15,4320978.61,-0.5,7\n289814.64,4320978.8,1170.25,1200\n"
+HEADER = "x,y,z,intensity\n"
+
+
+def respelled(text, delimiter, decimal="."):
+    return text.translate({ord(","): delimiter, ord("."): decimal})
+
+
+def quoted(text):
+    return "".join('"' + line.replace(",", '","') + '"\n' for line in text.splitlines())
+
+
+# Each takes a header and rows, and gives them as some program or person saves them.
+HABITS = {
+    "clean": lambda header, rows: header + rows,
+    "no header": lambda header, rows: rows,
+    "byte order mark": lambda header, rows: "\ufeff" + header + rows,
+    "CRLF": lambda header, rows: (header + rows).replace("\n", "\r\n"),
+    "CR": lambda header, rows: (header + rows).replace("\n", "\r"),
+    "no last line end": lambda header, rows: header + rows.rstrip(),
+    "blank lines": lambda header, rows: ("\n" + header + rows).replace("\n", "\n \n\n"),
+    "empty rows": lambda header, rows: ",,,\n" + header + ",,,\n" + rows + ",,,\n",
+    "padded": lambda header, rows: (header + rows).replace(",", " , "),
+    "trailing delimiter": lambda header, rows: (header + rows).replace("\n", ",\n"),
+    "upper case": lambda header, rows: header.upper() + rows,
+    "quoted header": lambda header, rows: quoted(header) + rows,
+    "all quoted": lambda header, rows: quoted(header + rows),
+    "CloudCompare": lambda header, rows: "//X,Y,Z,Intensity\n" + f"{rows.count(chr(10))}\n" + rows,
+    "commented header": lambda header, rows: "# x y z intensity\n" + rows,
+    "title": lambda header, rows: "Bridge survey 12 03 2024\n\n" + header + rows,
+    "title and no header": lambda header, rows: "Bridge survey of 2024 by crew 4\n" + rows,
+    "title with axes": lambda header, rows: "All of x y z in metres\n" + header + rows,
+    "units": lambda header, rows: "Easting (m),Northing (m),Elevation [m],intensity\n" + rows,
+    "row of units": lambda header, rows: header + "m,m,m,dB\n" + rows,
+    "comments": lambda header, rows: "# made 1 2 3\n" + header + rows + "# 1,2,3,4\n// end\n",
+}
+DIALECTS = [(",", "."), (";", "."), (";", ","), ("\t", "."), ("\t", ","), (" ", "."), ("  \t", ","), ("|", ".")]
+
+
+@pytest.mark.parametrize("habit", HABITS)
+@pytest.mark.parametrize("copies", [1, 150], ids=["short", "past the sample"])
+def test_files_as_people_save_them_read_like_a_clean_one(tmp_path, habit, copies):
+    for dialect in DIALECTS:
+        cloud = vl.read(saved(tmp_path, "a.CSV", respelled(HABITS[habit](HEADER, ROWS * copies), *dialect)))
+        assert cloud.points.tolist() == POINTS * copies, dialect
+        assert lists(cloud) == {"intensity": [7, 1200] * copies} and cloud.attributes["intensity"].dtype == np.int64
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        '"1234,5","-2,5","3,0"',
+        '"1,234.5",-2.5,3',
+        "1.234,5;-2,5;3",
+        "1 234,5\t−2,5\t3",
+        "1'234.5;-2.5;+3.",
+        "1.2345E+03 -.25e1 3",
+    ],
+)
+def test_numbers_in_other_spellings(tmp_path, row):
+    assert vl.read(saved(tmp_path, "a.txt", f"{row}\n" * 300)).points.tolist() == [[1234.5, -2.5, 3]] * 300
+
+
+@pytest.mark.parametrize(
+    ("text", "option", "value", "first"),
+    [
+        ("1,234\t2,345\t3,456\n", "decimal", ",", [1.234, 2.345, 3.456]),
+        ("1,234\t2,345\t3,456\n", "decimal", ".", [1234, 2345, 3456]),
+        ("1,5,2,5,3,5\n", "decimal", ".", [1, 5, 2]),
+        ("1,20.5,10.5,3.5\n2,21.5,11.5,3.5\n", "columns", "id,y,x,z", [10.5, 20.5, 3.5]),
+        ("P1,20.5,10.5,3.5\n", "columns", "id,y,x,z", [10.5, 20.5, 3.5]),
+        ("Nr;Hoch;Rechts;Höhe\n1;20,5;10,5;3,5\n", "columns", "_,y,x,z", [10.5, 20.5, 3.5]),
+        ("x,y,intensity\n1,2,3\n", "columns", "x,y,z", [1, 2, 3]),
+        ("1:2:3\n", "delimiter", ":", [1, 2, 3]),
+    ],
+)
+def test_an_ambiguous_file_names_the_option_that_settles_it(tmp_path, text, option, value, first):
+    path = saved(tmp_path, "a.txt", text)
+    with pytest.raises(ValueError, match=f"a.txt: .*--{option}"):
+        vl.read(path)
+    assert vl.read(path, **{option: value}).points[0].tolist() == first
+
+
+@pytest.mark.parametrize("before", [0, 1, 300])
+@pytest.mark.parametrize("header", ["", HEADER])
+@pytest.mark.parametrize("row", ["1.5,2.5", "1.5,2.5,3.5", "1.5,2.5,3.5,4,5", "1.5,oops,3.5,4", "#REF!,2.5,3.5,4"])
+def test_a_damaged_row_is_refused_by_its_line(tmp_path, before, header, row):
+    path = saved(tmp_path, "a.csv", header + ROWS * before + row + "\n" + ROWS * 2)
+    with pytest.raises(ValueError, match=f"line {bool(header) + 2 * before + 1} has"):
+        vl.read(path)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ((HEADER + ROWS).encode("utf-16"), "UTF-8"),
+        ("x;y;z\n1.5;2.5;3.5\n1,5;2.5;3.5\n", "--decimal"),
+        ("x,y,z\n1,5,2,5,3,5\n", "line 2 has 6 value"),
+        ("id,x,y,z\n1,1,1,1\n2,1,1,1\nTotal,2,2,2\n", "'Total'"),
+        ("x,y,z,a,a\n1,2,3,4,5\n", "two columns"),
+        ("1 2\n3 4\n", "three numbers"),
+        ("Dear reader,\nhello.\n", "three numbers"),
+    ],
+)
+def test_what_is_no_table_of_points_is_explained(tmp_path, content, message):
+    with pytest.raises(ValueError, match=message):
+        vl.read(saved(tmp_path, "a.csv", content))
+
+
+def test_columns_are_found_by_name_and_keep_their_kind(tmp_path):
+    text = 'Point,Northing,Easting,Z,Code,Time,Depth\n007,2,1,3,"Kerb, top",1700000000123456789,\n#8,5,4,n/a,,2,0.5\n'
+    cloud = vl.read(saved(tmp_path, "a.csv", text))
+    np.testing.assert_array_equal(cloud.points, [[1, 2, 3], [4, 5, np.nan]])
+    np.testing.assert_array_equal(cloud.attributes.pop("Depth"), [np.nan, 0.5])
+    assert lists(cloud) == {"Point": ["007", "#8"], "Code": ["Kerb, top", ""], "Time": [1700000000123456789, 2]}
+
+
+def test_a_column_may_change_its_kind_far_into_the_file(tmp_path):
+    path = saved(tmp_path, "a.csv", "x,y,z,a,b,c\n" + "1,2,3,4,5,6\n" * 400 + "1,2,3,4.5,TREE,9007199254740993\n")
+    with pytest.warns(UserWarning, match="line 402 has 'TREE' in column 5"):
+        found = lists(vl.read(path))
+    assert found == {"a": [4] * 400 + [4.5], "b": ["5"] * 400 + ["TREE"], "c": [6] * 400 + [2**53 + 1]}
+
+
+@pytest.mark.parametrize(
+    ("name", "extra", "meaning"),
+    [
+        ("a.xyz", "255 51 0", "colors"),
+        ("a.xyz", "0.6 -0.8 0", "normals"),
+        ("a.xyz", "-900 255 51 0", "intensity colors"),
+        ("a.xyz", "255 51 0 0.5", "intensity colors"),
+        ("a.xyz", "255 51 0 0.6 -0.8 0", "colors normals"),
+        ("a.pts", "9 255 51 0", "intensity colors"),
+        ("a.xyzrgb", "1 0.2 0", "colors"),
+    ],
+)
+def test_columns_without_names_get_their_customary_meaning(tmp_path, name, extra, meaning):
+    cloud = vl.read(saved(tmp_path, name, f"1.5 2.5 3.5 {extra}\n"))
+    assert list(cloud.attributes) == ["intensity"] * ("intensity" in meaning)
+    for part, wanted in (("colors", [[1, 0.2, 0]]), ("normals", [[0.6, -0.8, 0]])):
+        assert np.allclose(getattr(cloud, part), wanted) if part in meaning else getattr(cloud, part) is None
+
+
+def test_columns_of_open_meaning_are_kept_and_reported(tmp_path):
+    with pytest.warns(UserWarning, match="--columns"):
+        cloud = vl.read(saved(tmp_path, "a.xyz", "1.5 2.5 3.5 9 255 51 0\n"))
+    assert lists(cloud) == {"column_4": [9], "column_5": [255], "column_6": [51], "column_7": [0]}
+
+
+def test_joined_files_are_read_whole(tmp_path):
+    assert len(vl.read(saved(tmp_path, "a.pts", "2\n1 2 3\n4 5 6\n1\n7 8 9\n"))) == 3
+    assert vl.read(saved(tmp_path, "a.csv", (HEADER + ROWS) * 2)).points.tolist() == POINTS * 2
+
+
+def test_names_and_text_never_become_formulas_and_come_back(tmp_path):
+    words = ["=1+1", "+SUM(A1)", "-2+3", "@cmd", "'=quoted", 'say "so", twice', "two\nlines", "plain"]
+    attributes = {"=HYPERLINK(A1)": np.arange(8), "@note": np.array(words), "a;=b": np.arange(8)}
+    path = tmp_path / "a.csv"
+    assert "'a;=b'" in written(path, vl.PointCloud(np.ones((8, 3)), attributes=attributes))
+    with path.open(newline="") as file:
+        cells = [cell for row in csv.reader(file) for cell in row]
+    assert len(cells) == 9 * 6 and not any(cell.startswith(("=", "+", "-", "@")) for cell in cells)
+    assert lists(vl.read(path)) == {"=HYPERLINK(A1)": list(range(8)), "@note": words, "a_=b": list(range(8))}
+
+
+def test_text_in_another_encoding_is_reported(tmp_path):
+    with pytest.warns(UserWarning, match="not UTF-8"):
+        assert len(vl.read(saved(tmp_path, "a.csv", "x,y,z,code\n1,2,3,Café\n".encode("cp1252")))) == 1
