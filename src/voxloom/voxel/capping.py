@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from voxloom.frameworks import Array, Framework, Op, Spec
+from voxloom.frameworks import Array, Framework, Op, Spec, array_tree
 from voxloom.frameworks.checks import MAX_ROWS, as_integer
 from voxloom.primitives import mix
 from voxloom.primitives.edges import Edges, Lists
@@ -16,6 +16,7 @@ from voxloom.voxel.pooling import for_kernels
 MAX_POINTS = 2**20
 
 
+@array_tree()
 @dataclass(frozen=True, eq=False)
 class Voxels:
     """M voxels of P slots each, sorted by (batch, x, y, z).

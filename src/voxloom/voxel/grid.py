@@ -106,12 +106,13 @@ def as_axes(caller: str, name: str, value: Any, axes: int = 3, *, positive: bool
     return numbers
 
 
-def boxed_grid(caller: str, size: Axes, low: Axes, high: Axes) -> Grid:
-    """The grid that fills a box with a whole number of cells, the nearest to its extent."""
-    cells = [(b - a) / edge for a, b, edge in zip(low, high, size)]
+def boxed_grid(caller: str, size: Axes, low: Axes, high: Axes, dtype: str = "float64") -> Grid:
+    """The grid that fills a box with a whole number of cells: the nearest to its extent, worked out in `dtype`."""
+    with np.errstate(all="ignore"):
+        cells = tuple(((np.array(high, dtype) - np.array(low, dtype)) / np.array(size, dtype)).tolist())
     if not all(0.5 <= count < CELL_LIMIT - 1 for count in cells):
         raise ValueError(
-            f"{caller}: the box from {low} to {high} spans {tuple(cells)} voxels of size {size}. "
+            f"{caller}: the box from {low} to {high} spans {cells} voxels of size {size}. "
             f"Give the low corner first, and a size that makes 1 to {CELL_LIMIT - 2:,} voxels along each axis."
         )
     return Grid(size, low, tuple(math.floor(count + 0.5) for count in cells))

@@ -63,7 +63,8 @@ def _group_forward(points: Buffer, batch: Buffer, *, caller: str, grid: tuple[An
     return sort_into_voxels(points, batch, caller=caller, grid=Grid(*grid), means=False)
 
 
-def _group_shapes(points: Spec, batch: Spec | None, **_: Any) -> tuple[Spec, ...]:
+def group_shapes(points: Spec, *_: Spec | None, **options: Any) -> tuple[Spec, ...]:
+    """The shape rule of an operator that returns the fields of `Groups`."""
     rows, axes = points.shape
     return tuple(Spec(shape, "int32") for shape in [(None,), (rows,), (rows,), (None, axes), (None,), (None,)])
 
@@ -72,4 +73,4 @@ def _group_shapes(points: Spec, batch: Spec | None, **_: Any) -> tuple[Spec, ...
 # 3). `points` is float32 or float64. Raises as `check_extent` does.
 sort_into_voxels = Kernel("sort_into_voxels", "voxloom.voxel.{}.grouping")
 
-_group = Op("group_points", _group_forward, _group_shapes)
+_group = Op("group_points", _group_forward, group_shapes)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from voxloom.frameworks import Array, Framework, Op, Spec
+from voxloom.frameworks import Array, Framework, Op, Spec, array_tree
 from voxloom.frameworks.base import FLOAT_TYPES, HALF_TYPES
 from voxloom.frameworks.checks import check_choice
 from voxloom.primitives import gather, maximum, mix
@@ -21,6 +21,7 @@ POSITIONS = ("mean", "center", "nearest")
 _WIDER = {"int8": "int32", "uint8": "int32", "int16": "int32", "uint16": "int32", "uint32": "int64"}
 
 
+@array_tree()
 @dataclass(frozen=True, eq=False)
 class Pooled:
     """The M occupied voxels, sorted by (batch, x, y, z).
@@ -92,7 +93,13 @@ def voxel_pool(
         positions, coords, clouds, counts, inverse, *rest = _means(points, features, batch, grid=tuple(grid))
         return Pooled(positions, rest[0] if rest else None, coords, None if batch is None else clouds, counts, inverse)
     groups = group_points(caller, framework, points, batch, grid)
-    positions, merged = pool_groups(framework, points, features, grid, groups, reduce, position)
+    centres = None
+    if position != "mean" or reduce == "nearest":
+        centres = grid.centres(
+            framework, groups.coords, "float64" if framework.dtype(points) == "float64" else "float32"
+        )
+    positions, nearest = place_voxels(framework, points, centres, groups, position, reduce == "nearest")
+    merged = None if features is None else reduce_groups(framework, features, groups, reduce, nearest)
     clouds = None if batch is None else groups.batch
     return Pooled(positions, merged, groups.coords, clouds, groups.counts, framework.astype(groups.inverse, "int64"))
 
@@ -116,21 +123,16 @@ def _means_shapes(points: Spec, features: Spec | None, batch: Spec | None, **_: 
     return Spec((None, 3), points.dtype), *numbers, *merged
 
 
-def pool_groups(
-    framework: Framework, points: Array, features: Array, grid: Grid, groups: Groups, reduce: str, position: str
+def place_voxels(
+    framework: Framework, points: Array, centres: Array, groups: Groups, position: str, find_nearest: bool
 ) -> tuple[Array, Array]:
-    """Return each voxel's position and features."""
-    centres = nearest = None
-    if position != "mean" or reduce == "nearest":
-        wide = widened(framework, points)
-        centres = grid.centres(framework, groups.coords, framework.dtype(wide))
-        if "nearest" in (position, reduce):
-            (nearest,) = _nearest_members(wide, centres, groups.splits, groups.order, groups.inverse)
+    """Return each voxel's position and, if that or `find_nearest` needs it, the row nearest to its centre."""
+    nearest = None
+    if find_nearest or position == "nearest":
+        (nearest,) = _nearest_members(widened(framework, points), centres, groups.splits, groups.order, groups.inverse)
     if position == "center":
-        positions = framework.astype(centres, framework.dtype(points))
-    else:
-        positions = reduce_groups(framework, points, groups, position, nearest)
-    return positions, None if features is None else reduce_groups(framework, features, groups, reduce, nearest)
+        return framework.astype(centres, framework.dtype(points)), nearest
+    return reduce_groups(framework, points, groups, position, nearest), nearest
 
 
 def reduce_groups(framework: Framework, x: Array, groups: Groups, reduce: str, nearest: Array = None) -> Array:

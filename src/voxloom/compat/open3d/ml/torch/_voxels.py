@@ -1,0 +1,20 @@
+"""Open3D's voxel operators and its `VoxelPooling` layer, for PyTorch."""
+
+from typing import Any
+
+import torch
+
+from voxloom.compat.open3d.ml._voxels import VoxelPoolingResult, ragged_to_dense, voxel_pooling, voxelize
+
+__all__ = ["VoxelPooling", "ragged_to_dense", "voxel_pooling", "voxelize"]
+
+
+class VoxelPooling(torch.nn.Module):
+    """`voxel_pooling` as a layer, which by default places each voxel at its centre and takes the maximum."""
+
+    def __init__(self, position_fn: str = "center", feature_fn: str = "max", **kwargs: Any) -> None:
+        super().__init__()
+        self.position_fn, self.feature_fn = position_fn, feature_fn
+
+    def forward(self, positions: torch.Tensor, features: torch.Tensor, voxel_size: Any) -> VoxelPoolingResult:
+        return voxel_pooling(positions, features, voxel_size, self.position_fn, self.feature_fn)
