@@ -48,7 +48,7 @@ class Framework(ABC):
 
     @abstractmethod
     def device(self, array: Array) -> Any:
-        """Where an array lies, as a value that compares equal and prints well."""
+        """Where an array lies, as a value that compares equal and prints well; None if the framework will move it."""
 
     @abstractmethod
     def uses_triton(self, array: Array) -> bool:
@@ -97,6 +97,10 @@ class Framework(ABC):
     def autocast_dtype(self, array: Array) -> str | None:
         """The type that mixed precision asks matrix products on this array to use, if any."""
         return None
+
+    def needs_sizes(self, *arrays: Array) -> bool:
+        """Whether an operator on these arrays must know the size of its results before it sees the data."""
+        return False
 
     def spec(self, array: Array) -> Spec | None:
         return None if array is None else Spec(tuple(array.shape), self.dtype(array))

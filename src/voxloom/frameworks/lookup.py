@@ -1,32 +1,58 @@
 """Finds the adapter for an array. A framework is imported only once the caller has used it."""
 
+from collections.abc import Callable
 from importlib import import_module
+from typing import Any, TypeVar
 
 from voxloom.frameworks.base import Array, Framework
+from voxloom.frameworks.trees import announce_trees
 
 # (top-level package, name) of an array's base class, and the adapter's module.
 _ADAPTERS = {
     ("numpy", "ndarray"): "numpy",
     ("torch", "Tensor"): "torch",
+    ("jax", "Array"): "jax",
+    ("jax", "Tracer"): "jax",
+    ("jaxlib", "ArrayImpl"): "jax",
+    ("tensorflow", "Tensor"): "tensorflow",
+    ("tensorflow", "Variable"): "tensorflow",
+    ("paddle", "Tensor"): "paddle",
 }
-_known: dict[type, Framework] = {}
+_modules: dict[type, str] = {}
+_loaded: dict[str, Framework | None] = {"": None}
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def traced_as_constant(function: Function) -> Function:
+    """`torch.compiler.assume_constant_result`, without the import: the compiler calls the function, not traces it."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+@traced_as_constant
+def _load(kind: type) -> str:
+    """Load the adapter for a type, and return its key in `_loaded`. The compiler takes only literals as constants."""
+    if kind not in _modules:
+        names = ((base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__)
+        module = next((_ADAPTERS[name] for name in names if name in _ADAPTERS), "")
+        if module not in _loaded:
+            _loaded[module] = import_module(f"voxloom.frameworks.{module}").FRAMEWORK
+            announce_trees()
+        _modules[kind] = module
+    return _modules[kind]
 
 
 def find_framework(value: object) -> Framework | None:
     """Return the adapter for an array, or None if the value is no array."""
-    kind = type(value)
-    if kind not in _known:
-        names = ((base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__)
-        module = next((_ADAPTERS[name] for name in names if name in _ADAPTERS), None)
-        if module is None:
-            return None
-        _known[kind] = import_module(f"voxloom.frameworks.{module}").FRAMEWORK
-    return _known[kind]
+    module = _load(type(value))
+    return _loaded[module]
 
 
 def framework_of(array: Array) -> Framework:
     """Return the adapter for an array that has been checked already."""
-    return _known.get(type(array)) or common_framework("voxloom", array=array)
+    module = _load(type(array))
+    return _loaded[module] or common_framework("voxloom", array=array)
 
 
 def common_framework(caller: str, **arrays: Array) -> Framework:
@@ -38,7 +64,7 @@ def common_framework(caller: str, **arrays: Array) -> Framework:
     for name, array in arrays.items():
         if array is None and chosen is not None:
             continue
-        framework = _known.get(type(array)) or find_framework(array)
+        framework = find_framework(array)
         if framework is None:
             raise TypeError(
                 f"{caller}: {name} is of type {type(array).__name__}, which is not an array. "
@@ -51,7 +77,7 @@ def common_framework(caller: str, **arrays: Array) -> Framework:
                 f"{caller}: {first} is a {chosen.name} array, but {name} is a {framework.name} array. "
                 "Convert them to one framework."
             )
-        elif framework.device(array) != device:
+        elif device is not None and framework.device(array) not in (device, None):
             raise ValueError(
                 f"{caller}: {first} is on {device}, but {name} is on {framework.device(array)}. "
                 "Move them to one device."

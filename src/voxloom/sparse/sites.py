@@ -1,14 +1,16 @@
 """Sites: the occupied voxels of a batch of clouds, with the kernel maps planned on them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
-from voxloom.frameworks import Array, common_framework
+from voxloom.frameworks import Array, Op, common_framework, framework_of
 from voxloom.frameworks.base import INTEGER_TYPES
 from voxloom.frameworks.checks import MAX_ROWS, as_integer, as_integers, check_array, check_same_rows
+from voxloom.frameworks.trees import register_tree
 from voxloom.primitives import Taps
-from voxloom.sparse import planners
+from voxloom.sparse import planners, unindexed
+from voxloom.sparse.capacity import copy_sites, pad_sites
 from voxloom.sparse.kernel_map import KernelMap
 from voxloom.sparse.window import MAX_STEP, Axes, Window, centered_window, make_window
 
@@ -49,16 +51,21 @@ class Sites:
             array if array is None or framework.dtype(array) == "int32" else framework.astype(array, "int64")
             for array in (coords, batch)
         )
+        if framework.needs_sizes(coords, batch):
+            checked = unindexed.check_sites(coords, batch, shape=shape, batch_size=batch_size)
+            self._fill((None, *checked), shape, batch_size, padded=True)
+            return
         *arrays, padding = planners.index_sites(coords, batch, shape=shape, batch_size=batch_size)
         self._fill(arrays, shape, batch_size, padded=type(padding.shape[0]) is not int or padding.shape[0] > 0)
 
     def _fill(self, arrays: Sequence[Array], shape: Axes | None, batch_size: int | None, *, padded: bool) -> "Sites":
-        self._arrays = tuple(arrays)  # as the planners take them
+        self._arrays = tuple(arrays)  # as the planners take them; the index is None until one needs it
         self._shape, self._batch_size, self._padded = shape, batch_size, padded
         # Sites hold those made from them, and never the reverse, so that maps die with their tensors.
         self._submanifold: dict[Window, Taps] = {}
         self._generated: dict[tuple[Window, Axes | None], tuple[Sites, Taps]] = {}
         self._received: WeakKeyDictionary[Sites, dict[Window, Taps]] | None = None
+        self._sent: WeakSet[Sites] | None = None  # the sites that have received a map from these
         return self
 
     @property
@@ -89,8 +96,39 @@ class Sites:
     def __repr__(self) -> str:
         return f"Sites(rows={self.coords.shape[0]}, ndim={self.ndim}, shape={self.shape}, batch_size={self.batch_size})"
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_received": None}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unflatten, _flatten(self)[::-1]
+
+    def to(self, device: Any, *, non_blocking: bool = False) -> "Sites":
+        """These sites and their planned maps, on another PyTorch device. In JAX, use `jax.device_put`."""
+        require_torch("to", self.coords)
+        if self.coords.new_empty(0, device=device).device == self.coords.device:
+            return self
+        return self._map(lambda array: array.to(device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> "Sites":
+        """These sites and their planned maps, in page-locked memory. A DataLoader calls this."""
+        require_torch("pin_memory", self.coords)
+        return self._map(lambda array: array.pin_memory())
+
+    def pad(self, capacity: int) -> "Sites":
+        """These sites, then rows of batch -1 up to `capacity`. Pad first and plan afterwards: no map carries over."""
+        return self._pad(capacity)[0]
+
+    def copy_(self, source: "Sites") -> "Sites":
+        """Overwrite padded PyTorch sites, and every map planned on them, with another scan's. Returns `self`.
+
+        No buffer moves, so a CUDA graph captured on these sites can be replayed on the new scan.
+        The source is moved, padded and planned as needed. If it does not fit, nothing is overwritten.
+        """
+        require_torch("copy_", self.coords)
+        if not isinstance(source, Sites):
+            raise TypeError(f"copy_: source is of type {type(source).__name__}. Pass Sites.")
+        if (source.ndim, source.shape, source.batch_size) != (self.ndim, self.shape, self.batch_size):
+            raise ValueError(f"copy_: source is {source}, and cannot fill {self}. Use one shape and batch_size.")
+        source = source.to(self.coords.device)
+        copy_sites(self, source if len(source) == len(self) or not self._padded else source.pad(len(self)))
+        return self
 
     def downsample(
         self,
@@ -151,7 +189,7 @@ class Sites:
 
     def _plan_submanifold(self, window: Window) -> Taps:
         if window not in self._submanifold:
-            (table,) = planners.plan_submanifold(*self._arrays, window=tuple(window))
+            (table,) = self._run(planners.plan_submanifold, window=tuple(window))
             self._submanifold[window] = Taps.from_table(table, self.batch, symmetric=True)
         return self._submanifold[window]
 
@@ -166,10 +204,14 @@ class Sites:
             shape = window.output_shape(caller, self._shape)
         else:
             shape = window.transposed_shape(caller, self._shape, output_padding)
-        *arrays, table = planners.plan_generated(
-            *self._arrays, window=tuple(window), transposed=output_padding is not None, shape=shape, capacity=capacity
+        *arrays, table = self._run(
+            planners.plan_generated,
+            window=tuple(window),
+            transposed=output_padding is not None,
+            shape=shape,
+            capacity=capacity,
         )
-        sites = Sites.__new__(Sites)._fill(arrays, shape, self._batch_size, padded=capacity is not None)
+        sites = Sites.__new__(Sites)._fill((None, *arrays)[-3:], shape, self._batch_size, padded=capacity is not None)
         found = self._generated[window, output_padding] = sites, Taps.from_table(table, self.batch)
         return found
 
@@ -181,9 +223,42 @@ class Sites:
             target._received = WeakKeyDictionary()
         maps = target._received.setdefault(self, {})
         if window not in maps:
-            (table,) = planners.plan_onto(*self._arrays, *target._arrays, window=tuple(window))
+            (table,) = self._run(planners.plan_onto, target, window=tuple(window))
+            if self._sent is None:
+                self._sent = WeakSet()
+            self._sent.add(target)
             maps[window] = Taps.from_table(table, self.batch)
         return maps[window]
+
+    def _run(self, planner: Op, *others: "Sites", **options: Any) -> tuple[Array, ...]:
+        """Call a planner on these sites, and on any others that it takes."""
+        sets = (self, *others)
+        if framework_of(self.coords).needs_sizes(*[sites.coords for sites in sets]):
+            return unindexed.PLANNERS[planner](*[array for sites in sets for array in sites._arrays[1:]], **options)
+        return planner(*[array for sites in sets for array in sites._indexed()], **options)
+
+    def _indexed(self) -> tuple[Array, ...]:
+        if self._arrays[0] is None:
+            index = planners.index_sites(self.coords, self.batch, shape=None, batch_size=None)[0]
+            self._arrays = index, self.coords, self.batch
+        return self._arrays
+
+    def _pad(self, capacity: int) -> tuple["Sites", Array]:
+        """Return the padded sites, and the row that each comes from."""
+        *arrays, rows = pad_sites(
+            self.coords, self.batch, capacity=as_integer("pad", "capacity", capacity, 0, MAX_ROWS)
+        )
+        return Sites.__new__(Sites)._fill((None, *arrays), self._shape, self._batch_size, padded=True), rows
+
+    def _map(self, function: Callable[[Array], Array]) -> "Sites":
+        children, layout = _flatten(self)
+        return _unflatten(layout, [c._map(function) if isinstance(c, Sites) else function(c) for c in children])
+
+    def _fork(self) -> "Sites":
+        """The same sites and maps, on which further planning leaves these as they are."""
+        fork = Sites.__new__(Sites)._fill(self._arrays, self._shape, self._batch_size, padded=self._padded)
+        fork._submanifold, fork._generated = dict(self._submanifold), dict(self._generated)
+        return fork
 
     def _compatible(self, caller: str, onto: Any) -> "Sites":
         """Return the sites of `onto`, which is Sites or a SparseTensor."""
@@ -198,3 +273,29 @@ class Sites:
     def _with_rows(self, coords: Array, batch: Array) -> "Sites":
         """Other sites on the same grid."""
         return Sites(coords, batch=batch, shape=self._shape, batch_size=self._batch_size)
+
+
+def require_torch(caller: str, array: Array) -> None:
+    name = framework_of(array).name
+    if name != "PyTorch":
+        raise TypeError(f"{caller}: these are {name} arrays, and only PyTorch's have this method. Convert them first.")
+
+
+def _flatten(sites: Sites) -> tuple[list[Any], Hashable]:
+    """The parts that mean the same on every device. Indexes and the kernels' own layouts are rebuilt on demand."""
+    windows, steps = tuple(sorted(sites._submanifold)), tuple(sorted(sites._generated, key=repr))
+    children = [sites.coords, sites.batch, *[sites._submanifold[window].table for window in windows]]
+    for step in steps:
+        children += sites._generated[step][0], sites._generated[step][1].table
+    return children, (sites._shape, sites._batch_size, sites._padded, windows, steps)
+
+
+def _unflatten(layout: Any, children: Sequence[Any]) -> Sites:
+    (shape, batch_size, padded, windows, steps), (coords, batch, *rest) = layout, children
+    sites, parts = Sites.__new__(Sites)._fill((None, coords, batch), shape, batch_size, padded=padded), iter(rest)
+    sites._submanifold = {window: Taps.from_table(next(parts), batch, symmetric=True) for window in windows}
+    sites._generated = {step: (next(parts), Taps.from_table(next(parts), batch)) for step in steps}
+    return sites
+
+
+register_tree(Sites, _flatten, _unflatten)

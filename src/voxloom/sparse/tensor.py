@@ -1,18 +1,21 @@
 """SparseTensor: a row of features for each of a set of sites."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 from voxloom.frameworks import Array, common_framework, framework_of
 from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import MAX_ROWS, check_array, check_same_rows
+from voxloom.frameworks.trees import register_torch_tree, register_tree
 from voxloom.primitives import Edges, gather, mix
 from voxloom.primitives.edges import Lists
 from voxloom.sparse import rows
-from voxloom.sparse.sites import Sites, Size
+from voxloom.sparse.sites import Sites, Size, require_torch
 from voxloom.sparse.window import Axes, make_window
 
 
+@dataclass(init=False, repr=False, eq=False)  # DistributedDataParallel looks for outputs inside dataclasses
 class SparseTensor:
     """Features on the occupied voxels of one or more clouds. It is immutable.
 
@@ -30,6 +33,7 @@ class SparseTensor:
     """
 
     __slots__ = ("__weakref__", "_features", "_sites")
+    _features: Array
 
     def __init__(
         self,
@@ -80,6 +84,42 @@ class SparseTensor:
     def with_features(self, features: Array) -> "SparseTensor":
         """Other features on the same sites."""
         return SparseTensor(features, self._sites)
+
+    def to(self, *args: Any, **kwargs: Any) -> "SparseTensor":
+        """`torch.Tensor.to` on the features. The sites and their planned maps follow them to their device."""
+        require_torch("to", self._features)
+        features = self._features.to(*args, **kwargs)
+        return SparseTensor(features, self._sites.to(features.device, non_blocking=kwargs.get("non_blocking", False)))
+
+    def pin_memory(self) -> "SparseTensor":
+        """This tensor and its planned maps, in page-locked memory. A DataLoader calls this."""
+        sites = self._sites.pin_memory()
+        return trusted_tensor(self._features.pin_memory(), sites)
+
+    def pad(self, capacity: int) -> "SparseTensor":
+        """These rows, then rows of zeros with batch -1, up to `capacity`. Pad first, and plan afterwards.
+
+        >>> import numpy as np, voxloom as vl
+        >>> x = vl.SparseTensor(np.array([[5.0]]), np.array([[2]])).pad(3)
+        >>> x.features.tolist(), x.batch.tolist()
+        ([[5.0], [0.0], [0.0]], [0, -1, -1])
+        """
+        sites, origins = self._sites._pad(capacity)
+        return trusted_tensor(gather(self._features, origins), sites)
+
+    def copy_(self, source: "SparseTensor") -> "SparseTensor":
+        """Overwrite a padded PyTorch tensor with another scan, as `Sites.copy_` does. No gradient is recorded."""
+        if not isinstance(source, SparseTensor):
+            raise TypeError(f"copy_: source is of type {type(source).__name__}. Pass a SparseTensor.")
+        count, channels = source._features.shape
+        if channels != self._features.shape[1]:
+            raise ValueError(
+                f"copy_: source has {channels} channels. Pass {self._features.shape[1]}, as there are here."
+            )
+        self._sites.copy_(source._sites)
+        features = self._features.detach()
+        features[:count], features[count:] = source._features.detach(), 0
+        return self
 
     def prune(self, keep: Array) -> "SparseTensor":
         """The rows where `keep`, (M,) bool, is true, in their order."""
@@ -178,6 +218,12 @@ def trusted_tensor(features: Array, sites: Sites) -> SparseTensor:
 def check_tensor(caller: str, x: object) -> None:
     if not isinstance(x, SparseTensor):
         raise TypeError(f"{caller}: x is of type {type(x).__name__}. Pass vl.SparseTensor(features, coords).")
+
+
+register_tree(SparseTensor, lambda x: ((x._features, x._sites), None), lambda _, parts: trusted_tensor(*parts))
+register_torch_tree(
+    SparseTensor, lambda x: ([x._features], x._sites), lambda sites, parts: trusted_tensor(parts[0], sites)
+)
 
 
 def _take(sites: Sites, kept: Array) -> tuple[Array, Array]:

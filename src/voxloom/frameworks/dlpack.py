@@ -1,0 +1,49 @@
+"""The route from JAX, TensorFlow and Paddle to the CUDA kernels, which take PyTorch tensors: DLPack, with no copy."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from voxloom.frameworks.base import Array
+from voxloom.frameworks.op import Op
+from voxloom.runtime import dispatch
+from voxloom.runtime.dispatch import Buffer
+
+
+def cuda_torch() -> Any:
+    """Import PyTorch, which must be able to reach the GPU."""
+    cure = "Install a CUDA build of PyTorch (pip install 'voxloom[torch]'), or keep the arrays on the CPU."
+    try:
+        import torch
+    except ImportError as error:
+        raise ImportError(f"voxloom's GPU kernels need PyTorch, whichever framework calls them. {cure}") from error
+    if not dispatch.interpreting and not torch.cuda.is_available():
+        raise RuntimeError(f"voxloom's GPU kernels need PyTorch, and version {torch.__version__} finds no GPU. {cure}")
+    return torch
+
+
+def borrow(source: Any) -> Buffer:
+    """View an array, or its DLPack capsule, as a tensor.
+
+    An array makes PyTorch's current stream wait for its values. A capsule's values must be ready.
+    """
+    return cuda_torch().from_dlpack(source)
+
+
+def settle(tensor: Buffer) -> Buffer:
+    """Wait for PyTorch's stream. Any other stream may then read the tensor, and reuse the memory that was borrowed."""
+    if tensor.is_cuda:
+        cuda_torch().cuda.current_stream(tensor.device).synchronize()
+    return tensor
+
+
+def run_borrowed(
+    op: Op, arrays: Sequence[Array], options: dict[str, Any], lend: Callable[[Array], Buffer] = borrow
+) -> tuple[Buffer, ...]:
+    """Run an operator's CUDA kernel on another framework's arrays. Returns finished tensors, for it to adopt."""
+    cuda_torch()
+    from voxloom.frameworks.torch.kernels import run_apart
+
+    tensors = [array if array is None else lend(array) for array in arrays[: op.arity]]
+    results = run_apart(op, tensors, options)
+    settle(tensors[0])
+    return results

@@ -1,0 +1,95 @@
+"""The PyTorch adapter."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+
+from voxloom.frameworks.base import Array, Framework
+from voxloom.frameworks.op import Op
+from voxloom.frameworks.torch.autograd import record, transformed
+from voxloom.frameworks.torch.kernels import run
+from voxloom.frameworks.torch.library import NO_EXPORT, registered
+from voxloom.runtime import dispatch
+from voxloom.runtime.dispatch import Buffer, host_buffer
+
+_NAMES = {value: str(value).removeprefix("torch.") for value in vars(torch).values() if isinstance(value, torch.dtype)}
+
+
+class Torch(Framework):
+    name = "PyTorch"
+
+    def apply(self, op: Op, arrays: tuple[Array, ...], options: dict[str, Any]) -> tuple[Array, ...]:
+        if forward_ad._current_level >= 0 or _are_functorch_transforms_active():
+            # Registered operators would give zero tangents without a word, so these are never compiled.
+            if is_dynamo_compiling():
+                return torch.compiler.disable(transformed)(op, arrays, options)
+            return transformed(op, arrays, options)
+        if is_dynamo_compiling() or _len_torch_dispatch_stack():
+            return registered(op, arrays, options)
+        if _is_tracing():
+            raise NotImplementedError(NO_EXPORT)
+        if torch.is_grad_enabled():
+            for position in op.wrt:
+                if arrays[position] is not None and arrays[position].requires_grad:
+                    return record(op, options, *arrays)
+            arrays = tuple([array.detach() if array is not None and array.requires_grad else array for array in arrays])
+        return run(op, arrays, options)
+
+    def tracks(self, *arrays: Array) -> bool:
+        if torch.is_grad_enabled():
+            for array in arrays:
+                if array is not None and array.requires_grad:
+                    return True
+        return forward_ad._current_level >= 0 or _are_functorch_transforms_active()
+
+    def dtype(self, array: Array) -> str:
+        return _NAMES[array.dtype]
+
+    def device(self, array: Array) -> Any:
+        return array.device
+
+    def uses_triton(self, array: Array) -> bool:
+        return array.is_cuda or (dispatch.interpreting and array.is_cpu)
+
+    def autocast_dtype(self, array: Array) -> str | None:
+        if not torch._C._is_any_autocast_enabled():
+            return None
+        kind = array.device.type
+        enabled = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+        return _NAMES[torch.get_autocast_dtype(kind)] if enabled else None
+
+    def to_buffer(self, array: Array) -> Buffer:
+        tensor = array.detach().contiguous()
+        return host_buffer(tensor) if tensor.is_cpu and not dispatch.interpreting else tensor
+
+    def from_buffer(self, buffer: Buffer, like: Array) -> Array:
+        return torch.as_tensor(buffer, device=like.device)
+
+    def to_numpy(self, array: Array) -> np.ndarray:
+        return (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
+
+    def astype(self, array: Array, dtype: str) -> Array:
+        return array if _NAMES[array.dtype] == dtype else array.to(getattr(torch, dtype))
+
+    def copy(self, array: Array) -> Array:
+        return array.detach().clone(memory_format=torch.contiguous_format)
+
+    def stop_gradient(self, array: Array) -> Array:
+        return array.detach()
+
+    def permute(self, array: Array, axes: Sequence[int]) -> Array:
+        return array.permute(*axes)
+
+    def concat(self, arrays: Sequence[Array], axis: int) -> Array:
+        return torch.cat(list(arrays), axis)
+
+    def where(self, condition: Array, a: Array | float, b: Array | float) -> Array:
+        return torch.where(condition, a, b)
+
+
+FRAMEWORK = Torch()

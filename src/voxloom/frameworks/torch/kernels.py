@@ -1,0 +1,45 @@
+"""Running an operator's kernel on tensors, with nothing recorded."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from voxloom.frameworks.base import Array
+from voxloom.frameworks.lookup import framework_of
+from voxloom.frameworks.op import Op
+from voxloom.runtime import dispatch
+from voxloom.runtime.dispatch import host_buffer
+
+_HALVES = (torch.float16, torch.bfloat16)
+
+
+def run(op: Op, arrays: Sequence[Array], options: dict[str, Any]) -> tuple[Array, ...]:
+    tensors = [
+        tensor if tensor is None or position in op.strided else tensor.contiguous()
+        for position, tensor in enumerate(arrays[: op.arity])
+    ]
+    first = tensors[0]
+    if first.is_cuda or (dispatch.interpreting and first.is_cpu):
+        return op.forward(*tensors, **options)
+    if first.is_cpu:
+        buffers = [tensor if tensor is None else host_buffer(tensor) for tensor in tensors]
+        results = tuple(map(torch.from_numpy, op.forward(*buffers, **options)))
+    else:
+        results = op.forward(*tensors, **options)
+    if any(tensor is not None and tensor.dtype in _HALVES for tensor in tensors):
+        return op.narrow(framework_of(first), results, arrays, options)
+    return results
+
+
+def run_apart(op: Op, arrays: Sequence[Array], options: dict[str, Any]) -> tuple[Array, ...]:
+    """`run`, for compilers and other frameworks: each result is contiguous, and starts a storage of its own."""
+    taken = {array.untyped_storage().data_ptr() for array in arrays if array is not None}
+    results = []
+    for result in run(op, arrays, options):
+        address = result.untyped_storage().data_ptr()
+        if address in taken or result.storage_offset() or not result.is_contiguous() or not result.numel():
+            result = result.clone(memory_format=torch.contiguous_format)
+        taken.add(address)
+        results.append(result)
+    return tuple(results)

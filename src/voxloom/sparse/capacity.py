@@ -1,0 +1,77 @@
+"""Scans at a fixed size: padding one, and copying one into another's buffers, which a CUDA graph then reads."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from voxloom.frameworks import Array, Op, Spec
+from voxloom.primitives import Taps
+from voxloom.runtime.buffers import arange, full, namespace
+from voxloom.runtime.dispatch import Buffer
+from voxloom.sparse import planners
+from voxloom.sparse.limits import check_capacity
+
+if TYPE_CHECKING:
+    from voxloom.sparse.sites import Sites
+
+Copies = Iterator[tuple[Array, Array]]
+
+
+def _pad(coords: Buffer, batch: Buffer, *, capacity: int) -> tuple[Buffer, ...]:
+    rows, ndim = coords.shape
+    xp, spare = namespace(batch), check_capacity(rows, capacity) - rows
+    nothing = full((spare,), -1, batch)
+    padded = xp.concat([coords, full((spare, ndim), 0, coords)])
+    return padded, xp.concat([batch, nothing]), xp.concat([arange(rows, batch), nothing])
+
+
+def _pad_shapes(coords: Spec, batch: Spec, *, capacity: int) -> tuple[Spec, ...]:
+    return Spec((capacity, coords.shape[1]), "int32"), Spec((capacity,), "int32"), Spec((capacity,), "int32")
+
+
+# (coords, batch, *, capacity) -> (coords, batch, rows): `rows` names the source of each, or -1
+pad_sites = Op("pad_sites", _pad, _pad_shapes)
+
+
+def copy_sites(sites: "Sites", source: "Sites") -> None:
+    """Overwrite padded PyTorch sites, and all that is planned on them, with others of the same length and grid."""
+    import torch
+
+    levels: list[Sites] = []
+    copies = list(_site_copies(sites, source, levels))  # all planning comes first, as it may raise
+    torch._foreach_copy_(*map(list, zip(*copies)))
+    for tensor, original in copies:
+        tensor.__dict__ = dict(vars(original))  # what a back end has noted about an index
+    for level in levels:
+        links = [(other, level) for other in level._received or ()] + [(level, other) for other in level._sent or ()]
+        for inputs, outputs in links:
+            for window, taps in outputs._received[inputs].items():  # type: ignore[index]
+                (table,) = inputs._run(planners.plan_onto, outputs, window=tuple(window))
+                for tensor, original in _map_copies(taps, Taps.from_table(table, inputs.batch)):
+                    tensor.copy_(original)
+
+
+def _site_copies(sites: "Sites", source: "Sites", levels: list["Sites"]) -> Copies:
+    """Pair each array of `sites` with its new value, planning whatever the source lacks."""
+    if not sites._padded:
+        raise ValueError(
+            f"copy_: {sites} has no capacity, so it cannot take another scan. "
+            "Make it with pad(capacity), and each coarser level with downsample(..., capacity=...)."
+        )
+    levels.append(sites)
+    source = source._fork()  # so that these capacities do not become the source's own
+    yield from zip(sites._arrays[1:], source._arrays[1:])
+    if sites._arrays[0] is not None:
+        yield sites._arrays[0], source._indexed()[0]
+    for window, taps in sites._submanifold.items():
+        yield from _map_copies(taps, source._plan_submanifold(window))
+    for key, (child, taps) in sites._generated.items():
+        other, planned = source._plan_generated("copy_", *key, len(child) if child._padded else None)
+        yield from _map_copies(taps, planned)
+        yield from _site_copies(child, other, levels)
+
+
+def _map_copies(taps: Taps, source: Taps) -> Copies:
+    for (name, side), array in taps.store.items():
+        if array is not None and name != "source":
+            plan = source.reversed() if side else source
+            yield array, getattr(plan._lists() if name in ("splits", "columns") else plan, name)
