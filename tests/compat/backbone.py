@@ -14,7 +14,9 @@ def second_backbone(spconv, inputs=4, widths=(16, 32, 64, 64)):
     class Residual(spconv.SparseModule):
         def __init__(self, width, key):
             super().__init__()
-            self.first, self.second = (spconv.SubMConv3d(width, width, 3, 1, 1, bias=False, indice_key=key) for _ in "12")
+            self.first, self.second = (
+                spconv.SubMConv3d(width, width, 3, 1, 1, bias=False, indice_key=key) for _ in "12"
+            )
             self.norms = nn.ModuleList(nn.BatchNorm1d(width) for _ in "12")
 
         def forward(self, x):

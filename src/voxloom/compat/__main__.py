@@ -1,0 +1,23 @@
+"""Run an unedited program on a drop-in: python -m voxloom.compat spconv SCRIPT [ARGUMENT ...]
+
+Whatever follows "spconv" goes to Python, so `-m MODULE` and `-c CODE` work too.
+"""
+
+import os
+import sys
+
+from voxloom.compat import install
+
+
+def main() -> None:
+    if len(sys.argv) < 3:
+        sys.exit(__doc__)
+    try:
+        install(sys.argv[1])
+    except ValueError as error:
+        sys.exit(str(error))
+    os.execv(sys.executable, [sys.executable, *sys.argv[2:]])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""A folder for `sys.path`, which is never imported as a package."""

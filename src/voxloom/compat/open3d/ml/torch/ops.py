@@ -1,0 +1,13 @@
+"""Stands in for `open3d.ml.torch.ops`."""
+
+# ruff: noqa: F401
+
+from voxloom.compat.open3d.ml._conv import (
+    invert_neighbors_list,
+    reduce_subarrays_sum,
+    sparse_conv,
+    sparse_conv_backprop_filter,
+    sparse_conv_transpose,
+    sparse_conv_transpose_backprop_filter,
+)
+from voxloom.compat.open3d.ml.torch._voxels import ragged_to_dense, voxel_pooling, voxelize

@@ -1,0 +1,77 @@
+"""Switching a program to the spconv drop-in without editing it. Each case needs a process of its own."""
+
+import subprocess
+import sys
+
+import pytest
+
+from voxloom import compat
+
+PROGRAM = """
+import multiprocessing, subprocess, sys
+
+def report():
+    import spconv.constants
+    from cumm import tensorview
+    from spconv.core import ConvAlgo
+    import voxloom.compat.spconv.core as ours
+    print(spconv.__name__, tensorview.__name__, ConvAlgo is ours.ConvAlgo, flush=True)
+
+if __name__ == "__main__":
+    {setup}
+    report()
+    for method in {{"spawn", "forkserver"}} & set(multiprocessing.get_all_start_methods()):
+        child = multiprocessing.get_context(method).Process(target=report)
+        child.start()
+        child.join()
+    subprocess.run([sys.executable, "-c", "import program; program.report()"])
+    sys.exit(int(sys.argv[1]))
+"""
+
+
+def python(*arguments, folder=None):
+    return subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("setup", "launcher"),
+    [("import voxloom; voxloom.compat.install('spconv')", ()), ("pass", ("-m", "voxloom.compat", "spconv"))],
+    ids=["install", "launcher"],
+)
+def test_the_program_and_its_children_get_the_drop_in(tmp_path, setup, launcher):
+    (tmp_path / "program.py").write_text(PROGRAM.format(setup=setup))
+    done = python(*launcher, "program.py", "7", folder=tmp_path)
+    assert done.stdout.splitlines() == ["voxloom.compat.spconv voxloom.compat.cumm.tensorview True"] * 4, done.stderr
+    assert done.returncode == 7
+
+
+def test_the_imports_of_detection_toolboxes():
+    code = """
+import voxloom
+voxloom.compat.install("spconv")
+voxloom.compat.install("spconv")
+import spconv
+assert float(spconv.__version__[2:]) >= 2.2 and spconv.__version__ >= "2.0.0"
+spconv.constants.SPCONV_USE_DIRECT_TABLE = False
+from spconv.pytorch import SparseConv4d, SparseConvTranspose2d, SparseInverseConv3d, SparseMaxPool3d, SubMConv2d
+from spconv.pytorch.utils import PointToVoxel
+from spconv.utils import Point2VoxelCPU3d
+assert not hasattr(spconv.utils, "VoxelGenerator") and not hasattr(spconv.utils, "VoxelGeneratorV2")
+import spconv.pytorch as sp
+assert isinstance(SubMConv2d(1, 1, 3), sp.conv.SparseConvolution) and not sp.modules.is_spconv_module(sp.Identity())
+import spconv.no_such_module
+"""
+    assert python("-c", code).stderr.endswith("ModuleNotFoundError: No module named 'spconv.no_such_module'\n")
+
+
+def test_an_imported_spconv_is_not_mixed_in(monkeypatch):
+    monkeypatch.setitem(sys.modules, "spconv", type(sys)("spconv"))
+    with pytest.raises(RuntimeError, match="real spconv has been imported already"):
+        compat.install("spconv")
+
+
+def test_other_names_are_refused():
+    with pytest.raises(ValueError, match=r"put 'voxloom\.compat\.' before the import"):
+        compat.install("open3d")
+    done = python("-m", "voxloom.compat", "open3d", "program.py")
+    assert done.returncode == 1 and "Traceback" not in done.stderr
