@@ -47,7 +47,6 @@ def test_values_gradients_and_running_statistics(device, with_residual, relu):
     assert_matches(3 * x + 1, layer(10, device, momentum=0.3), residual if with_residual else None, relu, 1e-5)
 
 
-@pytest.mark.parametrize("device", ["triton"], indirect=True)
 def test_a_large_mean_does_not_cancel_the_variance(device):
     assert_matches(torch.randn(300, 3, device=device) + 1000, layer(3, device), None, False, 1e-3)
 

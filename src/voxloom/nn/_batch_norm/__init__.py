@@ -1,14 +1,13 @@
-"""Batch norm with a residual and a ReLU, fused into one step when training on a GPU."""
-
-from functools import cache
-from typing import Any
+"""Batch norm with a residual and a ReLU, fused into one step when training."""
 
 import torch
 from torch.autograd import forward_ad
 
+from voxloom.nn._batch_norm.fused import FusedBatchNorm
 from voxloom.runtime import dispatch
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_apply = super(torch.autograd.Function, FusedBatchNorm).apply  # type: ignore[attr-defined]  # straight to C++
 
 
 def batch_norm_act(
@@ -17,7 +16,7 @@ def batch_norm_act(
     """Return `norm(features) + residual`, through a ReLU if asked. `norm` may be any module."""
     if not torch.compiler.is_compiling() and _fusable(features, norm, residual):
         residual = residual if residual is None else residual.contiguous()
-        return _fused()(features.contiguous(), norm.weight, norm.bias, residual, norm, relu)
+        return _apply(features.contiguous(), norm.weight, norm.bias, residual, norm, relu)
     y = norm(features)
     if y is features:  # not ours to overwrite
         y = y.clone()
@@ -26,16 +25,11 @@ def batch_norm_act(
     return y.relu_() if relu else y
 
 
-@cache
-def _fused() -> Any:
-    from voxloom.nn._batch_norm.fused import FusedBatchNorm  # imports Triton
-
-    return FusedBatchNorm.apply
-
-
 def _fusable(x: torch.Tensor, norm: torch.nn.Module, residual: torch.Tensor | None) -> bool:
     """Whether the kernels do all that calling the module would. If not, it is called, and raises its own errors."""
-    if type(norm) is not torch.nn.BatchNorm1d or not norm.training or not (x.is_cuda or dispatch.interpreting):
+    if type(norm) is not torch.nn.BatchNorm1d or not norm.training:
+        return False
+    if not (x.is_cuda or dispatch.interpreting or (x.is_cpu and x.itemsize > 2)):
         return False
     if norm._forward_hooks or norm._forward_pre_hooks or norm._backward_hooks or norm._backward_pre_hooks:
         return False

@@ -1,10 +1,17 @@
-"""The Triton kernels of training batch norm as one differentiable step."""
+"""The kernels of training batch norm as one differentiable step."""
 
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 import torch
 
-from voxloom.nn._batch_norm import cuda
+from voxloom.runtime import dispatch
+
+
+@cache
+def _kernels(triton: bool) -> Any:
+    return import_module(f"voxloom.nn._batch_norm.{'cuda' if triton else 'cpu'}")
 
 
 class FusedBatchNorm(torch.autograd.Function):
@@ -20,7 +27,8 @@ class FusedBatchNorm(torch.autograd.Function):
         norm: torch.nn.BatchNorm1d,
         relu: bool,
     ) -> torch.Tensor:
-        y, statistics = cuda.forward(x, residual, norm, relu)
+        ctx.kernels = _kernels(x.is_cuda or dispatch.interpreting)
+        y, statistics = ctx.kernels.forward(x, residual, norm, relu)
         ctx.save_for_backward(x, weight, statistics, y if relu and residual is not None else None)
         ctx.relu, ctx.eps, ctx.has_residual = relu, norm.eps, residual is not None
         return y
@@ -31,7 +39,7 @@ class FusedBatchNorm(torch.autograd.Function):
         if torch.is_grad_enabled():
             dx, dr, dw, db = _differentiable_backward(g, x, y, weight, statistics, ctx.relu, ctx.eps)
         else:
-            dx, dr, dw, db = cuda.backward(g.contiguous(), x, y, statistics, ctx.relu)
+            dx, dr, dw, db = ctx.kernels.backward(g.contiguous(), x, y, statistics, ctx.relu)
         return dx, dw, db, dr if ctx.has_residual else None, None, None
 
 
@@ -44,7 +52,7 @@ def _differentiable_backward(
     relu: bool,
     eps: float,
 ) -> tuple[torch.Tensor, ...]:
-    """`cuda.backward` in PyTorch's own operations, for gradients of gradients."""
+    """The kernels' backward pass in PyTorch's own operations, for gradients of gradients."""
     x, g = x.to(statistics.dtype), g.to(statistics.dtype)
     if relu:
         mean, _, gain, shift = statistics

@@ -1,0 +1,124 @@
+"""The CPU twin of `cuda`: partial sums over fixed blocks of rows, added up in order in float64."""
+
+import numpy as np
+import torch
+
+from voxloom.runtime.jit import cpu_kernel
+from voxloom.runtime.threads import parallel
+
+_BLOCK = 256
+
+
+def forward(
+    x: torch.Tensor, residual: torch.Tensor | None, norm: torch.nn.BatchNorm1d, relu: bool
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return y and the statistics, and update the layer's running ones."""
+    values, (rows, channels) = x.numpy(force=True), x.shape
+    partial, grain = np.empty((-(-rows // _BLOCK), 2, channels), values.dtype), 1 + 1024 // channels
+    parallel(_moments, len(partial), values, partial, grain=grain)
+    counts = np.minimum(rows - np.arange(0.0, rows, _BLOCK), _BLOCK)[:, None]
+    mean = (counts * partial[:, 0]).sum(0) / rows
+    squares = (partial[:, 1] + counts * (partial[:, 0] - mean) ** 2).sum(0)
+    inverse = (squares / rows + norm.eps) ** -0.5
+    statistics = np.array([mean, inverse, inverse * _view(norm.weight), _view(norm.bias)], values.dtype)
+    for running, value in ((norm.running_mean, mean), (norm.running_var, squares / (rows - 1))):
+        _view(running)[:] += norm.momentum * (value - _view(running))
+    _view(norm.num_batches_tracked)[...] += 1
+    y, added = np.empty_like(values), values[:0] if residual is None else _view(residual)
+    parallel(_normalise, rows, values, added, statistics, relu, y, grain=grain * _BLOCK)
+    return torch.from_numpy(y), torch.from_numpy(statistics)
+
+
+def backward(
+    g: torch.Tensor, x: torch.Tensor, y: torch.Tensor | None, statistics: torch.Tensor, relu: bool
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Return the gradients of x, residual, weight and bias. `y` is needed if there was a residual and a ReLU."""
+    values, table, (rows, channels) = _view(x), _view(statistics), x.shape
+    partial, grain = np.empty((-(-rows // _BLOCK), 2, channels), values.dtype), 1 + 1024 // channels
+    passed, results = np.empty_like(values) if relu else _view(g), values[:0] if y is None else _view(y)
+    parallel(_gradient_sums, len(partial), _view(g), values, results, table, relu, passed, partial, grain=grain)
+    sums = partial.sum(0, np.float64).astype(values.dtype)
+    dx = passed if relu and y is None else np.empty_like(values)  # with no residual, nothing else needs `passed`
+    parallel(_input_gradient, rows, passed, values, table, sums / rows, dx, grain=grain * _BLOCK)
+    return torch.from_numpy(dx), torch.from_numpy(passed), torch.from_numpy(sums[0]), torch.from_numpy(sums[1])
+
+
+def _view(tensor: torch.Tensor | None) -> np.ndarray:
+    assert tensor is not None
+    return tensor.detach().numpy()
+
+
+@cpu_kernel
+def _moments(start: int, stop: int, x: np.ndarray, partial: np.ndarray) -> None:
+    # A block's mean, and its sum of squared deviations from that.
+    for block in range(np.uintp(start), np.uintp(stop)):
+        first, last = np.uintp(block * _BLOCK), np.uintp(min(np.intp(block + 1) * _BLOCK, len(x)))
+        for c in range(x.shape[1]):
+            partial[block, 0, c] = partial[block, 1, c] = 0
+        for i in range(first, last):
+            for c in range(x.shape[1]):
+                partial[block, 0, c] += x[i, c] - x[first, c]
+        for c in range(x.shape[1]):
+            partial[block, 0, c] = partial[block, 0, c] / (last - first) + x[first, c]
+        for i in range(first, last):
+            for c in range(x.shape[1]):
+                deviation = x[i, c] - partial[block, 0, c]
+                partial[block, 1, c] += deviation * deviation
+
+
+@cpu_kernel
+def _normalise(
+    start: int, stop: int, x: np.ndarray, residual: np.ndarray, statistics: np.ndarray, relu: bool, y: np.ndarray
+) -> None:
+    nothing = x.dtype.type(0)
+    for i in range(np.uintp(start), np.uintp(stop)):
+        for c in range(x.shape[1]):
+            value = (x[i, c] - statistics[0, c]) * statistics[2, c] + statistics[3, c]
+            if len(residual):
+                value += residual[i, c]
+            y[i, c] = nothing if relu & (value < 0) else value
+
+
+@cpu_kernel
+def _gradient_sums(
+    start: int,
+    stop: int,
+    g: np.ndarray,
+    x: np.ndarray,
+    y: np.ndarray,
+    statistics: np.ndarray,
+    relu: bool,
+    passed: np.ndarray,
+    partial: np.ndarray,
+) -> None:
+    # `passed` is what the ReLU lets through. Without one it is `g` itself, and is only read.
+    nothing = x.dtype.type(0)
+    for block in range(np.uintp(start), np.uintp(stop)):
+        for c in range(x.shape[1]):
+            partial[block, 0, c] = partial[block, 1, c] = 0
+        for i in range(np.uintp(block * _BLOCK), np.uintp(min(np.intp(block + 1) * _BLOCK, len(x)))):
+            if len(y):
+                for c in range(x.shape[1]):
+                    gradient = g[i, c]
+                    passed[i, c] = nothing if y[i, c] <= 0 else gradient
+            elif relu:
+                for c in range(x.shape[1]):
+                    gradient, value = g[i, c], (x[i, c] - statistics[0, c]) * statistics[2, c] + statistics[3, c]
+                    passed[i, c] = nothing if value <= 0 else gradient
+            for c in range(x.shape[1]):
+                partial[block, 0, c] += passed[i, c] * (x[i, c] - statistics[0, c]) * statistics[1, c]
+            for c in range(x.shape[1]):
+                partial[block, 1, c] += passed[i, c]
+
+
+@cpu_kernel
+def _input_gradient(
+    start: int, stop: int, g: np.ndarray, x: np.ndarray, statistics: np.ndarray, means: np.ndarray, dx: np.ndarray
+) -> None:
+    row = np.empty(x.shape[1], x.dtype)  # `dx` may be `g`, which would keep the loop from being vectorised
+    for i in range(np.uintp(start), np.uintp(stop)):
+        for c in range(len(row)):
+            normalised = (x[i, c] - statistics[0, c]) * statistics[1, c]
+            row[c] = statistics[2, c] * (g[i, c] - means[1, c] - means[0, c] * normalised)
+        for c in range(len(row)):
+            dx[i, c] = row[c]
