@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from voxloom.frameworks import Array, Op, Spec
+from voxloom.frameworks import Array, Op, Spec, array_tree
 from voxloom.primitives import Taps
 from voxloom.runtime.buffers import cast, full, namespace
 from voxloom.runtime.dispatch import Buffer
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from voxloom.sparse.sites import Sites
 
 
+@array_tree()
 @dataclass(frozen=True, eq=False)
 class Rulebook:
     """Every link of a kernel map, sorted by tap and then input row. All are int64.
@@ -29,6 +30,7 @@ class Rulebook:
     counts: Array
 
 
+@array_tree()
 @dataclass(frozen=True, eq=False)
 class TapLists:
     """The links of each output, in order of tap, as `csr_conv` takes them. All are int64.
