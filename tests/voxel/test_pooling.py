@@ -161,6 +161,11 @@ def test_a_stray_point_is_named(device, x):
         vl.voxel_pool(on_axis([0, NAN, x], device), None, 0.5)
 
 
+def test_a_skipped_point_is_no_stray(device):
+    pooled = vl.voxel_pool(torch.tensor([[1.0, 2, 3], [3e38, NAN, 0], [-1, 2, 3]], device=device), None, 1)
+    assert pooled.coords.tolist() == [[-1, 2, 3], [1, 2, 3]] and pooled.inverse.tolist() == [1, -1, 0]
+
+
 @pytest.mark.parametrize("reach", [1e4, 2.1e9])
 def test_wide_extents_never_merge(device, reach):
     points, features, batch = cloud(40, "float64")

@@ -33,7 +33,7 @@ def sort_keys(keys: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
         order = order[sort_keys(keys[order] >> room, bits - room)[1]]
         return keys[order], order
     top_bits = max(min(row_bits - 10, _DIGIT_BITS, bits), 0)
-    low_bits, blocks = bits - top_bits, min(count // (2 * _GRAIN) + 1, 2 * get_num_threads())
+    low_bits, blocks = bits - top_bits, min(count // (8 * _GRAIN) + 1, 4 * get_num_threads())
     cursors, starts = np.zeros((blocks, 1 << top_bits), np.int32), np.empty((1 << top_bits) + 1, np.int32)
     words, order = np.empty(count, np.int64), np.empty(count, np.int32)
     parallel(_count_buckets, blocks, keys, low_bits, cursors)

@@ -70,21 +70,21 @@ class Grid(NamedTuple):
         return framework.astype(coords, dtype) * size + size / 2 + origin
 
 
-def check_extent(caller: str, points: Buffer, batch: Buffer, grid: Grid, lows: list[int], highs: list[int]) -> None:
-    """Require the least and greatest (cloud, *cell) of the points that are not skipped to lie within the limits."""
+def check_extent(caller: str, points: Buffer, batch: Buffer, grid: Grid, lows: list[int], highs: list[int]) -> bool:
+    """Require every (cloud, *cell) to lie within the limits, given bounds on them. Return whether those do too."""
     if lows[0] >= 0 and min(lows) > -CELL_LIMIT and max(highs) < CELL_LIMIT:
-        return
+        return True
     to_numpy = framework_of(points).to_numpy
-    strays = np.flatnonzero((abs(grid.cells(to_numpy(points)).astype(float)) >= CELL_LIMIT).any(1))
-    if len(strays):
-        row = int(strays[0])
+    if lows[0] < 0 or highs[0] >= CELL_LIMIT:
+        clouds = to_numpy(batch)
+        row = int(((clouds < 0) | (clouds >= CELL_LIMIT)).argmax())
+        raise ValueError(f"{caller}: batch[{row}] is {clouds[row]}. Number the clouds from 0 to {CELL_LIMIT - 1:,}.")
+    for row in np.flatnonzero((abs(grid.cells(to_numpy(points)).astype(float)) >= CELL_LIMIT).any(1))[:1].tolist():
         raise ValueError(
             f"{caller}: points[{row}] is {points[row].tolist()}, more than 2**31 voxels of size {grid.size} from "
             f"{grid.origin}. Drop the stray points, raise the voxel size, or move the origin to the cloud."
         )
-    clouds = to_numpy(batch)
-    row = int(((clouds < 0) | (clouds >= CELL_LIMIT)).argmax())
-    raise ValueError(f"{caller}: batch[{row}] is {clouds[row]}. Number the clouds from 0 to {CELL_LIMIT - 1:,}.")
+    return False
 
 
 def as_axes(caller: str, name: str, value: Any, axes: int = 3, *, positive: bool = False) -> Axes:

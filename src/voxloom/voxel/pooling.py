@@ -12,7 +12,7 @@ from voxloom.primitives.edges import output_rows
 from voxloom.runtime.buffers import cast
 from voxloom.runtime.dispatch import KERNELS, Buffer, Kernel
 from voxloom.voxel.grid import Grid, as_axes
-from voxloom.voxel.grouping import Groups, check_cloud, group_points, sort_into_voxels, widened
+from voxloom.voxel.grouping import Groups, check_cloud, group_shapes, sort_into_voxels, widened
 
 REDUCTIONS = ("mean", "sum", "max", "min", "nearest", "majority")
 POSITIONS = ("mean", "center", "nearest")
@@ -89,38 +89,38 @@ def voxel_pool(
     check_choice(caller, "reduce", reduce, REDUCTIONS)
     check_choice(caller, "position", position, POSITIONS)
     grid = Grid(as_axes(caller, "voxel_size", voxel_size, positive=True), as_axes(caller, "origin", origin))
-    if reduce == position == "mean" and _plain(framework, points, features):
-        positions, coords, clouds, counts, inverse, *rest = _means(points, features, batch, grid=tuple(grid))
-        return Pooled(positions, rest[0] if rest else None, coords, None if batch is None else clouds, counts, inverse)
-    groups = group_points(caller, framework, points, batch, grid)
-    centres = None
+    # Means that need no gradient are taken by the planner's own operator, which makes the commonest call the cheapest.
+    dtype, wide = framework.dtype(points), widened(framework, points)
+    placed = position == "mean" and reduce != "nearest" and wide is points and not framework.tracks(points)
+    floats = features is not None and framework.dtype(features) in FLOAT_TYPES
+    averaged = reduce == "mean" and floats and not framework.tracks(features)
+    inverse, *results = _plan(wide, features if averaged else None, batch, grid=tuple(grid), means=placed)
+    groups, centres, nearest = Groups(*results[:6]), None, None
     if position != "mean" or reduce == "nearest":
-        centres = grid.centres(
-            framework, groups.coords, "float64" if framework.dtype(points) == "float64" else "float32"
-        )
-    positions, nearest = place_voxels(framework, points, centres, groups, position, reduce == "nearest")
-    merged = None if features is None else reduce_groups(framework, features, groups, reduce, nearest)
-    clouds = None if batch is None else groups.batch
-    return Pooled(positions, merged, groups.coords, clouds, groups.counts, framework.astype(groups.inverse, "int64"))
+        centres = grid.centres(framework, groups.coords, "float32" if dtype in HALF_TYPES else dtype)
+    if placed:
+        positions = results[6]
+    else:
+        positions, nearest = place_voxels(framework, points, centres, groups, position, reduce == "nearest")
+    if features is not None:
+        features = results[-1] if averaged else reduce_groups(framework, features, groups, reduce, nearest)
+    return Pooled(positions, features, groups.coords, None if batch is None else groups.batch, groups.counts, inverse)
 
 
-def _plain(framework: Framework, points: Array, features: Array) -> bool:
-    """Whether means need neither a cast nor a gradient. That commonest of calls is then a single operator."""
-    floats = features is None or framework.dtype(features) in FLOAT_TYPES
-    return floats and framework.dtype(points) not in HALF_TYPES and not framework.tracks(points, features)
-
-
-def _means_forward(points: Buffer, features: Buffer, batch: Buffer, *, grid: tuple[Any, ...]) -> tuple[Buffer, ...]:
-    plan = sort_into_voxels(points, batch, caller="voxel_pool", grid=Grid(*grid), means=True)
-    splits, order, inverse, coords, clouds, counts, positions = plan
+def _plan_forward(
+    points: Buffer, features: Buffer, batch: Buffer, *, grid: tuple[Any, ...], means: bool
+) -> tuple[Buffer, ...]:
+    results = sort_into_voxels(points, batch, caller="voxel_pool", grid=Grid(*grid), means=means)
+    splits, order, inverse, _, _, counts = results[:6]
     merged = () if features is None else KERNELS["mix"](features, None, splits, order, None, counts, None)
-    return positions, coords, clouds, counts, cast(inverse, "int64"), *merged
+    return cast(inverse, "int64"), *results, *merged
 
 
-def _means_shapes(points: Spec, features: Spec | None, batch: Spec | None, **_: Any) -> tuple[Spec, ...]:
-    merged = () if features is None else (Spec((None, features.shape[1]), features.dtype),)
-    numbers = Spec((None, 3), "int32"), Spec((None,), "int32"), Spec((None,), "int32"), Spec(points.shape[:1], "int64")
-    return Spec((None, 3), points.dtype), *numbers, *merged
+def _plan_shapes(
+    points: Spec, features: Spec | None, batch: Spec | None, *, grid: Any, means: bool
+) -> tuple[Spec, ...]:
+    averaged = [Spec((None, x.shape[1]), x.dtype) for x in (points if means else None, features) if x is not None]
+    return Spec(points.shape[:1], "int64"), *group_shapes(points), *averaged
 
 
 def place_voxels(
@@ -168,7 +168,8 @@ def _majority(framework: Framework, x: Array, groups: Groups) -> Array:
     return maximum(framework.where((x < wanted) | (x > wanted), -math.inf, x), groups.edges())
 
 
-_means = Op("voxel_means", _means_forward, _means_shapes)
+# (points, features, batch, *, grid, means) -> the inverse in int64, the fields of Groups, and the means asked for.
+_plan = Op("plan_pooling", _plan_forward, _plan_shapes)
 
 # (points, centres, splits, order, inverse) -> (rows,): the lowest row of those nearest to each centre, in int32.
 _nearest_members = Op(

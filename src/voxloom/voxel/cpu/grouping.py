@@ -30,10 +30,11 @@ def sort_into_voxels(
     splits, clouds, counts = np.empty(voxels + 1, np.int32), np.empty(voxels, np.int32), np.empty(voxels, np.int32)
     coords, positions = np.empty((voxels, axes), np.int32), np.empty((voxels if means else 0, 3), points.dtype)
     splits[voxels] = kept
-    groups = splits, order, inverse, coords, clouds, counts
-    parallel(_list_voxels, blocks, marks, keys, firsts, lengths, fields, points, *groups, positions)
+    outputs = splits, order, inverse, coords.reshape(-1), clouds, counts, positions
+    parallel(_list_voxels, blocks, marks, keys, firsts, lengths, fields, points, *outputs)
     if table is not None:
         clouds[:], coords[:] = table[:, 0], table[:, 1:]
+    groups = splits, order, inverse, coords, clouds, counts
     return (*groups, positions) if means else groups
 
 
@@ -63,19 +64,24 @@ def _measure_runs(
     # Turns the numbers of the sorted runs, in `firsts`, into their first rows, and lists the skipped points. Cuts the
     # rest into blocks of whole voxels: marks[b] is the run, voxel and place in `order` at which block b starts.
     # Returns the number of blocks, of voxels and of points in them.
-    blocks, voxels, place, previous, runs, due = 0, 0, 0, -1, len(keys), 0
+    one, blocks, voxels, place, done, runs = np.uintp(1), 0, 0, 0, 0, len(keys)
     while runs and keys[runs - 1] == skipped:
         runs -= 1
-    for r in range(runs):
-        prefetch(heads, firsts[np.uintp(min(r + 2 * _AHEAD, runs - 1))])
-        if r >= due and keys[r] != previous:
-            marks[blocks, 0], marks[blocks, 1], marks[blocks, 2] = r, voxels, place
-            blocks, due = blocks + 1, r + _BLOCK
-        run = np.uintp(firsts[r])
-        first, last = heads[run], heads[run + np.uintp(1)]
-        firsts[r], lengths[r] = first, last - first
-        voxels, place, previous = voxels + (keys[r] != previous), place + last - first, keys[r]
-    marks[blocks, 0], kept = runs, place
+    while done < runs:
+        marks[blocks, 0], marks[blocks, 1], marks[blocks, 2] = done, voxels, place
+        end = min(done + _BLOCK, runs)
+        while end < runs and keys[end] == keys[end - 1]:
+            end += 1
+        for r in range(np.uintp(done), np.uintp(end)):
+            prefetch(heads, firsts[min(r + np.uintp(2 * _AHEAD), np.uintp(runs - 1))])
+            run = np.uintp(firsts[r])
+            first, last = heads[run], heads[run + one]
+            firsts[r], lengths[r] = first, last - first
+            place += last - first
+        for r in range(np.uintp(done + 1), np.uintp(end)):
+            voxels += keys[r] != keys[r - one]
+        blocks, voxels, done = blocks + 1, voxels + 1, end
+    marks[blocks, 0], marks[blocks, 1], marks[blocks, 2], kept = runs, voxels, place, place
     for r in range(runs, len(keys)):
         for row in range(np.uintp(heads[firsts[r]]), np.uintp(heads[firsts[r] + 1])):
             order[np.uintp(place)], inverse[row] = row, -1
@@ -101,30 +107,35 @@ def _list_voxels(
     counts: np.ndarray,
     means: np.ndarray,
 ) -> None:
-    one, end = np.uintp(1), np.uintp(marks[stop, 0])
-    r, v, place = np.uintp(marks[start, 0]), np.uintp(marks[start, 1]), np.uintp(marks[start, 2])
-    while r < end:
-        key, opening = keys[r], place
+    # One flat loop over the points: nested ones, being so short, would mostly be mispredicted.
+    # Each voxel's key is moved down over those of the runs, and unpacked in a second loop, which is vectorised.
+    one = np.uintp(1)
+    for block in range(start, stop):
+        r, first_voxel, opening = np.uintp(marks[block, 0]), np.uintp(marks[block, 1]), np.uintp(marks[block, 2])
+        final, v, behind = np.uintp(marks[block + 1, 0] - 1), first_voxel, r - first_voxel
+        key, row, left = keys[r], np.uintp(firsts[r]), np.intp(lengths[r])
         x = y = z = 0.0
-        while r < end and keys[r] == key:
-            coming = firsts[min(r + np.uintp(_AHEAD), end - one)]
+        for place in range(opening, np.uintp(marks[block + 1, 2])):
+            order[place], inverse[row] = row, v
+            if len(means):
+                x, y, z = x + points[row, 0], y + points[row, 1], z + points[row, 2]
+            row, left = row + one, left - 1
+            if left:
+                continue
+            if r == final or keys[r + one] != key:
+                count = np.intp(place + one - opening)
+                splits[v], counts[v], keys[v + behind] = opening, count, key
+                if len(means):
+                    means[v, 0], means[v, 1], means[v, 2] = x / count, y / count, z / count
+                x, y, z, v, opening = 0.0, 0.0, 0.0, v + one, place + one
+            r = min(r + one, final)
+            key, row, left = keys[r], np.uintp(firsts[r]), np.intp(lengths[r])
+            coming = firsts[min(r + np.uintp(_AHEAD), final)]
             prefetch(inverse, coming)
             prefetch(points, 3 * coming)
-            row = np.uintp(firsts[r])
-            last = row + np.uintp(lengths[r])
-            while True:  # a run is never empty, and seldom long enough for the unrolled loop that `for` would give
-                order[place], inverse[row] = row, v
-                if len(means):
-                    x, y, z = x + points[row, 0], y + points[row, 1], z + points[row, 2]
-                place, row = place + one, row + one
-                if row == last:
-                    break
-            r += one
-        count = np.intp(place - opening)
-        splits[v], counts[v], clouds[v] = opening, count, fields[0][0] + (key >> fields[0][1])
-        for axis in range(len(fields) - 1):
-            low, shift, mask = fields[1 + axis]
-            coords[v, axis] = low + (key >> shift & mask)
-        if len(means):
-            means[v, 0], means[v, 1], means[v, 2] = x / count, y / count, z / count
-        v += one
+        for voxel in range(first_voxel, v):
+            key = keys[voxel + behind]
+            clouds[voxel] = fields[0][0] + (key >> fields[0][1])
+            for axis in range(len(fields) - 1):
+                low, shift, mask = fields[1 + axis]
+                coords[voxel * np.uintp(len(fields) - 1) + np.uintp(axis)] = low + (key >> shift & mask)

@@ -16,7 +16,8 @@ Rule = tuple[tuple[float, ...], ...]
 Fields = tuple[tuple[int, int, int], ...]
 """For each column of (cloud, *cell): its least value, and the shift and mask of its bits in a key."""
 
-_BLOCK = 65536  # rows with bounds of their own
+_BLOCK = 131072  # rows with bounds of their own
+_LANES = 64  # rows that are compared side by side
 _ONE_CLOUD = np.empty(0, np.int64)
 
 
@@ -33,25 +34,25 @@ def voxel_keys(
     Where 63 bits are too few, the keys are rows of a table of (cloud, *cell), which comes last.
     """
     (rows, axes), rule = points.shape, _rule(grid, points.dtype)
-    clouds = _ONE_CLOUD if batch is None else batch.astype(np.int64, copy=False)
+    flat, clouds = points.reshape(-1), _ONE_CLOUD if batch is None else batch.astype(np.int64, copy=False)
     blocks = rows // _BLOCK + 1
     bounds = np.empty((blocks, 2, 1 + axes), np.int64)
-    parallel(_bound, blocks, points, clouds, rule, grid.reciprocal, bounds)
+    parallel(_bound, blocks, flat, clouds, rule, grid.reciprocal, bounds)
     lows, highs = bounds[0].tolist() if blocks == 1 else (bounds[:, 0].min(0).tolist(), bounds[:, 1].max(0).tolist())
-    check_extent(caller, points, batch, grid, lows, highs)
+    packable = check_extent(caller, points, batch, grid, lows, highs)
     fields, shift, skipped = [(0, 0, 0)] * (1 + axes), 0, 1
     for column in (*range(1, 1 + axes), 0) if grid.backwards else range(axes, -1, -1):
         span = max(highs[column] - lows[column], 0)
         bits = span.bit_length()
         fields[column] = lows[column], shift, (1 << bits) - 1
         shift, skipped = shift + bits, skipped + (span << shift)
-    if shift > 62:
+    if shift > 62 or not packable:
         table = np.column_stack([clouds if len(clouds) else np.zeros(rows), grid.cells(points)])
         inside, keys = ~np.isnan(table[:, 1]), np.full(rows, rows)
         table, keys[inside] = np.unique(table[inside].astype(np.int32), axis=0, return_inverse=True)
         return keys, rows, ((0, 0, 0),) * (1 + axes), table
     keys, packing = np.empty(rows, np.int64), tuple(fields)
-    parallel(_pack, rows, points.reshape(-1), clouds, rule, grid.reciprocal, packing, skipped, keys, grain=_BLOCK)
+    parallel(_pack, rows, flat, clouds, rule, grid.reciprocal, packing, skipped, keys, grain=_BLOCK // 4)
     return keys, skipped, (fields[0], *fields[:0:-1]) if grid.backwards else packing, None
 
 
@@ -66,37 +67,34 @@ def _cell(p: float, column: tuple[float, ...], reciprocal: bool) -> tuple[float,
 
 @cpu_kernel
 def _bound(
-    start: int, stop: int, points: np.ndarray, batch: np.ndarray, rule: Rule, reciprocal: bool, bounds: np.ndarray
+    start: int, stop: int, flat: np.ndarray, batch: np.ndarray, rule: Rule, reciprocal: bool, bounds: np.ndarray
 ) -> None:
-    # bounds[b] becomes the least and the greatest (cloud, *cell) in block b, clamped to ±CELL_LIMIT.
-    axes = len(rule)
-    box = np.empty(2 * axes, points.dtype)
+    # bounds[b] becomes the least and the greatest (cloud, *cell) in block b, with cells clamped to ±CELL_LIMIT.
+    # Each axis is taken by itself, so the finite coordinates of a skipped point count too.
+    number, axes = flat.dtype.type, len(rule)
+    width, infinity = _LANES * axes, number(np.inf)
+    lows, highs = np.empty(width, flat.dtype), np.empty(width, flat.dtype)
     for block in range(start, stop):
-        least, greatest = CELL_LIMIT, -CELL_LIMIT
-        for axis in range(axes):
-            box[axis], box[axes + axis] = np.inf, -np.inf
-        for i in range(np.uintp(block * _BLOCK), np.uintp(min((block + 1) * _BLOCK, len(points)))):
-            cloud = batch[i] if len(batch) else 0
-            enclosed = (cloud >= least) & (cloud <= greatest)
-            for axis in range(axes):
-                enclosed &= (points[i, axis] >= box[axis]) & (points[i, axis] <= box[axes + axis])
-            if enclosed:
-                continue
-            inside = True
-            for axis in range(axes):
-                inside &= _cell(points[i, axis], rule[axis], reciprocal)[1]
-            if inside:
-                least, greatest = min(least, cloud), max(greatest, cloud)
-                for axis in range(axes):
-                    box[axis], box[axes + axis] = (
-                        min(box[axis], points[i, axis]),
-                        max(box[axes + axis], points[i, axis]),
-                    )
+        first, last = block * _BLOCK, min((block + 1) * _BLOCK, len(flat) // axes)
+        for k in range(width):
+            lows[k], highs[k] = infinity, -infinity
+        for base in range(first * axes, last * axes, width):
+            for k in range(np.uintp(min(width, last * axes - base))):
+                p, low, high = flat[np.uintp(base) + k], lows[k], highs[k]
+                lows[k] = p if (p < low) & (p > -infinity) else low
+                highs[k] = p if (p > high) & (p < infinity) else high
+        least, greatest = (CELL_LIMIT, 0) if len(batch) else (0, 0)
+        for i in range(np.uintp(first), np.uintp(last if len(batch) else 0)):
+            least, greatest = min(least, batch[i]), max(greatest, batch[i])
         bounds[block, 0, 0], bounds[block, 1, 0] = least, greatest
         for axis in range(axes):
-            for side in range(2):
-                cell = np.float64(_cell(box[side * axes + axis], rule[axis], reciprocal)[0])
-                bounds[block, side, 1 + axis] = min(max(cell, -CELL_LIMIT), CELL_LIMIT)
+            low, high, column = infinity, -infinity, rule[axis]
+            for k in range(axis, width, axes):
+                low, high = min(low, lows[k]), max(high, highs[k])
+            low = _cell(max(low, number(column[2])), column, reciprocal)[0]
+            high = min(_cell(min(high, number(column[3])), column, reciprocal)[0], number(column[4]))
+            bounds[block, 0, 1 + axis] = min(max(np.float64(low), -CELL_LIMIT), CELL_LIMIT)
+            bounds[block, 1, 1 + axis] = min(max(np.float64(high), -CELL_LIMIT), CELL_LIMIT)
 
 
 @cpu_kernel

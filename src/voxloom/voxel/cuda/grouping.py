@@ -107,8 +107,9 @@ def _locate(
             cloud = tl.load(batch + i, i < rows, 0).to(tl.int64)
             entry = tl.where(column == 0, tl.where((cloud >= 0) & (cloud < _LIMIT), cloud, _LIMIT).to(tl.int32), entry)
         tl.store(cells + i * (1 + AXES) + column, tl.where(inside, entry, -1), (i < rows) & (column <= AXES))
-        negated = tl.maximum(negated, tl.where(inside, -entry, -_LIMIT))
-        highs = tl.maximum(highs, tl.where(inside, entry, -_LIMIT))
+        counted = inside | ((column == 0) & (i < rows))
+        negated = tl.maximum(negated, tl.where(counted, -entry, -_LIMIT))
+        highs = tl.maximum(highs, tl.where(counted, entry, -_LIMIT))
     tl.atomic_max(bounds + column, tl.max(negated, 0, keep_dims=True), column <= AXES, sem="relaxed")
     tl.atomic_max(bounds + 1 + AXES + column, tl.max(highs, 0, keep_dims=True), column <= AXES, sem="relaxed")
 
