@@ -89,6 +89,14 @@ def test_eight_bit_colours_in_las_are_recognised_and_stay_so(tmp_path):
     assert list(laspy.read(tmp_path / "b.las").green) == [51]
 
 
+def test_text_has_no_more_decimals_than_the_scales(tmp_path):
+    cloud = vl.read(survey(tmp_path / "a.las"))
+    written(tmp_path / "a.csv", cloud)
+    cells = np.loadtxt(tmp_path / "a.csv", str, delimiter=",", skiprows=1, usecols=(0, 1, 2))
+    assert max(len(cell.partition(".")[2]) for cell in cells.flat) == 3
+    np.testing.assert_allclose(cells.astype(float), cloud.points, rtol=0, atol=1e-9)
+
+
 def test_other_formats_name_what_they_lose(tmp_path):
     said = written(tmp_path / "a.pcd", vl.read(survey(tmp_path / "a.las")))
     assert all(words in said for words in ("coordinate system", "scales, offsets", "colours to 8 bits", "'echo shape'"))

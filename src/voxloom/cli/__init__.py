@@ -6,7 +6,6 @@ Those modules import NumPy and the rest of voxloom inside their functions, so th
 import signal
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -38,8 +37,7 @@ def _root(
 
 
 for _name in COMMANDS:
-    if find_spec(f"voxloom.cli.{_name}"):
-        app.command(_name)(reported(import_module(f"voxloom.cli.{_name}").command))
+    app.command(_name)(reported(import_module(f"voxloom.cli.{_name}").command))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -56,6 +56,7 @@ def check_lengths(clouds: Mapping[Path, "PointCloud"]) -> None:
             raise ValueError(
                 f"{path}: its coordinates {evidence}. Degrees are not lengths, so distances would be wrong. "
                 "Reproject it to a projected system such as UTM first, with PDAL or QGIS for example."
+                + ("" if cloud.crs else " If they are lengths, say so with `voxloom convert IN OUT.las --crs CODE`.")
             )
     known = [(path, cloud.crs) for path, cloud in clouds.items() if cloud.crs is not None]
     for (path, system), (other_path, other) in zip(known, known[1:]):  # noqa: RUF007

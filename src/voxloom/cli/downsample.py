@@ -64,7 +64,7 @@ def command(
     if not 0 < voxel_size < math.inf:
         raise ValueError(f"--voxel-size is {voxel_size}. Give a positive length.")
     inputs = list(map(Path, paths))
-    reading = {"columns": columns, "delimiter": delimiter, "decimal": decimal}
+    reading: dict[str, Any] = {"columns": columns, "delimiter": delimiter, "decimal": decimal}
     job = partial(_downsample, voxel_size=voxel_size, keep_original=keep_original, **reading)
     if is_batch(inputs, output, scheduler):
         settings: dict[str, Any] = {"format": format, "scheduler": scheduler, "overwrite": overwrite}

@@ -9,6 +9,7 @@ import numpy as np
 
 import voxloom as vl
 from voxloom.cli.output import progress
+from voxloom.io.scanner import scan
 
 _CHANNELS = 16
 
@@ -58,7 +59,7 @@ def _run(job: Callable[..., list[Any]], device: str, dtype: str) -> None:
 
     tensors = [torch.tensor(array, device=device, requires_grad=at > 0) for at, array in enumerate(arrays)]
     if results := job(*tensors):
-        sum(result.sum() for result in results).backward()
+        torch.stack([result.sum() for result in results]).sum().backward()
 
 
 def warm_up(device: str) -> dict[str, float]:
@@ -68,6 +69,7 @@ def warm_up(device: str) -> dict[str, float]:
         f"{name} on {place}": (job, place) for place in dict.fromkeys(("cpu", device)) for name, job in families.items()
     }
     seconds = {}
+    scan(["0"], 1, None)
     with progress("Compiling", len(jobs)) as advance:
         for name, (job, place) in jobs.items():
             advance(0, status=name)

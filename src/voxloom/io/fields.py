@@ -82,7 +82,8 @@ def _vectors(parts: Sequence[np.ndarray]) -> np.ndarray:
 
 def _owned(values: np.ndarray) -> np.ndarray:
     """Return a column that is no view of the file's rows, in the machine's byte order."""
-    return np.require(values, None if values.dtype.isnative else values.dtype.newbyteorder("="), "COW")
+    native = values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
+    return np.require(native, requirements=("C", "O", "W"))
 
 
 def _full_scale(parts: Sequence[np.ndarray], full: int | None) -> int | None:

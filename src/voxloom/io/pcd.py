@@ -72,7 +72,7 @@ def _read_compressed(file: BinaryIO, names: list[str], row: np.dtype, count: int
     records.check_count(_SIZES.size, records.bytes_left(file), "bytes of sizes")
     stored, size = _SIZES.unpack(file.read(_SIZES.size))
     records.check_count(stored, records.bytes_left(file), "compressed bytes")
-    types = [row[at] for at in range(len(row))]
+    types = [row[at] for at in range(len(names))]
     if size != count * row.itemsize:  # PCL leaves padding out, though a header may list it
         types = [np.dtype([]) if name == "_" else dtype for name, dtype in zip(names, types)]
     if size != count * sum(dtype.itemsize for dtype in types) or size > stored * _BEST_RATIO:

@@ -3,7 +3,7 @@
 import mmap
 from collections.abc import Iterator
 from itertools import islice
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,7 @@ _NAMES = {
     "uint8": "uchar",
 }
 _TYPES = {word: name for name in [*_NAMES, "int64", "uint64"] for word in (name, _NAMES.get(name, name))}
-_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
+_ORDERS: dict[str, Literal["=", "<", ">"]] = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 
 
 class _Property(NamedTuple):

@@ -16,6 +16,7 @@ from voxloom.io.fields import Columns
 MAX_HEADER = 2**20
 MAX_VALUES = 2**16  # per point
 BLOCK = 2**16  # values or lines handled at a time, which bounds scratch memory and lets Ctrl-C through
+LARGE = 2**24  # bytes of text that repay loading the compiled parser
 SURPLUS = "more data follows what its header describes, and is not read. The header may be wrong."
 
 
@@ -81,7 +82,7 @@ def text_lines(file: BinaryIO) -> Iterator[Iterator[str]]:
 
 def read_text(lines: Iterator[str], dtype: np.dtype, count: int, size: int) -> np.ndarray:
     """Parse `count` rows of numbers separated by spaces, from lines that take up `size` bytes."""
-    widths = [math.prod(dtype[at].shape) for at in range(len(dtype))]
+    widths = [math.prod(dtype[name].shape) for name in dtype.names or ()]
     check_count(count, (size + 1) // (2 * sum(widths)))
     rows = np.empty(count, dtype)
     step = BLOCK // sum(widths) + 1
@@ -89,7 +90,7 @@ def read_text(lines: Iterator[str], dtype: np.dtype, count: int, size: int) -> n
         block = list(islice(lines, min(step, count - start)))
         if len(block) < min(step, count - start):
             check_count(count, start + len(block))
-        table, first = _parse(block, sum(widths), start), 0
+        table, first = _parse(block, sum(widths), start, size), 0
         for field, width in zip(split_fields(rows[start : start + step]), widths):
             given = table[:, first : first + width].reshape(field.shape)
             if field.dtype.kind != "f" and field.itemsize == 8 and (abs(given) >= 2**53).any():
@@ -103,19 +104,24 @@ def read_text(lines: Iterator[str], dtype: np.dtype, count: int, size: int) -> n
     return rows
 
 
-def parse_table(lines: list[str], width: int, **options: Any) -> np.ndarray | None:
-    """Return lines as a float64 table, or None unless those that are not empty have `width` numbers each."""
+def parse_table(lines: list[str], width: int, size: int, delimiter: str | None = None) -> np.ndarray | None:
+    """Return lines from a file of `size` bytes as a float64 table, or None unless each has `width` numbers or none."""
+    if size > LARGE:
+        from voxloom.io.scanner import scan
+
+        if (table := scan(lines, width, delimiter)) is not None:
+            return table
     try:
-        table = np.loadtxt(lines, comments=None, ndmin=2, **options)
+        table = np.loadtxt(lines, comments=None, delimiter=delimiter, quotechar='"' if delimiter else None, ndmin=2)
     except ValueError:
         return None
     return table if table.shape[1] == width else None
 
 
-def _parse(block: list[str], width: int, start: int) -> np.ndarray:
-    table = parse_table(block, width)
+def _parse(block: list[str], width: int, start: int, size: int) -> np.ndarray:
+    table = parse_table(block, width, size)
     if table is None:
-        at = next(at for at, line in enumerate(block) if parse_table([line], width) is None)
+        at = next(at for at, line in enumerate(block) if parse_table([line], width, 0) is None)
         raise ValueError(
             f"point {start + at + 1:,} is {block[at].strip()[:80]!r}, not the {width} numbers that its header "
             "promises, so it is cut short or damaged."

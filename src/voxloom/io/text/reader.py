@@ -26,7 +26,7 @@ _FIXED = {
 
 
 def _first_lines(file: TextIO) -> list[str]:
-    lines, points, size = [], 0, 0
+    lines, points, size = list[str](), 0, 0
     while points < _SAMPLE and size < MAX_HEADER and (line := file.readline(MAX_HEADER)):
         if ("\0" in line and not lines) or len(line) == MAX_HEADER:
             raise ValueError("it is binary, or text in UTF-16. Save it as UTF-8 text, with a point per line.")

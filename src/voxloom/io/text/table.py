@@ -1,4 +1,4 @@
-"""Parses a text file's points, block by block: with NumPy where a block is plain, and else cell by cell."""
+"""Parses a text file's points, block by block: at once where a block is plain numbers, and else cell by cell."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -24,6 +24,7 @@ class Table:
 
     def __init__(self, source: Source, dialect: Dialect, layout: Layout, text: set[int]) -> None:
         self._source, self._dialect, self._layout = source, dialect, layout
+        self._size = source.path.stat().st_size
         self._text = text  # grows, and outlives this reading of the file
         self._line = layout.start  # lines consumed
         self._blocks: list[list[np.ndarray]] = []
@@ -70,8 +71,7 @@ class Table:
             lines = [line.rstrip(delimiter + "\n") for line in lines]
             if not any(lines):
                 return None
-        quotes = '"' if '"' in lines[0] else None
-        table = parse_table(lines, self._layout.width, delimiter=delimiter.strip(" ") or None, quotechar=quotes)
+        table = parse_table(lines, self._layout.width, self._size, delimiter.strip(" ") or None)
         if table is None:
             return None
         block = list(table.T)

@@ -1,6 +1,7 @@
 """Writes a table of points."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
@@ -58,7 +59,17 @@ def _attributes(target: Target, attributes: Columns, taken: Columns, delimiter: 
     return {name: values if name in numbers else _quoted(values, delimiter) for name, values in columns.items()}
 
 
+def _tidied(cloud: PointCloud) -> PointCloud:
+    """Scaling a LAS file's integers leaves noise in the last bit, which would print 17.02 as 17.020000000000003."""
+    if "las" not in cloud.metadata or cloud.points.dtype != np.float64:
+        return cloud
+    with np.errstate(all="ignore"):
+        rounded = cloud.points.round(6)
+        return replace(cloud, points=np.where(np.isclose(rounded, cloud.points, 1e-15, 1e-11), rounded, cloud.points))
+
+
 def write(target: Target, cloud: PointCloud) -> None:
+    cloud = _tidied(cloud)
     delimiter = _DELIMITERS.get(target.suffix, " ")
     if target.suffix in (".pts", ".xyzn", ".xyzrgb"):
         columns = _fixed_columns(target, cloud)
