@@ -24,9 +24,9 @@ def record_launches(log: Path) -> None:
 
     from voxloom.runtime.launch import cuda_kernel
 
-    launch, seen = cuda_kernel.__call__, set()
+    launch, seen = cuda_kernel.launch_through_triton, set()
 
-    def recorded(self: Any, grid: Any, *args: Any, **constants: Any) -> None:
+    def recorded(self: Any, grid: Any, args: Any, constants: Any) -> Any:
         function = self.function.fn
         types = [str(arg.dtype) if torch.is_tensor(arg) else None for arg in args]
         line = json.dumps([function.__module__, function.__name__, types, constants], default=lambda t: {"tl": t.name})
@@ -34,9 +34,9 @@ def record_launches(log: Path) -> None:
             seen.add(line)
             with log.open("a") as file:
                 print(line, file=file)
-        launch(self, grid, *args, **constants)
+        return launch(self, grid, args, constants)
 
-    cuda_kernel.__call__ = recorded
+    cuda_kernel.launch_through_triton = recorded
 
 
 def compile_launch(module: str, name: str, types: list[str | None], constants: dict[str, Any]) -> Any:
@@ -53,7 +53,7 @@ def compile_launch(module: str, name: str, types: list[str | None], constants: d
     for i, param in enumerate(function.params):
         if i < len(types) and types[i]:
             signature[param.name] = "*" + canonicalize_dtype(types[i])
-            aligned[i,] = [["tt.divisibility", 16]]
+            aligned[i,] = [] if param.annotation_type else [["tt.divisibility", 16]]
         elif i < len(types) and param.annotation_type:
             signature[param.name] = param.annotation_type
         else:

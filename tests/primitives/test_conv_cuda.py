@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from voxloom.primitives import Taps, conv
-from voxloom.primitives.cuda.schedule import PADDING, STRIP
+from voxloom.primitives.cuda.schedule import STRIP, schedule_taps
 
 pytestmark = pytest.mark.parametrize("device", ["triton"], indirect=True)
 
@@ -48,16 +48,15 @@ def worst_error(x, weight, taps, g, groups=1):
 @pytest.mark.parametrize(("taps", "rows"), [(1, 1), (8, 300), (27, 1100), (125, 70)])
 def test_layouts_hold_the_table(device, taps, rows):
     plan = random_taps(taps, rows, device, density=0.1)
-    table, schedule, pairs = plan.table.cpu(), plan.schedule.cpu(), plan.pairs.cpu()
-    places, words = rows + -rows % PADDING.value, -(-taps // 32)
-    order, links, strips, _ = schedule.tensor_split(
-        [places, (taps + 1) * places, (taps + 1) * places + words * places // STRIP.value]
+    table, schedule, pairs = plan.table.cpu(), schedule_taps(plan.table)[0].cpu(), plan.pairs.cpu()
+    places, words = rows + -rows % (2 * STRIP.value), -(-taps // 32)
+    links, order, strips = schedule[: (taps + 1) * rows + words * places // STRIP.value].tensor_split(
+        [taps * rows, (taps + 1) * rows]
     )
-    order, links = order[:rows].long(), links.view(taps, places) - 1
     assert order.sort().values.tolist() == list(range(rows))
-    assert links[:, :rows].equal(table[:, order]) and (links[:, rows:] == -1).all()
-    bits = (strips.view(words, 1, -1) >> torch.arange(32)[:, None] & 1).flatten(0, 1)[:taps]
-    assert bits.bool().equal((links >= 0).view(taps, -1, STRIP.value).any(2))
+    assert links.view(taps, rows).equal(table[:, order.long()])
+    used = torch.nn.functional.pad(links.view(taps, rows) >= 0, (0, places - rows)).view(taps, -1, STRIP.value).any(2)
+    assert used.equal((strips.view(words, 1, -1) >> torch.arange(32)[:, None] & 1).flatten(0, 1)[:taps] == 0)
     for row, count, outputs in zip(table, pairs, pairs[taps:].view(taps, rows)):
         assert outputs[:count].tolist() == (row >= 0).nonzero().ravel().tolist()
 
@@ -77,7 +76,7 @@ def test_weights_with_any_strides(device, groups):
 
 
 def test_float16(device):
-    assert worst_error(*operands(3, 70, 96, 40, device, torch.float16)) < 1e-3
+    assert worst_error(*operands(9, 140, 96, 40, device, torch.float16)) < 1e-3
 
 
 def test_no_rows(device):

@@ -83,5 +83,5 @@ def test_a_new_scan_compiles_nothing(device, monkeypatch):
         return torch.autograd.grad(logits.sum(), list(network.parameters()))
 
     step(64)
-    monkeypatch.setattr("voxloom.runtime.launch.cuda_kernel._compile_and_launch", lambda *_: pytest.fail("compiled"))
+    monkeypatch.setattr("voxloom.runtime.launch.cuda_kernel.launch_through_triton", lambda *_: pytest.fail("compiled"))
     assert all(gradient.isfinite().all() for gradient in step(50_001))

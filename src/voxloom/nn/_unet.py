@@ -64,7 +64,7 @@ class SparseUNet(nn.Module):
         def stage(inputs: int, outputs: int) -> nn.ModuleList:
             return nn.ModuleList(Residual(outputs if block else inputs, outputs, ndim) for block in range(blocks))
 
-        self._near, self._same = (centered_window("SparseUNet", ndim, size, 1) for size in (3, 1))
+        self._near = centered_window("SparseUNet", ndim, 3, 1)
         self._halve = make_window("SparseUNet", ndim, 2, 2, 0, 1)
         self.stem = nn.ModuleList(Unit(SubMConv(c, down[0], 3, bias=False, ndim=ndim)) for c in (in_channels, down[0]))
         self.down = nn.ModuleList(Unit(SparseConv(c, c, 2, stride=2, bias=False, ndim=ndim)) for c in down[:-1])
@@ -89,7 +89,7 @@ class SparseUNet(nn.Module):
             for capacity in capacities:
                 level = level.downsample(2, capacity=capacity)
         levels, steps = self._plans(sites)
-        for taps in (*(taps for level in levels for taps in level[1:]), *steps, *(step.reversed() for step in steps)):
+        for taps in (*(level.near for level in levels), *steps, *(step.reversed() for step in steps)):
             _ = taps.table, taps.schedule
         return sites
 
@@ -117,4 +117,9 @@ class SparseUNet(nn.Module):
             coarser, taps = pyramid[-1]._plan_generated("SparseUNet", self._halve, None)
             pyramid.append(coarser)
             steps.append(taps)
-        return [_Level(s, s._plan_submanifold(self._near), s._plan_submanifold(self._same)) for s in pyramid], steps
+        return [self._level(s) for s in pyramid], steps
+
+    def _level(self, sites: Sites) -> _Level:
+        near = sites._plan_submanifold(self._near)
+        center = len(near.table) // 2
+        return _Level(sites, near, Taps.from_table(near.table[center : center + 1], sites.batch, symmetric=True))

@@ -62,8 +62,8 @@ class Taps:
 
     @property
     def schedule(self) -> Array:
-        """The table laid out for `conv` in Triton, or None elsewhere."""
-        return self._layout("schedule", _schedule)
+        """The table laid out for `conv` in Triton; None elsewhere, and for so few taps that it seldom pays."""
+        return self._layout("schedule", _schedule) if self.table.shape[0] > 8 else None
 
     @property
     def pairs(self) -> Array:
@@ -79,7 +79,8 @@ class Taps:
         store, side = self.store, self.side
         if ("columns", side) not in store:
             framework = framework_of(self.table)
-            if framework.uses_triton(self.table):  # a GPU skips gaps for free, and a CPU mispredicts them
+            # A GPU skips gaps for free, and a CPU mispredicts them. While tracing, the device is unknown.
+            if framework.uses_triton(self.table) or framework.needs_sizes(self.table):
                 lists = None, framework.copy(framework.permute(self.table, (1, 0)))
             else:
                 lists = _list(self.table)  # type: ignore[assignment]

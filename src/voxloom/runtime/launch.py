@@ -17,6 +17,11 @@ except ImportError as error:
     raise ImportError("voxloom's CUDA kernels need Triton. Install it with: pip install triton") from error
 
 Grid = int | tuple[int, ...]
+Launcher = Callable[..., None]
+
+# A build of PyTorch without CUDA has neither.
+_current_device: Any = getattr(torch._C, "_cuda_getDevice", None)
+_current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 
 
 def cdiv(a: int, b: int) -> int:
@@ -34,57 +39,72 @@ class cuda_kernel:
 
     Parameters are annotated `tl.tensor` (a pointer: a tensor or None), then a scalar type such as
     `tl.int32`, with all `tl.constexpr` last; those, `num_warps` and `num_stages` go by keyword.
-    Scalars are never specialised on, so a new scan compiles nothing. The kernel runs on the device
-    of its first argument, in that device's current stream. An empty grid launches nothing.
+    Scalars are never specialised on, so a new scan compiles nothing; nor is the alignment of a pointer
+    that is annotated with its type, such as `tl.pi32_t`. The kernel runs on the device of its first
+    argument, in that device's current stream. An empty grid launches nothing.
     """
 
     def __init__(self, function: Callable[..., None]) -> None:
         kinds = {name: p.annotation for name, p in inspect.signature(function).parameters.items()}
         scalars = [name for name, kind in kinds.items() if isinstance(kind, tl.dtype)]
         self.function = triton.jit(function, do_not_specialize=scalars)
-        self._pointers = [i for i, kind in enumerate(kinds.values()) if kind is tl.tensor]
-        self._unused = [None for kind in kinds.values() if kind is tl.constexpr]
-        self._compiled: dict[tuple[Any, ...], Any] = {}
+        self.pointers = [i for i, kind in enumerate(kinds.values()) if kind is tl.tensor]
+        self.unused = [None for kind in kinds.values() if kind is tl.constexpr]
+        self._variants: dict[tuple[Any, ...], Launcher] = {}
 
     def __call__(self, grid: Grid, *args: Any, **constants: Any) -> None:
-        grid = (grid, 1, 1) if isinstance(grid, int) else (*grid, 1, 1)[:3]
-        if 0 in grid:
-            return
-        device = args[0].get_device()
-        if device < 0:  # CPU tensors, in Triton's interpreter
-            self.function[grid](*args, **constants)
-        elif device == torch._C._cuda_getDevice():
-            self._launch(device, grid, args, constants)
-        else:
-            with torch.cuda.device(device):
-                self._launch(device, grid, args, constants)
+        variant = self._variants.get(tuple(constants.items())) or self.variant(**constants)
+        variant(grid, *args)
 
-    def _launch(self, device: int, grid: tuple[int, ...], args: tuple[Any, ...], constants: dict[str, Any]) -> None:
-        values, traits = list(args), [device, *constants.items()]
-        for i in self._pointers:
-            tensor = args[i]
-            if tensor is None:
-                traits.append(None)
-            else:
-                address = values[i] = tensor.data_ptr()
-                traits.append((tensor.dtype, not address & 15))
-        key = tuple(traits)
-        compiled = self._compiled.get(key)
-        if compiled is None:
-            self._compiled[key] = self._compile_and_launch(grid, args, constants)
-            return
-        stream = torch._C._cuda_getCurrentRawStream(device)
-        hooks = (None, None, None)
-        compiled.run(*grid, stream, compiled.function, compiled.packed_metadata, *hooks, *values, *self._unused)
+    def variant(self, **constants: Any) -> Launcher:
+        """The kernel with its constants fixed, called as `variant(grid, *args)`. A caller that keeps it saves time."""
+        key = tuple(constants.items())
+        if key not in self._variants:
+            self._variants[key] = _launcher(self, constants)
+        return self._variants[key]
 
-    def _compile_and_launch(self, grid: tuple[int, ...], args: tuple[Any, ...], constants: dict[str, Any]) -> Any:
+    def launch_through_triton(self, grid: tuple[int, ...], args: tuple[Any, ...], constants: dict[str, Any]) -> Any:
+        """The slow way, which compiles or interprets. Returns the compiled kernel, if any."""
         try:
             return self.function[grid](*args, **constants)
         except Exception as error:
             compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
-            if compiler and Path(sysconfig.get_path("include"), "Python.h").exists():
+            if not args[0].is_cuda or (compiler and Path(sysconfig.get_path("include"), "Python.h").exists()):
                 raise
             raise RuntimeError(
                 "Triton could not build its launcher: it needs a C compiler and Python.h at run time. "
                 "On Debian or Ubuntu, install them with: apt install gcc python3-dev"
             ) from error
+
+
+def _launcher(kernel: cuda_kernel, constants: dict[str, Any]) -> Launcher:
+    pointers, unused = kernel.pointers, kernel.unused
+    loaded: dict[tuple[Any, ...], tuple[Any, ...]] = {}  # by device and pointer types, as Triton specialises
+
+    def launch(grid: Grid, *args: Any) -> None:
+        x, y, z = (grid, 1, 1) if isinstance(grid, int) else (*grid, 1, 1)[:3]
+        if not (x and y and z):
+            return None
+        device = args[0].get_device()
+        if device < 0:  # CPU tensors, in Triton's interpreter
+            return kernel.launch_through_triton((x, y, z), args, constants)
+        if device != _current_device():
+            with torch.cuda.device(device):
+                return launch(grid, *args)
+        values, traits = [*args, *unused], [device]
+        for i in pointers:
+            tensor = args[i]
+            if tensor is None:
+                traits.append(None)
+            else:
+                address = values[i] = tensor.data_ptr()
+                traits.append((tensor.dtype,) if address & 15 else tensor.dtype)
+        found = loaded.get(tuple(traits))
+        if found is None:
+            compiled = kernel.launch_through_triton((x, y, z), args, constants)
+            loaded[tuple(traits)] = compiled.run, compiled.function, compiled.packed_metadata
+            return None
+        run, function, metadata = found
+        return run(x, y, z, _current_stream(device), function, metadata, None, None, None, *values)
+
+    return launch

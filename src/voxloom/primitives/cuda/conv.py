@@ -2,15 +2,14 @@
 
 import math
 from functools import lru_cache
-from typing import Any
 
 import torch
 import triton
 import triton.language as tl
 
 from voxloom.primitives.cuda import tiles
-from voxloom.primitives.cuda.schedule import STRIP, padded, schedule_taps
-from voxloom.runtime.launch import cdiv, cuda_kernel, next_power_of_2
+from voxloom.primitives.cuda.schedule import STRIP, schedule_taps, strip_count
+from voxloom.runtime.launch import Launcher, cdiv, cuda_kernel, next_power_of_2
 
 
 def conv(
@@ -33,49 +32,55 @@ def conv(
     shape, strides, rows, dtype = weight.shape, weight.stride(), table.shape[1], x.dtype
     taps, depth, channels = shape
     y = x.new_empty((rows, channels))
-    last_steps = bias, mean, variance, scale, shift, residual, y, eps, int(relu)
     if depth == 1 and channels == groups:
         width = min(next_power_of_2(channels), 128)
         height = min(2048 // width, 256)
         grid = cdiv(rows, height), cdiv(channels, width)
         sizes = rows, taps, channels, strides[0], strides[2], int(mirror)
         constants = {"M": height, "N": width, "ALIGN": math.gcd(channels, 8), "SUM": tiles.sum_type(dtype)}
-        _depthwise(grid, x, weight, table, *last_steps, *sizes, **constants)
+        arrays = x, weight, table, bias, mean, variance, scale, shift, residual, y
+        _depthwise(grid, *arrays, eps, int(relu), *sizes, **constants)
         return (y,)
-    if 1 not in strides[1:]:
+    if strides[2] != 1 and strides[1] != 1:
         weight = weight.clone(memory_format=torch.contiguous_format)
         strides = weight.stride()
-    if schedule is None:
+    launch, height, columns, few, sizes = _layout(shape, strides, groups, dtype, tiles.precision(dtype), x.get_device())
+    if schedule is None and rows > few:
         (schedule,) = schedule_taps(table)
-    columns, sizes, constants = _layout(shape, strides, groups, dtype, tiles.precision(dtype), x.get_device())
-    grid = cdiv(rows, constants["M"]) * columns
-    _dense(grid, x, weight, schedule, *last_steps, rows, *sizes, int(mirror), **constants)
+    arrays = x, weight, table if schedule is None else schedule, bias, mean, variance, scale, shift, residual, y
+    launch(-(-rows // height) * columns, *arrays, eps, int(relu), int(mirror), int(schedule is not None), rows, *sizes)
     return (y,)
 
 
 @lru_cache(maxsize=1024)
 def _layout(
     shape: torch.Size, strides: tuple[int, ...], groups: int, dtype: torch.dtype, precision: str, device: int
-) -> tuple[int, Any, dict[str, Any]]:
-    """What a launch owes to the layer alone: programs per tile of rows, sizes, and constants."""
+) -> tuple[Launcher, int, int, float, tuple[int, ...]]:
+    """What a launch owes to the layer alone.
+
+    Returns:
+        The kernel, its tile's height, its programs per tile of rows, the most rows for which making a schedule
+        would cost more than visiting every tap, and its last arguments.
+    """
     taps, depth, channels = shape
     width, by_input = channels // groups, strides[2] == 1
     pitch = strides[1 if by_input else 2]
     tile = tiles.conv_tile(depth, width, dtype, precision, device)
-    constants = {
-        "M": tile.m,
-        "N": tile.n,
-        "K": tile.k,
-        "WORDS": cdiv(taps, 32),
-        "BY_INPUT": by_input,
-        "ALIGN": math.gcd(depth, width, strides[0], pitch, 8),
-        "PRECISION": precision,
-        "SUM": tiles.sum_type(dtype),
-        "AHEAD": tile.ahead,
-        "num_warps": tile.warps,
-        "num_stages": tile.buffers if tile.ahead else 2 * tile.buffers - 1,
-    }
-    return groups * cdiv(width, tile.n), (taps, depth, width, groups, strides[0], pitch), constants
+    launch = _dense.variant(
+        M=tile.m,
+        N=tile.n,
+        K=tile.k,
+        WORDS=cdiv(taps, 32),
+        BY_INPUT=by_input,
+        ALIGN=math.gcd(depth, width, strides[0], pitch, 8),
+        PRECISION=precision,
+        SUM=tiles.sum_type(dtype),
+        num_warps=tile.warps,
+        num_stages=2 * tile.buffers - 1,  # Triton shares the stages between the links and the rows they name
+    )
+    products = 1.5e10 if dtype.itemsize == 2 else 1.5e9  # about as many as take the time of a schedule
+    few = math.inf if taps == 1 else 0 if taps >= 32 else products / (taps * max(depth, 32) * max(channels, 32))
+    return launch, tile.m, groups * cdiv(width, tile.n), few, (taps, depth, width, groups, strides[0], pitch)
 
 
 @triton.jit
@@ -133,7 +138,7 @@ def _finish(
 def _dense(
     x: tl.tensor,
     weight: tl.tensor,
-    schedule: tl.tensor,
+    schedule: tl.pi32_t,
     bias: tl.tensor,
     mean: tl.tensor,
     variance: tl.tensor,
@@ -143,6 +148,8 @@ def _dense(
     y: tl.tensor,
     eps: tl.float64,
     relu: tl.int32,
+    mirror: tl.int32,
+    scheduled: tl.int32,
     rows: tl.int32,
     taps: tl.int32,
     depth: tl.int32,
@@ -150,7 +157,6 @@ def _dense(
     groups: tl.int32,
     tap_stride: tl.int64,
     pitch: tl.int32,
-    mirror: tl.int32,
     M: tl.constexpr,
     N: tl.constexpr,
     K: tl.constexpr,
@@ -159,45 +165,41 @@ def _dense(
     ALIGN: tl.constexpr,
     PRECISION: tl.constexpr,
     SUM: tl.constexpr,
-    AHEAD: tl.constexpr,
 ) -> None:
     # y[i] = Σ over taps t of x[table[t, i]] @ weight[t]; each group maps `depth` channels to `width`.
-    # A program owns M places of the schedule and N channels, and visits only the taps whose bits its strips have.
+    # A program owns M places of the schedule and N channels, and visits only the taps that its strips use.
+    # Unless `scheduled`, the schedule is just the table, and every tap is visited.
     # A tap's weights lie in rows `pitch` apart: one per input channel if BY_INPUT, else one per output channel.
     depth, width = aligned(depth, ALIGN), aligned(width, ALIGN)
     tap_stride, pitch = aligned(tap_stride, ALIGN), aligned(pitch, ALIGN)
-    panels, places = tl.cdiv(width, N), padded(rows)
+    panels, places = tl.cdiv(width, N), rows.to(tl.int64)
     tile, panel = tl.program_id(0) // (groups * panels), tl.program_id(0) % (groups * panels)
     group, n = panel // panels, panel % panels * N + tl.arange(0, N)
     place, column, k = tile * M + tl.arange(0, M), group * width + n, tl.arange(0, K)
     x += group * depth
+    real = place < rows
     block = k[:, None] * pitch + column[None, :] if BY_INPUT else k[:, None] + column[None, :] * pitch
     sums = tl.zeros((M, N), SUM)
     for word in range(WORDS):
-        strips = schedule + (taps + 1) * places + word * (places // STRIP) + tile * M // STRIP
-        left = tl.load(strips)
+        strips = schedule + (taps + 1) * places + word * strip_count(rows) + tile * M // STRIP
+        unused = tl.load(strips, scheduled != 0, -1 << taps % 32)
         for strip in tl.static_range(1, M // STRIP):
-            left |= tl.load(strips + strip)
-        links, first = schedule + (32 * word + 1) * places + place, 0
-        if AHEAD:
-            j = tl.load(links + _lowest_bit(left) * places, left != 0, 0)
+            unused &= tl.load(strips + strip, scheduled != 0, -1)
+        links, left, first = schedule + 32 * word * places + place, ~unused, 0
         for _ in range(_bit_count(left) * tl.cdiv(depth, K)):
             bit, start = _lowest_bit(left), first * K
-            if not AHEAD:
-                j = tl.load(links + bit * places)
-            within = start + k < depth
-            inputs = (x + start + (j - 1).to(tl.int64) * (groups * depth))[:, None] + k[None, :]
-            a = tl.load(inputs, (j > 0)[:, None] & within[None, :], 0.0)
+            j, within = tl.load(links + bit * places, real, 0), start + k < depth
+            inputs = (x + start + j.to(tl.int64) * (groups * depth))[:, None] + k[None, :]
+            a = tl.load(inputs, (j >= 0)[:, None] & within[None, :], 0.0)
             tap = tl.where(mirror != 0, taps - 1 - 32 * word - bit, 32 * word + bit)
             step = tap * tap_stride + (start * pitch if BY_INPUT else start)
             b = tl.load(weight + step + block, within[:, None] & (n < width)[None, :], 0.0)
             more = start + K < depth
             first, left = tl.where(more, first + 1, 0), tl.where(more, left, left & (left - 1))
-            if AHEAD:
-                j = tl.load(links + _lowest_bit(left) * places, left != 0, 0)
             sums = tl.dot(a, b, sums, input_precision=PRECISION, out_dtype=SUM)
-    offsets = tl.load(schedule + place).to(tl.int64) * (groups * width)
-    _finish(sums, offsets, place < rows, column, n < width, bias, mean, variance, scale, shift, residual, y, eps, relu)
+    i = tl.load(schedule + taps * places + place, real & (scheduled != 0), 0)
+    offsets = tl.where(scheduled != 0, i, place).to(tl.int64) * (groups * width)
+    _finish(sums, offsets, real, column, n < width, bias, mean, variance, scale, shift, residual, y, eps, relu)
 
 
 @cuda_kernel

@@ -6,7 +6,6 @@ has its own partial sum, and a second kernel adds up those of each tap, in order
 
 import math
 from functools import lru_cache
-from typing import Any
 
 import torch
 import triton
@@ -15,7 +14,7 @@ import triton.language as tl
 from voxloom.primitives.cuda import tiles
 from voxloom.primitives.cuda.conv import aligned
 from voxloom.primitives.cuda.taps import pair_taps
-from voxloom.runtime.launch import cdiv, cuda_kernel, next_power_of_2
+from voxloom.runtime.launch import Launcher, cdiv, cuda_kernel, next_power_of_2
 
 _GRAIN = tl.constexpr(128)  # a piece's length is a multiple of this
 
@@ -29,11 +28,11 @@ def conv_weight(
     if pairs is None:
         (pairs,) = pair_taps(table)
     width, slots = channels // groups, max(next_power_of_2(taps), 32)
-    panels, programs, constants = _layout(depth, width, groups, dtype, tiles.precision(dtype), x.get_device())
+    launch, panels, programs = _layout(slots, depth, width, groups, dtype, tiles.precision(dtype), x.get_device())
     pieces = max(min(programs // panels, cdiv(taps * rows, 8 * _GRAIN.value) + taps), 2 * taps)
     partial = x.new_empty((pieces, depth, channels), dtype=torch.promote_types(dtype, torch.float32))
     sizes = rows, taps, pieces, depth, width, groups
-    _sum_pieces(pieces * panels, x, g, table, pairs, partial, *sizes, SLOTS=slots, **constants)
+    launch(pieces * panels, x, g, table, pairs, partial, *sizes)
     dw, size = x.new_empty((taps, depth, channels)), depth * channels
     _add_pieces(taps * cdiv(size, 256), partial, pairs, dw, taps, pieces, size, int(mirror), SLOTS=slots, BLOCK=256)
     return (dw,)
@@ -41,9 +40,9 @@ def conv_weight(
 
 @lru_cache(maxsize=1024)
 def _layout(
-    depth: int, width: int, groups: int, dtype: torch.dtype, precision: str, device: int
-) -> tuple[int, int, dict[str, Any]]:
-    """What a launch owes to the layer alone: programs per piece, programs wanted in all, and constants."""
+    slots: int, depth: int, width: int, groups: int, dtype: torch.dtype, precision: str, device: int
+) -> tuple[Launcher, int, int]:
+    """What a launch owes to the layer alone: the kernel, its programs per piece, and the programs wanted in all."""
     depthwise = depth == width == 1
     if depthwise:
         tile, programs = tiles.Tile(1, min(next_power_of_2(groups), 64), 64, 4, 1), 1024
@@ -58,11 +57,10 @@ def _layout(
         "DEPTHWISE": depthwise,
         "ALIGN": align,
         "PRECISION": precision,
-        "AHEAD": tile.ahead,
         "num_warps": tile.warps,
-        "num_stages": tile.buffers if tile.ahead else 3 * tile.buffers - 2,
+        "num_stages": 3 * tile.buffers - 2,  # Triton shares the stages between outputs, inputs and rows
     }
-    return panels, programs, constants
+    return _sum_pieces.variant(SLOTS=slots, **constants), panels, programs
 
 
 @triton.jit
@@ -78,7 +76,7 @@ def _cut(pairs: tl.tensor, taps: tl.tensor, pieces: tl.tensor, SLOTS: tl.constex
 def _sum_pieces(
     x: tl.tensor,
     g: tl.tensor,
-    table: tl.tensor,
+    table: tl.pi32_t,
     pairs: tl.tensor,
     partial: tl.tensor,
     rows: tl.int64,
@@ -94,7 +92,6 @@ def _sum_pieces(
     DEPTHWISE: tl.constexpr,
     ALIGN: tl.constexpr,
     PRECISION: tl.constexpr,
-    AHEAD: tl.constexpr,
 ) -> None:
     # partial[piece, m, n] = Σ over the piece's links (j, i) of x[j, m] · g[i, n], for m and n of one group.
     SUM: tl.constexpr = partial.dtype.element_ty
@@ -124,20 +121,12 @@ def _sum_pieces(
         m, n = panel // across * M + tl.arange(0, M), panel % across * N + tl.arange(0, N)
         x, g = x + group * depth + m[None, :], g + group * width + n[None, :]
         sums = tl.zeros((M, N), SUM)
-        if AHEAD:
-            i = tl.load(outputs + k, k < count, 0)
-            j = tl.load(inputs + i)
-            next_i = tl.load(outputs + K + k, K + k < count, 0)
         for first in range(0, count, K):
             real = first + k < count
-            if not AHEAD:
-                i = tl.load(outputs + first + k, real, 0)
-                j = tl.load(inputs + i, real, 0)
+            i = tl.load(outputs + first + k, real, 0)
+            j = tl.load(inputs + i, real, 0)
             a = tl.load(x + j.to(tl.int64)[:, None] * (groups * depth), real[:, None] & (m < depth)[None, :], 0.0)
             b = tl.load(g + i.to(tl.int64)[:, None] * (groups * width), real[:, None] & (n < width)[None, :], 0.0)
-            if AHEAD:
-                i, j = tl.maximum(next_i, 0), tl.load(inputs + next_i)
-                next_i = tl.load(outputs + first + 2 * K + k, first + 2 * K + k < count, 0)
             sums = tl.dot(tl.trans(a), b, sums, input_precision=PRECISION, out_dtype=SUM)
         at = (piece.to(tl.int64) * depth + m[:, None]) * (groups * width) + group * width + n[None, :]
         tl.store(partial + at, sums, (m < depth)[:, None] & (n < width)[None, :])

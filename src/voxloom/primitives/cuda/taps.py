@@ -39,7 +39,7 @@ def _reverse(table: tl.tensor, reverse: tl.tensor, rows: tl.int64, inputs: tl.in
 
 
 @cuda_kernel
-def _count_links(table: tl.tensor, counts: tl.tensor, rows: tl.int64, length: tl.int64, BLOCK: tl.constexpr) -> None:
+def _count_links(table: tl.pi32_t, counts: tl.tensor, rows: tl.int64, length: tl.int64, BLOCK: tl.constexpr) -> None:
     # counts[t, s] is how many links tap t has in segment s, which is `length` outputs long.
     tap, segment = tl.program_id(0), tl.program_id(1)
     found = tl.zeros((BLOCK,), tl.int32)
@@ -51,7 +51,7 @@ def _count_links(table: tl.tensor, counts: tl.tensor, rows: tl.int64, length: tl
 
 @cuda_kernel
 def _list_links(
-    table: tl.tensor,
+    table: tl.pi32_t,
     counts: tl.tensor,
     pairs: tl.tensor,
     rows: tl.int64,

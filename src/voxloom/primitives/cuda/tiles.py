@@ -19,7 +19,6 @@ class Tile(NamedTuple):
     k: int
     warps: int
     buffers: int
-    ahead: bool = True
 
 
 def precision(dtype: torch.dtype) -> str:
@@ -34,23 +33,24 @@ def sum_type(dtype: torch.dtype) -> tl.dtype:
 def conv_tile(inputs: int, outputs: int, dtype: torch.dtype, precision: str, device: int) -> Tile:
     """For `conv`: m output rows by n output channels, k input channels a step. Counts are per group."""
     if dtype.itemsize == 2:
-        n = _cover(outputs, 256)
-        k = 64 if inputs % 64 == 0 else _cover(inputs, 32)
-        tile = Tile(128, n, k, 8, 3) if n == 256 else Tile(64, n, k, 4, 3)
+        tile = Tile(128, _cover(outputs, 128), _cover(inputs, 64), 4, 3)
     elif precision == "tf32":
         tile = Tile(64, _cover(outputs, 128), _cover(inputs, 32), 4, 3)
     else:
-        tile = Tile(64, _cover(outputs, 64), 16, 4, 2)
+        tile = Tile(64, _cover(outputs, 64 if dtype is torch.float64 else 128), 16, 4 if outputs > 32 else 2, 3)
     return _fitted(tile, dtype, device)
 
 
 def weight_tile(inputs: int, outputs: int, dtype: torch.dtype, precision: str, device: int) -> tuple[Tile, int]:
     """For `conv_weight`: m input by n output channels, k links a step; and how many programs fill the GPU."""
+    side = _cover(max(inputs, outputs, 32), 128 if dtype.itemsize == 2 else 64)  # square, to compile few variants
     if dtype.itemsize == 2:
-        m, n = _cover(inputs, 128), _cover(outputs, 128)
-        tile, programs = Tile(m, n, 64, 4, 3), 264 if m * n > 4096 else 528
+        tile, programs = (
+            Tile(side, side, 32 if side == 128 else 128, 4, 3),
+            264 if 32 < max(inputs, outputs) <= 128 else 528,
+        )
     else:
-        tile, programs = Tile(_cover(inputs, 64), _cover(outputs, 64), 32 if precision == "tf32" else 16, 4, 2), 528
+        tile, programs = Tile(side, side, 32 if precision == "tf32" or side == 32 else 16, side // 16, 2), 1056
     return _fitted(tile, dtype, device), programs
 
 

@@ -1,6 +1,6 @@
 """Kernel maps onto every site that the inputs reach: list those sites' keys, sort out the distinct ones, and look back.
 
-A key is a site's place in a box, counted with the last axis fastest. It has 32 bits if it can, which halves the sort.
+A key is a site's place in a box, counted with the last axis fastest. It is one word if it can be, else two.
 """
 
 import math
@@ -10,11 +10,13 @@ from typing import Any
 import torch
 import triton.language as tl
 
-from voxloom.runtime.launch import cdiv, cuda_kernel
+from voxloom.runtime.launch import Launcher, cdiv, cuda_kernel
 from voxloom.sparse.cuda.index import BLOCK, allocate, box_of, insert, slot_mask, with_box
 from voxloom.sparse.cuda.lookup import look_up
 from voxloom.sparse.limits import check_capacity, check_table, generated_box, key_bits
 from voxloom.sparse.window import Axes, Window
+
+_KEYS = 1024  # listed by one program
 
 
 def plan_generated(
@@ -32,12 +34,13 @@ def plan_generated(
     low, high = box = generated_box(box_of(index, ndim), Window(*window), transposed, shape)
     key_bits(box)
     sizes, unused = [max(b - a + 1, 0) for a, b in zip(low, high)], [0] * (4 - ndim)
-    frame = *low, *unused, *sizes, *unused
-    choices, constants = _choices(window, transposed)
-    keys = index.new_empty(choices * rows + 1, dtype=torch.int32 if math.prod(sizes) <= 2**31 else torch.int64)
-    _list_keys(cdiv(choices * rows + 1, 1024), keys, coords, batch, rows, choices, *frame, BLOCK=1024, **constants)
-    keys = torch._unique2(keys)[0]  # torch.unique, less its dispatch in Python; the first is -1
-    count = keys.shape[0] - 1
+    words = 1 if math.prod(sizes) <= 2**31 else 2
+    frame = words, *low, *unused, *sizes, *unused
+    choices, list_keys = _choices(window, transposed)
+    keys = index.new_empty((choices * rows + 1) * words)
+    list_keys(cdiv(choices * rows + 1, _KEYS), keys, coords, batch, rows, choices, *frame)
+    keys = _distinct(keys) if words == 1 else _distinct(keys.view(torch.int64)).view(torch.int32)
+    count = keys.shape[0] // words - 1  # the first is -1
     rows = check_capacity(count, capacity)
     check_table(math.prod(window[0]), rows)
     sites = allocate(index, rows, ndim)
@@ -48,9 +51,13 @@ def plan_generated(
     return *sites, look_up(index, coords, batch, *sites[1:], window, transposed=transposed)
 
 
+def _distinct(keys: torch.Tensor) -> torch.Tensor:
+    return torch._unique2(keys)[0]  # torch.unique, less its dispatch in Python
+
+
 @lru_cache(maxsize=256)
-def _choices(window: Any, transposed: bool) -> tuple[int, dict[str, Any]]:
-    """How many outputs an input can feed at most, and the constants of `_list_keys`.
+def _choices(window: Any, transposed: bool) -> tuple[int, Launcher]:
+    """How many outputs an input can feed at most, and the variant of `_list_keys`.
 
     Going down, input c feeds an output through the taps t with t·dilation ≡ c + padding, modulo the stride. With g the
     common divisor of those two, such taps are stride / g apart, and the first is (c + padding) / g · INVERSE.
@@ -60,7 +67,7 @@ def _choices(window: Any, transposed: bool) -> tuple[int, dict[str, Any]]:
     inverses = tuple(pow(d // math.gcd(s, d), -1, period) for s, d, period in zip(stride, dilation, periods))
     constants = {"KERNEL": kernel, "STRIDE": stride, "PADDING": padding, "DILATION": dilation, "PERIOD": periods}
     constants |= {"INVERSE": inverses, "NDIM": len(kernel), "TRANSPOSED": transposed}
-    return math.prod(map(cdiv, kernel, periods)), constants
+    return math.prod(map(cdiv, kernel, periods)), _list_keys.variant(BLOCK=_KEYS, **constants)
 
 
 @cuda_kernel
@@ -70,6 +77,7 @@ def _list_keys(
     batch: tl.tensor,
     rows: tl.int32,
     choices: tl.int32,
+    words: tl.int32,
     low_b: tl.int64,
     low_x: tl.int64,
     low_y: tl.int64,
@@ -114,7 +122,9 @@ def _list_keys(
         value -= lows[axis]
         live &= (value >= 0) & (value < sizes[axis])
         key = key * sizes[axis] + value
-    tl.store(keys + first + lane, tl.where(live, key, -1), lane <= left)
+    key, at = tl.where(live, key, -1), keys + (first + lane).to(tl.int64) * words
+    tl.store(at, key.to(tl.int32), lane <= left)
+    tl.store(at + 1, (key >> 32).to(tl.int32), (lane <= left) & (words == 2))
 
 
 @cuda_kernel
@@ -126,6 +136,7 @@ def _enter_keys(
     count: tl.int32,
     rows: tl.int32,
     mask: tl.int32,
+    words: tl.int32,
     low_b: tl.int64,
     low_x: tl.int64,
     low_y: tl.int64,
@@ -143,7 +154,8 @@ def _enter_keys(
     lows, sizes = (low_x, low_y, low_z, low_w), (size_x, size_y, size_z, size_w)
     row = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     real, site = row < count, ()
-    rest = tl.load(keys + 1 + row, real, 0).to(tl.int64)
+    at = keys + (row + 1).to(tl.int64) * words
+    rest = tl.load(at + 1, real & (words == 2), 0).to(tl.int64) << 32 | tl.load(at, real, 0).to(tl.uint32).to(tl.int64)
     for axis in tl.static_range(NDIM - 1, -1, -1):
         size = tl.maximum(sizes[axis], 1)
         site = (tl.where(real, rest % size + lows[axis], 0).to(tl.int32),) + site  # noqa: RUF005 (no unpacking)
