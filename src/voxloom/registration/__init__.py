@@ -1,0 +1,21 @@
+"""Rigid registration of point clouds by ICP."""
+
+from voxloom.registration.depth import cloud_from_depth
+from voxloom.registration.icp import register
+from voxloom.registration.prepared import PreparedCloud
+from voxloom.registration.results import Evaluation, Progress, Registration, Status, Step
+from voxloom.registration.steps import evaluate, information_matrix, step
+
+__all__ = [
+    "Evaluation",
+    "PreparedCloud",
+    "Progress",
+    "Registration",
+    "Status",
+    "Step",
+    "cloud_from_depth",
+    "evaluate",
+    "information_matrix",
+    "register",
+    "step",
+]

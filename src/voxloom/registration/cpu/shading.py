@@ -1,0 +1,43 @@
+"""Colour gradients."""
+
+import numpy as np
+
+from voxloom.registration.cpu.formulas import dot, plus, row, tangent_slope
+from voxloom.runtime.jit import cpu_kernel
+from voxloom.runtime.threads import parallel
+
+
+def fit_shading(
+    points: np.ndarray, normals: np.ndarray, intensities: np.ndarray, neighbors: np.ndarray, *, ridge: float
+) -> tuple[np.ndarray]:
+    shading = np.empty((len(points), 4), points.dtype)
+    parallel(_fit_shading, len(points), points, normals, intensities, neighbors, ridge, shading, grain=512)
+    return (shading,)
+
+
+@cpu_kernel
+def _fit_shading(
+    start: int,
+    stop: int,
+    points: np.ndarray,
+    normals: np.ndarray,
+    intensities: np.ndarray,
+    neighbors: np.ndarray,
+    ridge: float,
+    shading: np.ndarray,
+) -> None:
+    for i in range(start, stop):
+        q, n, count = row(points, i), row(normals, i), 0
+        x = y = z = b = slope = (0.0, 0.0, 0.0)
+        for k in range(neighbors.shape[1]):
+            j = np.intp(neighbors[i, k])
+            if j >= 0:
+                offset = plus(row(points, j), -1.0, q)
+                t = plus(offset, -dot(offset, n), n)
+                x, y, z = plus(x, t[0], t), plus(y, t[1], t), plus(z, t[2], t)
+                b = plus(b, np.float64(intensities[j]) - intensities[i], t)
+                count += 1
+        if count >= 4:
+            slope = tangent_slope(n, x, y, z, b, ridge)
+        shading[i, 0], shading[i, 1], shading[i, 2] = slope
+        shading[i, 3] = intensities[i]

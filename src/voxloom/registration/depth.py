@@ -1,0 +1,90 @@
+"""Clouds from depth images."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from voxloom.cloud import PointCloud
+from voxloom.frameworks import Array, common_framework, framework_of
+from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES
+from voxloom.frameworks.checks import as_integer, check_array
+from voxloom.registration.options import as_length
+from voxloom.registration.rigid import host_array
+from voxloom.runtime.buffers import namespace
+
+_NO_DEPTH = 65535  # what 16-bit cameras store, besides 0, where they saw nothing
+
+
+def cloud_from_depth(
+    depth: Array,
+    intrinsics: Any,
+    *,
+    colors: Array = None,
+    depth_scale: float | None = None,
+    max_depth: float = math.inf,
+    stride: int = 1,
+) -> PointCloud:
+    """Turn a depth image into a cloud in the camera's frame: x to the right, y down and z ahead.
+
+    Pixel (u, v) at depth z becomes ((u - cx) z / fx, (v - cy) z / fy, z). Pixels without a depth are
+    left out: those that are 0, negative or not finite, or 65535 in a uint16 image.
+
+    Args:
+        depth: (H, W) integers or floats: distances along the optical axis.
+        intrinsics: The pinhole camera's 3 x 3 matrix, or (fx, fy, cx, cy), in pixels.
+        colors: (H, W, 3) uint8, or floats from 0 to 1, aligned with `depth`.
+        depth_scale: Depths are divided by this. By default it is 1000 for integers, which turns millimetres
+            into metres, and 1 for floats.
+        max_depth: Leave out what lies further ahead, after scaling.
+        stride: Keep every so-many-th row and column.
+
+    Returns:
+        A `PointCloud` in the framework and on the device of `depth`, row by row. It is float64 if `depth`
+        is, and otherwise float32.
+
+    Examples:
+        >>> import numpy as np
+        >>> import voxloom as vl
+        >>> depth = np.array([[2000, 0], [0, 500]], np.uint16)
+        >>> vl.registration.cloud_from_depth(depth, (2, 2, 0, 0)).points.tolist()
+        [[0.0, 0.0, 2.0], [0.25, 0.25, 0.5]]
+    """
+    caller = "cloud_from_depth"
+    framework = common_framework(caller, depth=depth, colors=colors)
+    check_array(caller, "depth", framework, depth, ("H", "W"), (*FLOAT_TYPES, *INTEGER_TYPES))
+    if colors is not None:
+        check_array(caller, "colors", framework, colors, (*depth.shape, 3), (*FLOAT_TYPES, "uint8"))
+    fx, fy, cx, cy, shear = _camera(caller, intrinsics)
+    stored, stride = framework.dtype(depth), as_integer(caller, "stride", stride, 1)
+    default = 1000 if stored in INTEGER_TYPES else 1
+    scale = as_length(caller, "depth_scale", default if depth_scale is None else depth_scale)
+    furthest = as_length(caller, "max_depth", max_depth, infinite=True)
+
+    dtype = "float64" if stored == "float64" else "float32"
+    image = framework.to_buffer(framework.astype(depth, dtype))[::stride, ::stride]
+    arrays, glue = namespace(image), framework_of(image)
+    seen = (image > 0) & (image < (_NO_DEPTH if stored == "uint16" else math.inf)) & (image / scale <= furthest)
+    v, u = (glue.astype(index * stride, dtype) for index in arrays.where(seen))
+    z, down = image[seen] / scale, (v - cy) / fy
+    points = arrays.stack([(u - cx - shear * down) / fx * z, down * z, z], 1)
+    if colors is not None:
+        full = 255 if framework.dtype(colors) == "uint8" else 1
+        colors = framework.to_buffer(framework.astype(colors, dtype))[::stride, ::stride][seen] / full
+        colors = framework.from_buffer(colors, depth)
+    return PointCloud(framework.from_buffer(points, depth), colors=colors)
+
+
+def _camera(caller: str, intrinsics: Any) -> list[float]:
+    """Return fx, fy, cx, cy and the shear."""
+    cure = "Pass [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], or (fx, fy, cx, cy), with focal lengths that are not 0."
+    try:
+        given = host_array(intrinsics)
+    except (TypeError, ValueError):
+        raise TypeError(f"{caller}: intrinsics is {intrinsics!r}. {cure}") from None
+    values = [*given.tolist(), 0.0] if given.shape == (4,) else []
+    if given.shape == (3, 3) and given[(1, 2, 2, 2), (0, 0, 1, 2)].tolist() == [0, 0, 0, 1]:
+        values = given[(0, 1, 0, 1, 0), (0, 1, 2, 2, 1)].tolist()
+    if not (values and np.isfinite(values).all() and values[0] and values[1]):
+        raise ValueError(f"{caller}: intrinsics is {given.tolist()}. {cure}")
+    return values

@@ -1,0 +1,95 @@
+"""Checks on the options that registration's functions share."""
+
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from voxloom.frameworks.checks import check_choice
+from voxloom.registration import costs
+
+RobustOption: TypeAlias = str | tuple[str, float | str] | tuple[str, float | str, float] | None
+
+_KINDS = {
+    "l2": costs.L2,
+    "l1": costs.L1,
+    "huber": costs.HUBER,
+    "cauchy": costs.CAUCHY,
+    "geman_mcclure": costs.GEMAN_MCCLURE,
+    "tukey": costs.TUKEY,
+    "generalized": costs.GENERALIZED,
+}
+WIDTH = 5.6
+"""The width that automatic scales follow, in median residuals. Geman-McClure is then 95% efficient on Gaussian noise."""
+
+# The other weights' scales, in widths, for about the same efficiency. L1's only keeps its weight finite.
+_SPREADS = {costs.L1: 0.01, costs.HUBER: 0.36, costs.CAUCHY: 0.63, costs.TUKEY: 1.24, costs.GENERALIZED: 0.35}
+
+
+@dataclass(frozen=True)
+class Robust:
+    """A robust weight. Its scale is a length, or None where the residuals set it."""
+
+    kind: int = costs.L2
+    scale: float | None = None
+    shape: float = 1.0
+
+    @classmethod
+    def generalized(cls, scale: float | None, shape: float) -> "Robust":
+        """Barron's weight, whose formula gives way to its limits at shapes 2 and −∞."""
+        kind = costs.L2 if abs(shape - 2) < 0.002 else costs.WELSCH if shape < -1e7 else costs.GENERALIZED
+        return cls(kind, scale, shape)
+
+    @property
+    def adapts(self) -> bool:
+        return self.scale is None and self.kind != costs.L2
+
+    def scale_for(self, width: float) -> float:
+        return width * _SPREADS.get(self.kind, 1.0) if self.scale is None else self.scale
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def as_number(caller: str, name: str, value: Any, low: float, high: float, wanted: str) -> float:
+    """Return a real option that lies from `low` to `high`; `wanted` says that in words."""
+    if getattr(value, "shape", None) == () and hasattr(value, "item"):
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{caller}: {name} is {value!r}. Pass {wanted}.")
+    if not low <= float(value) <= high:
+        raise ValueError(f"{caller}: {name} is {value}. Pass {wanted}.")
+    return float(value)
+
+
+def as_length(caller: str, name: str, value: Any, infinite: bool = False) -> float:
+    """Return a positive length, whose square neither overflows nor vanishes."""
+    return as_number(caller, name, value, 1e-100, math.inf if infinite else 1e100, "a positive length")
+
+
+def as_method(caller: str, method: Any) -> int:
+    check_choice(caller, "method", method, costs.METHODS)
+    return costs.METHODS.index(method)
+
+
+def as_lambda(caller: str, value: Any) -> float:
+    return as_number(caller, "lambda_geometric", value, 0, 1, "a number from 0 to 1")
+
+
+def as_robust(caller: str, robust: Any) -> Robust:
+    """Read None, "auto", a name, (name, scale) or ("generalized", scale, shape)."""
+    if robust is None:
+        return Robust()
+    parts = tuple(robust) if isinstance(robust, tuple | list) and robust else (robust,)
+    name = "geman_mcclure" if is_auto(parts[0]) else parts[0]
+    check_choice(caller, "robust", name, ("auto", *_KINDS))
+    if len(parts) > (3 if name == "generalized" else 2):
+        raise ValueError(
+            f"{caller}: robust is {robust!r}. Pass a name, (name, scale) or ('generalized', scale, shape)."
+        )
+    scale = None if len(parts) < 2 or is_auto(parts[1]) else as_length(caller, "the scale in robust", parts[1])
+    if name != "generalized":
+        return Robust(_KINDS[name], scale)
+    shape = parts[2] if len(parts) == 3 else 1.0
+    return Robust.generalized(scale, as_number(caller, "the shape in robust", shape, -math.inf, 10, "at most 10"))

@@ -1,0 +1,146 @@
+"""A cloud prepared for registration: its measurements, and the pyramid that grows from it on demand."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from voxloom.frameworks import framework_of
+from voxloom.registration.inputs import finite_rows, read_cloud, to_host
+from voxloom.registration.surface import Surface
+from voxloom.runtime.buffers import namespace
+from voxloom.runtime.dispatch import Buffer
+
+BASE_RUNG = 4
+"""This rung and the finer ones are pooled from the points, and each coarser one from the rung below it."""
+
+_SAMPLES = 1024
+_STRAY = 1e5  # in radii from the centre
+_LARGEST = 1e18  # a squared distance must fit float32
+_OBLIQUE = np.array([0.3183098861837907, 0.4142135623730951, 0.2718281828459045])
+
+
+class PreparedCloud:
+    """A cloud that keeps its pyramid, search trees, normals and colour gradients from one call to the next.
+
+    Pass it to `register` as source or target, in place of the cloud; the result is the same. Each part
+    is built when a call first needs it, so a scan that serves in several calls, such as a map or each
+    frame of a sequence, pays for it once. It holds its own copy of the points, and threads may share it.
+
+    Args:
+        cloud: An (N, 3) float array of any framework and device, or a `PointCloud`.
+
+    Examples:
+        >>> import numpy as np
+        >>> import voxloom as vl
+        >>> cube = np.random.default_rng(0).uniform(-1, 1, (2000, 3))
+        >>> cube /= np.abs(cube).max(1, keepdims=True)
+        >>> target = vl.registration.PreparedCloud(cube)
+        >>> [round(vl.register(cube - (x, 0, 0), target).T_target_source[0, 3].item(), 3) for x in (0.1, 0.2)]
+        [0.1, 0.2]
+    """
+
+    def __init__(self, cloud: Any) -> None:
+        buffers = read_cloud("PreparedCloud", "cloud", cloud)
+        self._pyramid = Pyramid(*(None if b is None else framework_of(b).copy(b) for b in buffers))
+
+    def __len__(self) -> int:
+        """The number of finite points."""
+        return len(self._pyramid)
+
+    def __repr__(self) -> str:
+        return f"PreparedCloud({len(self)} points)"
+
+
+class Pyramid:
+    """The finite points of a cloud, at every resolution asked for so far.
+
+    Its voxel grids hang from its own centre, and its rungs, whose sizes halve, from its own radius. So the
+    pyramid moves and scales with the cloud, and does not depend on the cloud that it is registered to.
+
+    Attributes:
+        center: (3,): the mean of the points, strays aside.
+        radius: Their root mean square distance from it, or 1 if they all coincide.
+    """
+
+    def __init__(self, points: Buffer, intensities: Buffer, normals: Buffer) -> None:
+        sample, extreme = _survey(points)
+        buffers = [points, intensities, normals]
+        if not extreme < _LARGEST:
+            buffers = _within(buffers, 0 * _OBLIQUE, _LARGEST)
+            sample, extreme = _survey(buffers[0])
+        self.center, self.radius = _center_and_radius(sample)
+        if extreme > np.abs(self.center).max() + _STRAY * self.radius:
+            buffers = _within(buffers, self.center, _STRAY * self.radius)
+        self.points, self.intensities, self._normals = buffers
+        self._origin = self.center + self.radius * _OBLIQUE  # so that no voxel face splits a plane through the centre
+        self._levels: dict[float | None, Surface] = {}
+
+    def __len__(self) -> int:
+        return self.points.shape[0]
+
+    def at(self, voxel_size: float | None) -> Surface:
+        """The means of the points in voxels of this size, or for None, the points."""
+        if voxel_size not in self._levels:
+            surface = Surface(self.points, self.intensities)
+            if voxel_size is not None:
+                surface = surface.pooled(voxel_size, self._origin)
+            elif self._normals is not None:
+                surface.normals = _mended(self._normals, surface)
+            self._levels[voxel_size] = surface
+        return self._levels[voxel_size]
+
+    def near(self, voxel_size: float) -> Surface:
+        """The rung whose voxels are nearest to this size."""
+        return self._rung(round(math.log2(self.radius / 3 / voxel_size)))
+
+    def _rung(self, rung: int) -> Surface:
+        size = self.radius / 3 / 2**rung
+        if rung >= BASE_RUNG:
+            return self.at(size)
+        if size not in self._levels:
+            self._levels[size] = self._rung(rung + 1).pooled(size, self._origin)
+        return self._levels[size]
+
+
+def as_pyramid(caller: str, name: str, cloud: Any, colored: bool = False) -> Pyramid:
+    if isinstance(cloud, PreparedCloud):
+        return cloud._pyramid
+    points, intensities, normals = read_cloud(caller, name, cloud)
+    return Pyramid(points, intensities if colored else None, normals)
+
+
+def _survey(points: Buffer) -> tuple[np.ndarray, float]:
+    """An even sample of the points, and the largest size of a coordinate, in one transfer."""
+    if not len(points):
+        return np.zeros((1, 3)), 0.0
+    extreme = abs(points).max().reshape(1)
+    values = to_host(framework_of(points).concat([points[:: len(points) // _SAMPLES | 1].reshape(-1), extreme], 0))
+    return values[:-1].reshape(-1, 3), values[-1]
+
+
+def _center_and_radius(sample: np.ndarray) -> tuple[np.ndarray, float]:
+    # Many scanners report each missed return as one and the same point.
+    sample = sample[np.sort(np.unique((sample - sample[0]) @ _OBLIQUE, return_index=True)[1])]
+    offsets = sample - np.partition(sample, len(sample) // 2, axis=0)[len(sample) // 2]
+    squares = np.einsum("ij,ij->i", offsets, offsets)
+    most = len(squares) * 9 // 10
+    sample = sample[squares <= 100 * np.partition(squares, most)[most]]
+    center = sample.mean(0)
+    radius = float(np.linalg.norm(sample - center)) / math.sqrt(len(sample))
+    return center, radius if radius > 1 / _LARGEST else 1.0
+
+
+def _within(buffers: list[Buffer], center: np.ndarray, reach: float) -> list[Buffer]:
+    """The rows whose points lie in a cube, which none with a NaN does."""
+    x, y, z = (abs(buffers[0][:, axis] - position) < reach for axis, position in enumerate(center.tolist()))
+    kept = x & y & z
+    return [None if buffer is None else buffer[kept] for buffer in buffers]
+
+
+def _mended(normals: Buffer, surface: Surface) -> Buffer:
+    """Given normals at unit length, with estimates in place of any that are zero or not finite."""
+    with np.errstate(all="ignore"):
+        normals = normals / ((normals * normals).sum(1) ** 0.5)[:, None]
+    usable = finite_rows(normals)
+    return normals if usable.all() else namespace(normals).where(usable[:, None], normals, surface.normals)

@@ -1,0 +1,158 @@
+"""The parts of ICP, for those who write their own loop or build a pose graph. They keep every point."""
+
+from typing import Any
+
+import numpy as np
+
+from voxloom.frameworks import Array, framework_of
+from voxloom.frameworks.checks import check_same_rows
+from voxloom.registration import costs, rigid
+from voxloom.registration.inputs import check_colors, check_one_device, read_cloud
+from voxloom.registration.options import WIDTH, RobustOption, as_lambda, as_length, as_method, as_robust
+from voxloom.registration.pairs import as_matches, finite_pairs
+from voxloom.registration.prepared import Pyramid
+from voxloom.registration.results import Evaluation, Step
+from voxloom.registration.surface import Surface
+from voxloom.registration.system import Cost, linearize, pose_graph_information
+from voxloom.registration.updates import euler_step, gauss_newton, units
+from voxloom.runtime.buffers import namespace
+
+
+def evaluate(source: Any, target: Any, max_distance: float, *, T_target_source: Any = None) -> Evaluation:
+    """Match each moved source point to its nearest target point, and measure the fit.
+
+    Args:
+        source: An (N, 3) float array or a `PointCloud`.
+        target: The same, on the same device. Of equally near points, the lowest row is taken.
+        max_distance: The longest match, inclusive.
+        T_target_source: (4, 4): the pose to judge; the identity by default.
+
+    Examples:
+        >>> import numpy as np
+        >>> import voxloom as vl
+        >>> fit = vl.registration.evaluate(np.array([[0.0, 0, 0], [9, 0, 0]]), np.array([[3.0, 0, 0], [0.5, 0, 0]]), 1)
+        >>> fit.fitness, fit.rmse, fit.correspondences.tolist()
+        (0.5, 0.5, [1, -1])
+    """
+    caller = "evaluate"
+    gate = as_length(caller, "max_distance", max_distance, infinite=True)
+    moving, fixed = _surfaces(caller, source, target)
+    measured = Pyramid(moving.points, None, None)
+    pose = rigid.as_pose(caller, "T_target_source", T_target_source, measured.center)
+    matches = fixed.match(moving, pose, gate * gate)
+    system = linearize(Cost(costs.POINT_TO_POINT), moving, fixed, matches, pose, rigid.moved(pose, measured.center))
+    like = getattr(source, "points", source)
+    correspondences = framework_of(like).from_buffer(framework_of(matches).astype(matches, "int64"), like)
+    return Evaluation(system.count / max(len(measured), system.count, 1), system.rmse, correspondences)
+
+
+def information_matrix(target: Any, correspondences: Array) -> np.ndarray:
+    """Return the weight of a pose-graph edge: Σ GᵀG over the matched target points q, where G = [-[q]×, I].
+
+    It is (6, 6) float64, rotation first. It measures how far a motion takes the points, and not whether the
+    surfaces resist it, so it cannot reveal a corridor; `Registration.information` can.
+
+    Args:
+        target: An (M, 3) float array or a `PointCloud`.
+        correspondences: (N,) integers: target rows, or -1, as `evaluate` gives them.
+
+    Examples:
+        >>> import numpy as np
+        >>> import voxloom as vl
+        >>> vl.registration.information_matrix(np.array([[2.0, 0, 0]]), np.array([0, -1, 0])).diagonal().tolist()
+        [0.0, 8.0, 8.0, 2.0, 2.0, 2.0]
+    """
+    caller = "information_matrix"
+    fixed = Surface(read_cloud(caller, "target", target)[0])
+    return pose_graph_information(fixed, as_matches(caller, correspondences, fixed))
+
+
+def step(
+    source: Any,
+    target: Any,
+    correspondences: Array,
+    *,
+    method: str = "gicp",
+    init: Any = None,
+    robust: RobustOption = None,
+    lambda_geometric: float = 0.968,
+    pivot: Any = (0, 0, 0),
+) -> Step:
+    """Take one step of ICP from given correspondences.
+
+    A cloud's normals, and the target's "color_gradients" attribute (M, 3), are used as they are, and are
+    estimated where absent. Pairs with a value that is not finite are skipped. The step does not move
+    along a direction that the pairs leave exactly free.
+
+    Args:
+        source: An (N, 3) float array or a `PointCloud`.
+        target: The same, on the same device.
+        correspondences: (N,) integers: each source point's target row, or -1.
+        method: As for `register`.
+        init: (4, 4): the pose that the source is at; the identity by default.
+        robust: As for `register`. An automatic scale follows the median residual.
+        lambda_geometric: For "colored", the weight of the squared distances; the squared differences of
+            intensity get the rest.
+        pivot: The point of the target's frame that the update turns about. For clouds far from the
+            origin, pass a point among them.
+
+    Examples:
+        >>> import numpy as np
+        >>> import voxloom as vl
+        >>> points = np.eye(3)
+        >>> update = vl.registration.step(points, points + (1, 2, 3), np.arange(3), method="point_to_point")
+        >>> update.pose[3:].round(6).tolist(), update.residual, update.inliers
+        ([1.0, 2.0, 3.0], 42.0, 3)
+    """
+    caller = "step"
+    kind, geometric = as_method(caller, method), as_lambda(caller, lambda_geometric)
+    cost = Cost(kind, as_robust(caller, robust), geometric, 1 - geometric)
+    origin = _as_point(caller, "pivot", pivot)
+    moving, fixed = _surfaces(caller, source, target)
+    if kind == costs.COLORED:
+        check_colors(caller, source=moving.intensities, target=fixed.intensities)
+        moving = Surface(
+            moving.points, moving.intensities, gradients=namespace(moving.points).zeros_like(moving.points)
+        )
+    matches = as_matches(caller, correspondences, fixed)
+    check_same_rows(caller, "correspondences", matches, "source", moving.points)
+    measured = Pyramid(moving.points, None, None)
+    pose = rigid.as_pose(caller, "init", init, measured.center)
+    center = rigid.moved(pose, measured.center)
+
+    matches = finite_pairs(kind, moving, fixed, matches)
+    system = linearize(cost, moving, fixed, matches, pose, center)
+    if cost.robust.adapts and system.count:
+        width = max(WIDTH * system.median_residual(), 1e-6 * measured.radius)
+        system = linearize(
+            cost, moving, fixed, matches, pose, center, width, max(3 * system.rms_color_residual(), 1e-6)
+        )
+    residual = system.residual
+    if kind == costs.SYMMETRIC and system.count:  # its residuals are those of the centred clouds
+        centred = pose.copy()
+        centred[:3, 3] -= system.moments[1] / system.count
+        residual = linearize(cost, moving, fixed, matches, centred, center).residual
+
+    twist = euler_step(kind, system, gauss_newton(system, np.diag(units(measured.radius))), origin)
+    update = rigid.placed(rigid.from_euler(twist[:3]), origin, origin + twist[3:])
+    return Step(twist, update @ pose, residual, system.count)
+
+
+def _surfaces(caller: str, source: Any, target: Any) -> tuple[Surface, Surface]:
+    moving, (points, intensities, normals) = (
+        Surface(*read_cloud(caller, "source", source)),
+        read_cloud(caller, "target", target),
+    )
+    check_one_device(caller, source=moving.points, target=points)
+    gradients = None if intensities is None else target.attributes.get("color_gradients")
+    if gradients is not None:
+        gradients = read_cloud(caller, "the target's color_gradients", gradients)[0]
+        gradients = framework_of(points).astype(gradients, framework_of(points).dtype(points))
+    return moving, Surface(points, intensities, normals, gradients)
+
+
+def _as_point(caller: str, name: str, value: Any) -> np.ndarray:
+    point = rigid.host_array(value)
+    if point.shape != (3,) or not np.isfinite(point).all():
+        raise ValueError(f"{caller}: {name} is {value!r}. Pass three finite numbers.")
+    return point

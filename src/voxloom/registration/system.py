@@ -1,0 +1,98 @@
+"""Turns matched pairs into the normal equations."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from voxloom.frameworks import framework_of
+from voxloom.registration import costs
+from voxloom.registration.options import Robust
+from voxloom.registration.surface import Surface
+from voxloom.runtime.dispatch import Buffer, Kernel
+
+# sum_pairs(source (N, 3), target (M, 3), matches (N,) int32, source_normals, target_normals, source_shading (N, 4),
+#     target_shading (M, 4), *, method, kind, pose, pivot, settings, stride) -> float64 (SLOTS + 2 * ceil(N / stride),)
+# Adds up costs.pair_sums over the rows whose match is not -1. The sums are followed by the two errors of every
+# stride-th row, -1 if it is unmatched. Arrays that the method does not read are None. `pose` is 12 numbers, by rows.
+_sum_pairs = Kernel("sum_pairs", "voxloom.registration.{}.sums")
+
+_SAMPLES = 1024
+_ROW, _COLUMN = np.sort(np.indices((6, 6)), 0)[::-1]
+_MATRIX = _ROW * (_ROW + 1) // 2 + _COLUMN
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What is minimised. `geometric` and `photometric` multiply the coloured cost's squared residuals."""
+
+    method: int
+    robust: Robust = field(default_factory=Robust)
+    geometric: float = 1.0
+    photometric: float = 0.0
+    epsilon: float = 1e-3
+
+
+class System:
+    """The sums over a set of pairs, for a twist about `pivot`."""
+
+    def __init__(self, values: np.ndarray, pivot: np.ndarray) -> None:
+        self.pivot = pivot
+        self.matrix = values[_MATRIX]
+        self.gradient = values[21 : costs.RESIDUAL]
+        self.residual = float(values[costs.RESIDUAL])
+        self.count = int(values[costs.COUNT])
+        self.rmse = math.sqrt(values[costs.SQUARED_DISTANCE] / self.count) if self.count else math.inf
+        self.moments = values[costs.MOMENTS : costs.SLOTS].reshape(3, 3)
+        self.errors, self.color_errors = values[costs.SLOTS :].reshape(-1, 2).T
+
+    def median_residual(self) -> float:
+        """The median length of the residuals in an even sample of the pairs."""
+        errors = self.errors[self.errors >= 0]
+        if not len(errors):
+            return self.rmse
+        errors.partition(len(errors) // 2)
+        return math.sqrt(errors[len(errors) // 2])
+
+    def rms_color_residual(self) -> float:
+        errors = self.color_errors[self.errors >= 0]
+        return math.sqrt(errors.sum() / max(len(errors), 1))
+
+
+def linearize(
+    cost: Cost,
+    source: Surface,
+    target: Surface,
+    matches: Buffer,
+    pose: np.ndarray,
+    pivot: np.ndarray,
+    width: float = 1.0,
+    color_width: float = 1.0,
+) -> System:
+    """Sum a cost over the matches. An automatic robust scale follows the two widths."""
+    method, robust = cost.method, cost.robust
+    scales = robust.scale_for(width) ** 2, robust.scale_for(color_width) ** 2
+    (values,) = _sum_pairs(
+        source.points,
+        target.points,
+        matches,
+        source.normals if method in (costs.SYMMETRIC, costs.GICP) else None,
+        target.normals if method != costs.POINT_TO_POINT else None,
+        source.shading if method == costs.COLORED else None,
+        target.shading if method == costs.COLORED else None,
+        method=method,
+        kind=robust.kind,
+        pose=tuple(pose[:3].ravel().tolist()),
+        pivot=tuple(pivot.tolist()),
+        settings=(*scales, robust.shape, cost.geometric, cost.photometric, cost.epsilon),
+        stride=len(source) // _SAMPLES | 1,
+    )
+    return System(framework_of(values).to_numpy(values), pivot)
+
+
+def pose_graph_information(target: Surface, matches: Buffer) -> np.ndarray:
+    """Σ GᵀG over the matched target points, which is the point-to-point JᵀJ of those points against themselves."""
+    if not len(target):
+        return np.zeros((6, 6))
+    matched = Surface(target.points[matches])
+    return linearize(Cost(costs.POINT_TO_POINT), matched, target, matches, np.eye(4), np.zeros(3)).matrix
