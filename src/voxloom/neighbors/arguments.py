@@ -17,7 +17,9 @@ def search_dtype(dtype: str) -> str:
     return "float64" if dtype == "float64" else "float32"
 
 
-def check_cloud(caller: str, framework: Framework, name: str, points: Array, batch_name: str, batch: Array) -> None:
+def check_cloud(
+    caller: str, framework: Framework, name: str, points: Array, batch_name: str = "", batch: Array = None
+) -> None:
     """Require (N, 3) floats, with an integer label for each row if there are any."""
     check_array(caller, name, framework, points, ("N", 3), FLOAT_TYPES)
     if batch is not None:

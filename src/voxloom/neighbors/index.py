@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from voxloom.frameworks import Array, common_framework, framework_of
+from voxloom.frameworks import Array, array_tree, common_framework, framework_of
 from voxloom.frameworks.checks import MAX_ROWS, as_integer
 from voxloom.neighbors.arguments import as_length, check_both_batched, check_cloud, search_dtype, squared_limit
 from voxloom.neighbors.distances import differentiable
@@ -12,6 +12,7 @@ from voxloom.neighbors.search import find_nearest, find_within
 from voxloom.neighbors.tree import NO_TREE, plan_tree
 
 
+@array_tree()
 @dataclass(frozen=True, eq=False)
 class Neighbors:
     """The k nearest points of each query, nearest first.
@@ -25,6 +26,7 @@ class Neighbors:
     distances: Array
 
 
+@array_tree()
 @dataclass(frozen=True, eq=False)
 class NeighborLists:
     """A list of points for each query, nearest first. Query q owns the entries `splits[q]:splits[q + 1]`.
@@ -40,6 +42,7 @@ class NeighborLists:
     splits: Array
 
 
+@array_tree("_dtype")
 class PointIndex:
     """Finds the exact neighbours of queries among a set of points.
 

@@ -20,6 +20,11 @@ from voxloom.runtime.dispatch import Buffer, Kernel, namespace
 # With `repeat`, a row can be chosen again; a cloud that has no row left to choose gets -1.
 farthest = Kernel("farthest", "voxloom.neighbors.{}.sampling")
 
+# (distances (B, N, N), order (N,), count, ceiling) -> (places (B, count) int64,)
+#
+# The same, with `repeat`, from a matrix of distances whose rows and columns are taken in `order`.
+farthest_in_matrix = Kernel("farthest_in_matrix", "voxloom.neighbors.{}.sampling")
+
 
 def _too_few(count: int, cloud: str, available: int) -> ValueError:
     return ValueError(f"farthest_points: count is {count:,}, but {cloud} has {available:,} finite points. Lower count.")

@@ -1,4 +1,4 @@
-"""The two searches, as operators."""
+"""The searches, as kernels and operators."""
 
 import math
 from typing import Any
@@ -20,6 +20,13 @@ nearest = Kernel("nearest", "voxloom.neighbors.{}.nearest")
 # The same in lists of at most `most`, with no padding and no leading axis. `limits` is None, or (Q,) and stands for
 # `limit`. Unless `ordered`, a list may come in any order.
 within = Kernel("within", "voxloom.neighbors.{}.within")
+
+# (queries, points, spans, count, low, high, absent) -> (indices (Q, count) int32,)
+#
+# Of the rows spans[q, 0] to spans[q, 1], the first `count` whose squared distance is 0, or from `low` to `high`
+# inclusive. They count from the start of the span, and are padded with the first; if there is none, with `absent`
+# and then zeros.
+first_in_ball = Kernel("first_in_ball", "voxloom.neighbors.{}.ball")
 
 
 def _root(squared: Buffer) -> Buffer:

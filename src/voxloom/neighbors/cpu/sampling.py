@@ -95,3 +95,29 @@ def _sample(
                     row = min(row, rows[at] if (reach[at] == most) & (most >= 0) else NO_ROW)
                 if i:
                     reach[np.uintp(node)], rows[np.uintp(node)] = most, row
+
+
+def farthest_in_matrix(distances: np.ndarray, order: np.ndarray, *, count: int, ceiling: float) -> tuple[np.ndarray]:
+    chosen = np.empty((len(distances), count), np.int64)
+    parallel(
+        _sample_matrix, len(distances), distances, order, ceiling, chosen, grain=1 + 50_000 // (len(order) * count)
+    )
+    return (chosen,)
+
+
+@cpu_kernel
+def _sample_matrix(
+    start: int, stop: int, distances: np.ndarray, order: np.ndarray, ceiling: float, chosen: np.ndarray
+) -> None:
+    reach = np.empty(len(order), distances.dtype)
+    for cloud in range(start, stop):
+        for place in range(len(order)):
+            reach[place] = ceiling
+        sample = 0
+        for turn in range(chosen.shape[1]):
+            chosen[cloud, turn], row, most = sample, order[sample], -np.inf
+            for place in range(len(order)):
+                distance = distances[cloud, row, np.uintp(order[place])]
+                reach[place] = distance if distance < reach[place] else reach[place]
+                if reach[place] > most:
+                    most, sample = reach[place], place

@@ -52,7 +52,7 @@ def next_leaf(
             measure_boxes(boxes, group, query, metric, (first >> 3 * height, last >> 3 * height), trail, at)
         gap, lane = take_box(trail, at)
         node, fresh = group * FAN + lane, False
-        if gap > worst:
+        if not gap <= worst:
             if height == top:
                 return -1
             group, height = group >> 3, height + 1

@@ -36,7 +36,7 @@ def nearest(
     found: Tree = tree  # type: ignore[assignment]
     if tree[0] is None:
         small = batch is None and 0 < points.shape[-2] <= SCAN_UP_TO and queries.numel() * points.shape[-2] < 2**30
-        found = (points, None, None) if small else whole_tree(points, batch)
+        found = (points, None, points.new_empty(0, dtype=torch.int64)) if small else whole_tree(points, batch)
     shape = (*queries.shape[:-1], k)
     distances, indices = queries.new_empty(shape), queries.new_empty(shape, dtype=torch.int64)
     fill_lists(prepare(queries, points, query_batch, found, k), distances, indices, k, limit)
@@ -104,6 +104,8 @@ def _search(
     stride: tl.int32,
     item_queries: tl.int32,
     item_slots: tl.int32,
+    labelled: tl.int32,
+    ordered: tl.int32,
     distances: tl.tensor,
     indices: tl.tensor,
     limits: tl.tensor,
@@ -118,7 +120,7 @@ def _search(
     # A round finds the next SIZE points after `floor`, the last one written. To find fewer, it starts the list
     # with entries that nothing displaces, so that the one to beat is always the last.
     q, exists, live, query, span = read_queries(
-        clouds, queries, labels, order, rows, stride, item_queries, item_slots, BLOCK
+        clouds, queries, labels, order, rows, stride, item_queries, item_slots, labelled, ordered, BLOCK
     )
     furthest = read_limits(limits, limit, q, query[0].dtype)
     if splits is None:
@@ -126,7 +128,7 @@ def _search(
     else:
         at = tl.load(splits + q)
         left = tl.where(exists, tl.load(splits + q + 1) - at, 0).to(tl.int32)
-    base = 0 if labels is not None else span[0]
+    base = tl.where(labelled != 0, 0, span[0])
     floor = tl.full((BLOCK,), -1, furthest.dtype), tl.zeros((BLOCK,), tl.int32)
     while anywhere(left > 0):
         unused, best = tl.maximum(SIZE - left, 0), ()
@@ -153,10 +155,11 @@ def _search(
                 found = _candidate(leaves, boxes, slot + lowest_bit(hits), query, span, METRIC)
                 best = _insert(best, found, hits != 0, SIZE)
                 hits &= hits - 1
-        for i in tl.static_range(SIZE):
-            missing = best[i][1] == NO_ROW
-            tl.store(distances + at + i - unused, tl.where(missing, INF, best[i][0]), i >= unused)
-            tl.store(indices + at + i - unused, tl.where(missing, -1, best[i][1] - base), i >= unused)
         floor = best[SIZE - 1]
+        for place in range(SIZE):  # shifts the list out, since unrolled stores take seconds to compile
+            missing = best[0][1] == NO_ROW
+            tl.store(distances + at + place - unused, tl.where(missing, INF, best[0][0]), unused <= place)
+            tl.store(indices + at + place - unused, tl.where(missing, -1, best[0][1] - base), unused <= place)
+            best = best[1:] + (floor,)  # noqa: RUF005 (Triton cannot unpack into a tuple)
         live &= floor[1] != NO_ROW
         at, left = at + SIZE, tl.maximum(left - SIZE, 0)

@@ -29,11 +29,11 @@ def fit_normals(
 ) -> tuple[torch.Tensor]:
     count, normals = points.shape[0], torch.empty_like(points)
     k, limit = max(min(k, count), 1), min(limit, torch.finfo(points.dtype).max)
-    chunk, eye_stride = 1 + _CHUNK_PAIRS // k, 3 * (viewpoints is not None and viewpoints.shape[0] > 1)
+    chunk, eye_stride = 2 * cdiv(_CHUNK_PAIRS, 2 * k), 3 * (viewpoints is not None and viewpoints.shape[0] > 1)
     for first in range(0, count, chunk):
         rows, slots = min(chunk, count - first), leaves[first * SLOT_VALUES :] if first else leaves
-        labelled = (clouds, slots, clouds[first:]) if clouds.shape[0] else (None, slots, None)
-        search = Search(leaves, boxes, *labelled, None, boxes.shape[0] // BOX_VALUES, rows, SLOT_VALUES, rows, count)
+        sizes = boxes.shape[0] // BOX_VALUES, rows, SLOT_VALUES, rows, count, min(clouds.shape[0], 1)
+        search = Search(leaves, boxes, clouds, slots, clouds[first:] if first else clouds, clouds, *sizes)
         distances, indices = points.new_empty(rows * k), points.new_empty(rows * k, dtype=torch.int64)
         fill_lists(search, distances, indices, k, limit)
         _fit(

@@ -12,28 +12,31 @@ from voxloom.neighbors.tree import BOX_VALUES, Tree
 from voxloom.runtime.launch import cdiv, cuda_kernel
 
 LANES = 32
-SORT_FROM = 2**19
+SORT_FROM = 2**22
 """Queries times neighbours. Below this, sorting the queries costs more than it saves."""
 
 
 class Search(NamedTuple):
     """The arguments that every search kernel starts with.
 
-    Queries lie `stride` values apart. Without labels, each run of `item_queries` searches its own `item_slots` slots.
-    Without boxes, `leaves` is the points themselves, and they are all scanned.
+    Queries lie `stride` values apart. Unless `labelled`, each run of `item_queries` has `item_slots` slots of its own.
+    Without boxes, `leaves` is the points themselves, and they are all scanned. `labels` and `order` are read only if
+    their flags say so; as None, each would double the variants to compile.
     """
 
     leaves: torch.Tensor
     boxes: torch.Tensor | None
-    clouds: torch.Tensor | None
+    clouds: torch.Tensor
     queries: torch.Tensor
-    labels: torch.Tensor | None
-    order: torch.Tensor | None
+    labels: torch.Tensor
+    order: torch.Tensor
     width: int
     rows: int
     stride: int
     item_queries: int
     item_slots: int
+    labelled: int
+    ordered: int = 0
 
     def launch(self, kernel: cuda_kernel, *args: Any, **constants: Any) -> None:
         # Without fused multiply-adds, distances have the CPU's bits, and so ties fall alike.
@@ -50,13 +53,13 @@ def whole_tree(points: torch.Tensor, batch: torch.Tensor | None) -> Tree:
 def prepare(queries: torch.Tensor, points: torch.Tensor, labels: torch.Tensor | None, tree: Tree, k: int) -> Search:
     leaves, boxes, clouds = tree
     sizes = 0 if boxes is None else boxes.shape[0] // BOX_VALUES, queries.numel() // 3, 3
-    labelled = (None, queries, None) if labels is None else (clouds, queries, labels.long())
-    search = Search(leaves, boxes, *labelled, None, *sizes, queries.shape[-2], points.shape[-2])
+    arrays = leaves, boxes, clouds, queries, clouds if labels is None else labels.long(), clouds
+    search = Search(*arrays, *sizes, queries.shape[-2], points.shape[-2], int(labels is not None))
     if boxes is None or search.rows * k < SORT_FROM:
         return search
     homes = queries.new_empty(search.rows, dtype=torch.int32)
     search.launch(_find_homes, homes)
-    return search._replace(order=torch.sort(homes)[1])
+    return search._replace(order=torch.sort(homes)[1], ordered=1)
 
 
 @triton.jit
@@ -69,20 +72,21 @@ def read_queries(
     stride: tl.tensor,
     item_queries: tl.tensor,
     item_slots: tl.tensor,
+    labelled: tl.tensor,
+    ordered: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> tl.tuple:
     """Each lane's query: its row, whether it exists, whether it can match, its position and its span of slots."""
     q = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     exists = q < rows
-    if order is not None:
+    if ordered != 0:
         q = tl.load(order + q, exists).to(tl.int32)
     q = tl.where(exists, q, 0)
     at = queries + q.to(tl.int64) * stride
     query = tl.load(at), tl.load(at + 1), tl.load(at + 2)
-    if labels is None:
-        first = q // item_queries * item_slots
-        span = first, first + item_slots
-    else:
+    first = q // item_queries * item_slots
+    span = first, first + item_slots
+    if labelled != 0:
         span = cloud_span(clouds, item_slots, tl.load(labels + q))
     return q.to(tl.int64), exists, exists & (span[0] < span[1]) & is_finite(*query), query, span
 
@@ -100,12 +104,14 @@ def _find_homes(
     stride: tl.int32,
     item_queries: tl.int32,
     item_slots: tl.int32,
+    labelled: tl.int32,
+    ordered: tl.int32,
     homes: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
     # homes[q] is the first leaf that query q would visit.
     q, exists, live, query, span = read_queries(
-        clouds, queries, labels, order, rows, stride, item_queries, item_slots, BLOCK
+        clouds, queries, labels, order, rows, stride, item_queries, item_slots, labelled, ordered, BLOCK
     )
     anything = tl.full((BLOCK,), INF, query[0].dtype), tl.full((BLOCK,), NO_ROW, tl.int32)
     tl.store(homes + q, next_leaf(boxes, width, start_walk(query, live), query, span, None, anything, L2)[0], exists)

@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 
 from voxloom.neighbors.cuda.queries import whole_tree
-from voxloom.neighbors.cuda.tree import LEAF, NO_ROW, load_point
+from voxloom.neighbors.cuda.tree import INF, LEAF, NO_ROW, load_point
 from voxloom.neighbors.cuda.walk import L2, cloud_span, distance_to, gap_to, load_four
 from voxloom.neighbors.tree import BOX_VALUES, tree_sizes
 from voxloom.runtime.launch import cdiv, cuda_kernel, next_power_of_2
@@ -44,6 +44,15 @@ def farthest(
     _sample_buckets(
         clouds, *shared, *tree, REPEAT=repeat, CHUNK=CHUNK, BUCKETS=BUCKETS, num_warps=8, enable_fp_fusion=False
     )
+    return (chosen,)
+
+
+def farthest_in_matrix(
+    distances: torch.Tensor, order: torch.Tensor, *, count: int, ceiling: float
+) -> tuple[torch.Tensor]:
+    clouds, size = distances.shape[:2]
+    chosen, block = order.new_empty((clouds, count)), max(next_power_of_2(size), min(WARPS))
+    _sample_matrix(clouds, distances, order, chosen, size, count, ceiling, BLOCK=block, num_warps=min(block // 256, 16))
     return (chosen,)
 
 
@@ -104,7 +113,8 @@ def _sample_buckets(
     BUCKETS: tl.constexpr,
 ) -> None:
     # Turn -1 has no sample yet: it visits every bucket to set the reaches, and so finds the first finite row.
-    cloud, lane, real = tl.program_id(0), tl.arange(0, BUCKETS), leaves.dtype.element_ty
+    real: tl.constexpr = leaves.dtype.element_ty
+    cloud, lane = tl.program_id(0), tl.arange(0, BUCKETS)
     if clouds is None:
         first, last, base = cloud * size, (cloud + 1) * size, cloud * size
     else:
@@ -141,3 +151,23 @@ def _sample_buckets(
         sample = _farthest_of(far, far_row)[1]
         if starts is not None:
             sample = tl.where(turn < 0, tl.load(starts + cloud).to(tl.int32), sample)
+
+
+@cuda_kernel
+def _sample_matrix(
+    distances: tl.tensor,
+    order: tl.tensor,
+    chosen: tl.tensor,
+    size: tl.int32,
+    count: tl.int32,
+    ceiling: tl.float64,
+    BLOCK: tl.constexpr,
+) -> None:
+    cloud, place = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
+    column = tl.load(order + place, place < size, 0).to(tl.int32)
+    reach, sample = tl.full((BLOCK,), ceiling, distances.dtype.element_ty), tl.zeros((), tl.int32)
+    for turn in range(count):
+        tl.store(chosen + cloud * count + turn, sample)
+        distance = tl.load(distances + (cloud * size + tl.load(order + sample)) * size + column, place < size, -INF)
+        reach = tl.where(distance < reach, distance, reach)
+        sample = tl.min(tl.where(reach == tl.max(reach), place, BLOCK))

@@ -162,7 +162,7 @@ def nearest_one(
 
     Start from a known candidate, or from the furthest squared distance to accept and a row of -1.
     """
-    real = leaves.dtype.element_ty
+    real: tl.constexpr = leaves.dtype.element_ty
     query = x.to(real), y.to(real), z.to(real)
     squared, row = squared.to(real), row & NO_ROW
     walk = next_leaf(boxes, width, start_walk(query, live), query, None, None, (squared, row), L2)

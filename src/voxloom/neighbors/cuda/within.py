@@ -50,6 +50,8 @@ def _count(
     stride: tl.int32,
     item_queries: tl.int32,
     item_slots: tl.int32,
+    labelled: tl.int32,
+    ordered: tl.int32,
     counts: tl.tensor,
     limits: tl.tensor,
     most: tl.int32,
@@ -58,7 +60,7 @@ def _count(
     BLOCK: tl.constexpr,
 ) -> None:
     q, exists, live, query, span = read_queries(
-        clouds, queries, labels, order, rows, stride, item_queries, item_slots, BLOCK
+        clouds, queries, labels, order, rows, stride, item_queries, item_slots, labelled, ordered, BLOCK
     )
     worst = read_limits(limits, limit, q, query[0].dtype), tl.full((BLOCK,), NO_ROW, tl.int32)
     walk, count = start_walk(query, live), tl.zeros((BLOCK,), tl.int32)

@@ -1,0 +1,256 @@
+"""Open3D-ML's searches and three-point interpolation, for the arrays of any framework.
+
+Row splits may be None for a single cloud. L2 distances are squared, as Open3D's are; radii are not.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from voxloom.frameworks import Array, Op, Spec, common_framework
+from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES
+from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array, check_choice, check_same_rows
+from voxloom.frameworks.lookup import find_framework
+from voxloom.neighbors import items, tree
+from voxloom.neighbors.arguments import as_length, check_cloud, search_dtype
+from voxloom.neighbors.search import list_owners, list_shapes, within
+from voxloom.primitives import Edges, mix
+from voxloom.runtime.dispatch import Buffer, namespace
+
+_METRICS = {"L2": tree.L2, "L1": tree.L1, "Linf": tree.LINF}
+
+
+class SearchResult(NamedTuple):
+    """Query q owns the entries `neighbors_row_splits[q]:neighbors_row_splits[q + 1]`."""
+
+    neighbors_index: Array
+    neighbors_row_splits: Array
+    neighbors_distance: Array
+
+
+class HashTable(NamedTuple):
+    hash_table_index: Array
+    hash_table_cell_splits: Array
+    hash_table_splits: Array
+
+
+class ThreeNN(NamedTuple):
+    dist: Array
+    idx: Array
+
+
+def _labels(caller: str, name: str, rows: Buffer, splits: Buffer) -> tuple[int, Buffer]:
+    """The number of items, and the item of each row if there are several."""
+    listed = [0, len(rows)] if splits is None else splits.tolist()
+    if listed[:1] != [0] or listed[-1] != len(rows) or listed != sorted(listed):
+        raise ValueError(f"{caller}: {name} is {listed}. Pass splits that rise from 0 to the {len(rows)} rows.")
+    return len(listed) - 1, list_owners(splits, len(rows)) if len(listed) > 2 else None
+
+
+def _limits(caller: str, radii: Buffer, metric: str, inclusive: bool) -> tuple[Buffer, Buffer]:
+    """The radii in the units of the distances, and the furthest distances that they admit."""
+    xp = namespace(radii)
+    if not (radii >= 0).all():
+        raise ValueError(f"{caller}: a radius is {float(radii.min())}. Pass radii that are at least 0.")
+    with np.errstate(over="ignore"):
+        scales = (radii * radii if metric == "L2" else radii).clip(max=xp.finfo(radii.dtype).max)
+    return scales, scales if inclusive else xp.nextafter(scales, xp.full_like(scales, -1))
+
+
+def _search(
+    queries: Buffer,
+    points: Buffer,
+    query_splits: Buffer,
+    point_splits: Buffer,
+    radii: Buffer,
+    *,
+    caller: str,
+    metric: str,
+    ignore_query_point: bool,
+    return_distances: bool,
+    radius: float = math.inf,
+    k: int | None = None,
+    inclusive: bool = True,
+    normalize: bool = False,
+) -> tuple[Buffer, Buffer, Buffer]:
+    xp = namespace(points)
+    clouds, batch = _labels(caller, "points_row_splits", points, point_splits)
+    query_clouds, query_batch = _labels(caller, "queries_row_splits", queries, query_splits)
+    if clouds != query_clouds:
+        raise ValueError(f"{caller}: the points are {clouds} items, but the queries {query_clouds}. Split them alike.")
+    if radii is None:
+        with np.errstate(over="ignore"):
+            radii = xp.asarray(np.full(1, radius, f"f{points.itemsize}"))
+    scales, limits = _limits(caller, radii, metric, inclusive)
+    limit, limits = (float(limits[0]), None) if len(limits) == 1 else (0.0, limits)
+    options = {"limit": limit, "most": k or MAX_ROWS, "metric": _METRICS[metric], "ordered": k is not None}
+    distances, indices, splits = within(queries, points, query_batch, batch, limits, *tree.NO_TREE, **options)
+    if normalize:
+        distances /= scales[list_owners(splits, len(distances))]
+    if ignore_query_point:
+        kept = distances > 0
+        splits = xp.concatenate([splits[:1], kept.cumsum(0)])[splits]
+        distances, indices = distances[kept], indices[kept]
+    return distances if return_distances else xp.zeros_like(distances[:0]), indices, splits
+
+
+_search_op = Op("open3d_search", _search, list_shapes)
+
+
+def _run(
+    caller: str,
+    points: Array,
+    queries: Array,
+    splits: tuple[Array, Array],
+    radii: Array,
+    index_dtype: str,
+    **options: Any,
+) -> SearchResult:
+    named = {"points_row_splits": splits[0], "queries_row_splits": splits[1]}
+    framework = common_framework(caller, points=points, queries=queries, radii=radii, **named)
+    check_cloud(caller, framework, "points", points)
+    check_cloud(caller, framework, "queries", queries)
+    for name, vector in named.items():
+        if vector is not None:
+            check_array(caller, name, framework, vector, ("B + 1",), INTEGER_TYPES)
+    check_choice(caller, "index_dtype", index_dtype, ("int32", "int64"))
+    check_choice(caller, "metric", options["metric"], tuple(_METRICS))
+    dtype = framework.dtype(points)
+    real = [
+        array if array is None else framework.astype(array, search_dtype(dtype)) for array in (queries, points, radii)
+    ]
+    distances, indices, row_splits = _search_op(*real[:2], splits[1], splits[0], real[2], caller=caller, **options)
+    return SearchResult(framework.astype(indices, index_dtype), row_splits, framework.astype(distances, dtype))
+
+
+def _flags(metric: str, ignore_query_point: bool, return_distances: bool) -> dict[str, Any]:
+    return {
+        "metric": metric,
+        "ignore_query_point": bool(ignore_query_point),
+        "return_distances": bool(return_distances),
+    }
+
+
+def knn_search(
+    points: Array,
+    queries: Array,
+    k: int,
+    points_row_splits: Array,
+    queries_row_splits: Array,
+    index_dtype: str = "int32",
+    metric: str = "L2",
+    ignore_query_point: bool = False,
+    return_distances: bool = False,
+) -> SearchResult:
+    """Find up to k points of each query's item, nearest first. `ignore_query_point` applies after choosing them."""
+    k, splits = min(as_integer("knn_search", "k", k, 1, 2**63), MAX_ROWS), (points_row_splits, queries_row_splits)
+    flags = _flags(metric, ignore_query_point, return_distances)
+    return _run("knn_search", points, queries, splits, None, index_dtype, k=k, **flags)
+
+
+def fixed_radius_search(
+    points: Array,
+    queries: Array,
+    radius: float | Array,
+    points_row_splits: Array,
+    queries_row_splits: Array,
+    hash_table_splits: Array = None,
+    hash_table_index: Array = None,
+    hash_table_cell_splits: Array = None,
+    index_dtype: str = "int32",
+    metric: str = "L2",
+    ignore_query_point: bool = False,
+    return_distances: bool = False,
+) -> SearchResult:
+    """Find the points of each query's item at `radius` or nearer, in no set order. The hash table is not needed."""
+    caller, options = "fixed_radius_search", _flags(metric, ignore_query_point, return_distances)
+    framework, radii = find_framework(radius), None
+    if framework is None or framework is not find_framework(points):
+        options["radius"] = as_length(caller, "radius", radius)
+    else:
+        radii = framework.reshape(radius, (-1,))
+        check_array(caller, "radius", framework, radii, (1,), FLOAT_TYPES + INTEGER_TYPES)
+    return _run(caller, points, queries, (points_row_splits, queries_row_splits), radii, index_dtype, **options)
+
+
+def radius_search(
+    points: Array,
+    queries: Array,
+    radii: Array,
+    points_row_splits: Array,
+    queries_row_splits: Array,
+    index_dtype: str = "int32",
+    metric: str = "L2",
+    ignore_query_point: bool = False,
+    return_distances: bool = False,
+    normalize_distances: bool = False,
+) -> SearchResult:
+    """Find the points of each query's item that are nearer than that query's radius, in no set order."""
+    caller, options = "radius_search", _flags(metric, ignore_query_point, return_distances)
+    framework = common_framework(caller, radii=radii, queries=queries)
+    check_array(caller, "radii", framework, radii, ("Q",), FLOAT_TYPES)
+    check_cloud(caller, framework, "queries", queries)
+    check_same_rows(caller, "radii", radii, "queries", queries)
+    options.update(inclusive=False, normalize=bool(normalize_distances))
+    return _run(caller, points, queries, (points_row_splits, queries_row_splits), radii, index_dtype, **options)
+
+
+def _one_cell_each(points: Buffer, splits: Buffer) -> tuple[Buffer, ...]:
+    xp, place = namespace(points), {"dtype": namespace(points).int32, "device": points.device}
+    cells = xp.asarray(splits, **place, copy=True)
+    return xp.arange(len(points), **place), cells, xp.arange(len(splits), **place)
+
+
+_hash_table = Op(
+    "open3d_hash_table",
+    _one_cell_each,
+    lambda points, splits: (Spec(points.shape[:1], "int32"), *[Spec(splits.shape, "int32")] * 2),
+)
+
+
+def build_spatial_hash_table(
+    points: Array,
+    radius: float,
+    points_row_splits: Array,
+    hash_table_size_factor: float,
+    max_hash_table_size: int = 2**25,
+) -> HashTable:
+    """Return a table with one cell for each item. The searches build a tree instead, and never read it."""
+    caller = "build_spatial_hash_table"
+    framework = common_framework(caller, points=points, points_row_splits=points_row_splits)
+    check_cloud(caller, framework, "points", points)
+    check_array(caller, "points_row_splits", framework, points_row_splits, ("B + 1",), INTEGER_TYPES)
+    return HashTable(*_hash_table(points, points_row_splits))
+
+
+def three_nn(query_pts: Array, data_pts: Array) -> ThreeNN:
+    """Find the three nearest of `data_pts` (B, M, 3) for each of `query_pts` (B, N, 3), with squared distances."""
+    points, queries = items.item_clouds("three_nn", data_pts=data_pts, query_pts=query_pts)
+    squared, indices = items.nearest_in_items(points, queries, 3, root=False)
+    spare = float(np.finfo(np.float32).max)
+    return ThreeNN(common_framework("three_nn", dist=squared).where(squared < math.inf, squared, spare), indices)
+
+
+def three_interpolate(points: Array, idx: Array, weights: Array) -> Array:
+    """Sum the features `points` (B, C, M) at `idx` (B, N, 3), times `weights` (B, N, 3), into (B, C, N)."""
+    return items.mix_items("three_interpolate", points, idx, weights)
+
+
+_blank = Op(
+    "open3d_blank_features",
+    lambda like, size: (namespace(like).zeros((len(like), 1, size), dtype=like.dtype, device=like.device),),
+    lambda like, size: (Spec((like.shape[0], 1, size), like.dtype),),
+)
+
+
+def three_interpolate_grad(points: Array, idx: Array, weights: Array, N: int) -> Array:
+    """Carry `points`, the gradient of the result of `three_interpolate`, back to its (B, C, N) features."""
+    caller = "three_interpolate_grad"
+    framework = common_framework(caller, points=points, idx=idx)
+    check_array(caller, "idx", framework, idx, ("B", "N", "k"), INTEGER_TYPES)
+    check_array(caller, "points", framework, points, ("B", "C", idx.shape[1] or "N"), FLOAT_TYPES)
+    (blank,) = _blank(points, size=as_integer(caller, "N", N, 0, MAX_ROWS // (points.shape[0] or 1)))
+    edges, weights = items.item_edges(caller, blank, idx, weights)
+    rows = items.channels_last(framework.stop_gradient(points))
+    return items.channels_first(mix(rows, weights, Edges(edges.backward, rows)), framework.permute(blank, (0, 2, 1)))

@@ -1,0 +1,47 @@
+"""The first points inside a ball. Their order matters and the search stops early, so it is a scan, not a walk."""
+
+import numpy as np
+
+from voxloom.neighbors.cpu.lanes import lowest_bit, stack
+from voxloom.neighbors.cpu.walk import scan_leaf
+from voxloom.neighbors.tree import L2, LEAF, SLOT_VALUES, tree_sizes
+from voxloom.runtime.jit import cpu_kernel
+from voxloom.runtime.threads import parallel
+
+
+def first_in_ball(
+    queries: np.ndarray, points: np.ndarray, spans: np.ndarray, *, count: int, low: float, high: float, absent: int
+) -> tuple[np.ndarray]:
+    slots = np.zeros((tree_sizes(len(points))[0], SLOT_VALUES), points.dtype)
+    slots[: len(points), :3] = points
+    leaves, indices = slots.reshape(-1, LEAF, SLOT_VALUES).mT.ravel(), np.empty((len(queries), count), np.int32)
+    parallel(_scan, len(queries), leaves, queries, spans, low, high, absent, indices, grain=128)
+    return (indices,)
+
+
+@cpu_kernel
+def _scan(
+    start: int,
+    stop: int,
+    leaves: np.ndarray,
+    queries: np.ndarray,
+    spans: np.ndarray,
+    low: float,
+    high: float,
+    absent: int,
+    indices: np.ndarray,
+) -> None:
+    count, trail = indices.shape[1], stack(leaves)
+    for q in range(start, stop):
+        query, span, found = (queries[q, 0], queries[q, 1], queries[q, 2]), (spans[q, 0], spans[q, 1]), 0
+        for leaf in range(span[0] // LEAF, (span[1] + LEAF - 1) // LEAF):
+            hits = scan_leaf(leaves, trail, leaf, query, np.int64(L2), span, leaves.dtype.type(high))
+            while hits and found < count:
+                lane = lowest_bit(hits)
+                hits &= hits - 1
+                indices[q, found] = leaf * LEAF + lane - span[0]
+                found += (trail[lane] >= low) | (trail[lane] == 0)
+            if found == count:
+                break
+        for j in range(found, count):
+            indices[q, j] = indices[q, 0] if found else 0 if j else absent

@@ -1,0 +1,57 @@
+"""The first points inside a ball. Their order matters and the search stops early, so it is a scan, not a walk."""
+
+import torch
+import triton.language as tl
+
+from voxloom.neighbors.cuda.tree import NO_ROW, load_point
+from voxloom.neighbors.cuda.walk import L2, distance_to
+from voxloom.runtime.launch import cuda_kernel
+
+
+def first_in_ball(
+    queries: torch.Tensor,
+    points: torch.Tensor,
+    spans: torch.Tensor,
+    *,
+    count: int,
+    low: float,
+    high: float,
+    absent: int,
+) -> tuple[torch.Tensor]:
+    indices = queries.new_empty((queries.shape[0], count), dtype=torch.int32)
+    arguments = queries, points, spans, indices, count, low, high, absent
+    _scan(queries.shape[0], *arguments, BLOCK=128, num_warps=1, enable_fp_fusion=False)
+    return (indices,)
+
+
+@cuda_kernel
+def _scan(
+    queries: tl.tensor,
+    points: tl.tensor,
+    spans: tl.tensor,
+    indices: tl.tensor,
+    count: tl.int32,
+    low: tl.float64,
+    high: tl.float64,
+    absent: tl.int32,
+    BLOCK: tl.constexpr,
+) -> None:
+    # Each program owns a query, and packs the hits among BLOCK points at a time.
+    real: tl.constexpr = points.dtype.element_ty
+    q, lane = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
+    query, first = load_point(queries, q, q >= 0), tl.load(spans + 2 * q)
+    size = (tl.load(spans + 2 * q + 1) - first).to(tl.int32)
+    done, found, lowest = tl.zeros((), tl.int32), tl.zeros((), tl.int32), tl.full((), NO_ROW, tl.int32)
+    while (done < size) & (found < count):
+        row = done + lane
+        distance = distance_to(load_point(points, first + row, row < size), query, L2)
+        hit = (distance <= tl.full((), high, real)) & ((distance >= tl.full((), low, real)) | (distance == 0))
+        hits = tl.sum(hit.to(tl.int32))
+        if hits > 0:
+            place = found + tl.cumsum(hit.to(tl.int32), 0) - 1
+            tl.store(indices + q * count + place, row, hit & (place < count))
+            lowest = tl.minimum(lowest, tl.min(tl.where(hit, row, NO_ROW)))
+        done, found = done + BLOCK, found + hits
+    for start in range(found, count, BLOCK):
+        padding = tl.where(found > 0, lowest, tl.where(start + lane == 0, absent, 0))
+        tl.store(indices + q * count + start + lane, padding, start + lane < count)

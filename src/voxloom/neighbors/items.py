@@ -1,0 +1,94 @@
+"""Batches of equal items, laid out (B, N, 3) and (B, C, N), with indices that count within an item.
+
+This is the layout of PointNet++, and so of the drop-ins for mmcv and Open3D.
+"""
+
+import math
+
+from voxloom.frameworks import Array, Op, Spec, common_framework, framework_of
+from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES
+from voxloom.frameworks.checks import MAX_ROWS, check_array
+from voxloom.neighbors.arguments import search_dtype, squared_limit
+from voxloom.neighbors.search import find_nearest
+from voxloom.neighbors.tree import NO_TREE
+from voxloom.primitives import Edges, mix
+from voxloom.primitives.edges import Lists
+from voxloom.primitives.mixing import weight_dtype
+from voxloom.runtime.dispatch import Buffer, namespace
+
+
+def _size(array: Array, axis: int) -> int | str:
+    return "N" if array.shape[axis] is None else array.shape[axis]
+
+
+def _check_total(caller: str, name: str, *sizes: int | None) -> None:
+    total = math.prod(size or 0 for size in sizes)
+    if total > MAX_ROWS:
+        raise ValueError(f"{caller}: {name} has {total:,} rows in all, and the limit is {MAX_ROWS:,}. Split the batch.")
+
+
+def item_clouds(caller: str, **clouds: Array) -> list[Array]:
+    """Check (B, N, 3) arrays with the same B, and return them in the type that the first is searched in."""
+    framework, items = common_framework(caller, **clouds), "B"
+    for name, cloud in clouds.items():
+        check_array(caller, name, framework, cloud, (items, "N", 3), FLOAT_TYPES)
+        _check_total(caller, name, *cloud.shape[:2])
+        items = _size(cloud, 0)  # type: ignore[assignment]
+    dtype = search_dtype(framework.dtype(next(iter(clouds.values()))))
+    return [framework.astype(cloud, dtype) for cloud in clouds.values()]
+
+
+def nearest_in_items(points: Array, queries: Array, k: int, root: bool) -> tuple[Array, Array]:
+    """(B, Q, k) distances and int32 indices, given `item_clouds`. A missing neighbour is 0, at distance inf."""
+    framework = framework_of(points)
+    limit = squared_limit(math.inf, framework.dtype(points))
+    distances, indices = find_nearest(queries, points, None, None, *NO_TREE, k=k, limit=limit, root=root)
+    return distances, framework.astype(framework.where(indices < 0, 0, indices), "int32")
+
+
+def _flat_rows(indices: Buffer, features: Buffer, *, caller: str) -> tuple[Buffer]:
+    xp, (items, _, size) = namespace(indices), features.shape
+    if math.prod(indices.shape) and bool(((indices < 0) | (indices >= size)).any()):
+        raise ValueError(
+            f"{caller}: the indices run from {int(indices.min())} to {int(indices.max())}, but an item has {size} "
+            f"points. Pass indices from 0 to {size - 1}."
+        )
+    firsts = xp.arange(items, dtype=xp.int32, device=indices.device) * size
+    return (xp.asarray(indices, dtype=xp.int32) + firsts[:, None, None],)
+
+
+_rows = Op("item_rows", _flat_rows, lambda indices, features, caller: (Spec(indices.shape, "int32"),), strided=(1,))
+
+
+def channels_last(features: Array) -> Array:
+    """(B, C, N) as (B * N, C)."""
+    framework = framework_of(features)
+    return framework.reshape(framework.permute(features, (0, 2, 1)), (-1, features.shape[1]))
+
+
+def channels_first(rows: Array, like: Array) -> Array:
+    """(B * N, C) as (B, C, N), where `like` is (B, N, ...)."""
+    framework = framework_of(rows)
+    shape = framework.rows(like), framework.rows(framework.permute(like, (1, 0, 2))), rows.shape[1]
+    return framework.permute(framework.reshape(rows, shape), (0, 2, 1))
+
+
+def item_edges(caller: str, features: Array, indices: Array, weights: Array) -> tuple[Edges, Array]:
+    """Check (B, N, k) indices into (B, C, M) features, and return them as a plan, with the weights that it takes."""
+    framework = common_framework(caller, features=features, indices=indices, weights=weights)
+    check_array(caller, "features", framework, features, ("B", "C", "M"), FLOAT_TYPES)
+    check_array(caller, "indices", framework, indices, (_size(features, 0), "N", "k"), INTEGER_TYPES)
+    _check_total(caller, "features", features.shape[0], features.shape[2])
+    _check_total(caller, "indices", *indices.shape)
+    if weights is not None:
+        check_array(caller, "weights", framework, weights, [_size(indices, axis) for axis in range(3)], FLOAT_TYPES)
+        weights = framework.reshape(framework.stop_gradient(weights), (-1,))
+        weights = framework.astype(weights, weight_dtype(framework.dtype(features)))
+    columns = framework.reshape(_rows(indices, features, caller=caller)[0], (-1, indices.shape[2]))
+    return Edges(Lists(None, columns), channels_last(features)), weights
+
+
+def mix_items(caller: str, features: Array, indices: Array, weights: Array = None) -> Array:
+    """y[b, :, n] = Σ weights[b, n, j] · features[b, :, indices[b, n, j]]. Gradients reach the features only."""
+    edges, weights = item_edges(caller, features, indices, weights)
+    return channels_first(mix(edges.source, weights, edges), indices)
