@@ -1,6 +1,12 @@
 """Reversing and reading a table of taps."""
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic
 
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.threads import parallel
@@ -22,28 +28,68 @@ def _reverse(start: int, stop: int, table: np.ndarray, reverse: np.ndarray) -> N
                 reverse[tap, table[tap, i]] = i
 
 
+@intrinsic
+def _linked(_: Any, table: Any, index: Any) -> Any:
+    """A bit for each of the 64 entries from a flat index on, set unless the entry is negative."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.VectorType(ir.IntType(32), 64)
+        address = builder.gep(context.make_array(table)(context, builder, args[0]).data, [args[1]])
+        entries = builder.load(builder.bitcast(address, kind.as_pointer()), align=4)
+        return builder.bitcast(builder.icmp_signed(">=", entries, ir.Constant(kind, None)), ir.IntType(64))
+
+    return types.uint64(table, types.intp), codegen
+
+
 @cpu_inline
 def compact(table: np.ndarray, tap: int, start: int, stop: int, inputs: np.ndarray, outputs: np.ndarray) -> int:
     """List a tap's links among a range of outputs, which are numbered from `start`. Returns how many."""
-    count = np.uintp(0)
-    for i in range(np.uintp(stop - start)):
-        j = table[np.uintp(tap), np.uintp(start) + i]
-        inputs[count], outputs[count] = j, i
-        count += np.uintp(j >= 0)  # no branch: half of them would be mispredicted
+    count, row = np.uintp(0), np.uintp(tap)
+    for first in range(start, stop, 64):  # a bit per link: a test per entry would mispredict, or stall the loads
+        linked = np.uint64(0)
+        if first + 64 <= stop:
+            linked = _linked(table, tap * table.shape[1] + first)
+        else:
+            for i in range(first, stop):
+                linked |= np.uint64(table[row, np.uintp(i)] >= 0) << np.uint64(i - first)
+        while linked:
+            i = first + np.intp(trailing_zeros(linked))
+            inputs[count], outputs[count] = table[row, np.uintp(i)], i - start
+            count += np.uintp(1)
+            linked &= linked - np.uint64(1)
     return np.intp(count)  # type: ignore[return-value]
 
 
 def list_taps(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    splits, columns = np.zeros(table.shape[1] + 1, np.int32), np.zeros(table.size + 1, np.int32)
-    _list(table, splits, columns)
-    return splits, columns[:-1]  # pages past the last split are never touched, and so cost nothing
+    rows, grain = table.shape[1], 1 + 200_000 // len(table)
+    splits = np.zeros(rows + 1, np.int32)
+    _count(table, splits[1:])
+    columns = np.zeros(table.size, np.int32)  # pages past the last split are never touched, and so cost nothing
+    parallel(_list, rows, table, splits, columns, grain=grain)
+    return splits, columns
 
 
 @cpu_kernel
-def _list(table: np.ndarray, splits: np.ndarray, columns: np.ndarray) -> None:
-    count = np.uintp(0)
-    for i in range(table.shape[1]):
+def _count(table: np.ndarray, ends: np.ndarray) -> None:
+    for tap in range(len(table)):
+        for i in range(len(ends)):
+            ends[i] += table[tap, i] >= 0
+    total = 0
+    for i in range(len(ends)):
+        total += ends[i]
+        ends[i] = total
+
+
+@cpu_kernel
+def _list(start: int, stop: int, table: np.ndarray, splits: np.ndarray, columns: np.ndarray) -> None:
+    block = 1024
+    cursors, inputs, outputs = np.empty(block, np.uintp), np.empty(block, np.intp), np.empty(block, np.intp)
+    for low in range(start, stop, block):
+        high = min(low + block, stop)
+        for i in range(high - low):
+            cursors[i] = splits[low + i]
         for tap in range(len(table)):
-            columns[count] = table[tap, i]
-            count += np.uintp(table[tap, i] >= 0)
-        splits[i + 1] = count
+            for r in range(compact(table, tap, low, high, inputs, outputs)):
+                row = np.uintp(outputs[r])
+                columns[cursors[row]] = inputs[r]
+                cursors[row] += np.uintp(1)
