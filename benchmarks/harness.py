@@ -127,7 +127,7 @@ def compare(
                 samples[who].append(_kernels(job, device))
                 continue
             trial = _wall(job, device)  # lets the previous job's threads stop spinning; a long one is a fair sample
-            calls = int(min(30, (50 if device == "cuda" else 400) / trial))
+            calls = int(min(300 if trial < 2 and device == "cpu" else 30, (50 if device == "cuda" else 400) / trial))
             samples[who] += [_wall(job, device) for _ in range(calls)] or [trial]
     timings = {}
     for who, job in jobs.items():
