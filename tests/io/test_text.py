@@ -40,6 +40,7 @@ HABITS = {
     "title": lambda header, rows: "Bridge survey 12 03 2024\n\n" + header + rows,
     "title and no header": lambda header, rows: "Bridge survey of 2024 by crew 4\n" + rows,
     "title with axes": lambda header, rows: "All of x y z in metres\n" + header + rows,
+    "block of facts": lambda header, rows: "Offset,1000,2000,0\n" + header + rows,
     "units": lambda header, rows: "Easting (m),Northing (m),Elevation [m],intensity\n" + rows,
     "row of units": lambda header, rows: header + "m,m,m,dB\n" + rows,
     "comments": lambda header, rows: "# made 1 2 3\n" + header + rows + "# 1,2,3,4\n// end\n",
@@ -81,6 +82,8 @@ def test_numbers_in_other_spellings(tmp_path, row):
         ("P1,20.5,10.5,3.5\n", "columns", "id,y,x,z", [10.5, 20.5, 3.5]),
         ("Nr;Hoch;Rechts;Höhe\n1;20,5;10,5;3,5\n", "columns", "_,y,x,z", [10.5, 20.5, 3.5]),
         ("x,y,intensity\n1,2,3\n", "columns", "x,y,z", [1, 2, 3]),
+        ("Y X Z Scalar field Other field\n1 2 3 4 5\n", "columns", "y,x,z,a,b", [2, 1, 3]),
+        ("Northing,Easting,Ground\n1,2,3\n", "columns", "y,x,z", [2, 1, 3]),
         ("1:2:3\n", "delimiter", ":", [1, 2, 3]),
     ],
 )
@@ -108,6 +111,7 @@ def test_a_damaged_row_is_refused_by_its_line(tmp_path, before, header, row):
         ("x,y,z\n1,5,2,5,3,5\n", "line 2 has 6 value"),
         ("id,x,y,z\n1,1,1,1\n2,1,1,1\nTotal,2,2,2\n", "'Total'"),
         ("x,y,z,a,a\n1,2,3,4,5\n", "two columns"),
+        ('x,y,z,note\n1,2,3,"open\n4,5,6,next\n', "line 2 opens a quotation"),
         ("1 2\n3 4\n", "three numbers"),
         ("Dear reader,\nhello.\n", "three numbers"),
     ],
@@ -123,6 +127,14 @@ def test_columns_are_found_by_name_and_keep_their_kind(tmp_path):
     np.testing.assert_array_equal(cloud.points, [[1, 2, 3], [4, 5, np.nan]])
     np.testing.assert_array_equal(cloud.attributes.pop("Depth"), [np.nan, 0.5])
     assert lists(cloud) == {"Point": ["007", "#8"], "Code": ["Kerb, top", ""], "Time": [1700000000123456789, 2]}
+
+
+def test_words_above_points_separated_by_spaces(tmp_path):
+    cloud = vl.read(saved(tmp_path, "a.asc", "//Y X Z Point Source ID\n1 2 3 4\n"))
+    assert cloud.points.tolist() == [[2, 1, 3]] and lists(cloud) == {"Point Source ID": [4]}
+    assert vl.read(saved(tmp_path, "a.xyz", "# x y z in metres\n1 2 3\n")).points.tolist() == [[1, 2, 3]]
+    with pytest.warns(UserWarning, match="taken as a title"):
+        assert vl.read(saved(tmp_path, "a.xyz", "Tile 12 7\n1 2 3\n")).points.tolist() == [[1, 2, 3]]
 
 
 def test_a_column_may_change_its_kind_far_into_the_file(tmp_path):

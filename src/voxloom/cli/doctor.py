@@ -90,7 +90,9 @@ def command(
     device: options.Device = "auto",
     as_json: options.Json = False,
 ) -> None:
-    """Show versions, vector width, threads, devices and the cache folder.
+    """Check the installation, and compile ahead of time.
+
+    Shows versions, vector width, threads, devices and the cache folder.
 
     \b
     Examples:

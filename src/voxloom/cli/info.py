@@ -88,7 +88,7 @@ def command(
     decimal: options.Decimal = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show a cloud's count, bounds, attributes and coordinate system.
+    """Show a cloud's count, bounds, attributes and CRS.
 
     \b
     Example:

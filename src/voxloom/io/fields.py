@@ -23,8 +23,10 @@ _PLANES = (
     ("longitude", "latitude"),
     ("lon", "lat"),
 )
-_HEIGHTS = ("z", "elevation", "elev", "height", "altitude", "alt", "up", "h")
+_HEIGHTS = ("z", "elevation", "elev", "height", "altitude", "alt", "up", "level", "h")
 _POSITIONS = [(*plane, height) for plane in _PLANES for height in _HEIGHTS]
+_POSITIONS += [tuple(map(form.format, AXES)) for form in ("{}m", "{}ft", "pos{}", "{}coord")]
+AXIS_WORDS = frozenset(word for plane in _PLANES for word in plane)
 _NORMALS = (NORMALS, ("normalx", "normaly", "normalz"))
 _COLORS = (COLORS, ("r", "g", "b"), ("diffusered", "diffusegreen", "diffuseblue"), ("rf", "gf", "bf"))
 _BLOCK = 1 << 14  # rows that stay in cache while their columns are copied

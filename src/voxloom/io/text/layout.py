@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from voxloom.io.fields import AXES, position_names, simplified
+from voxloom.io.fields import AXIS_WORDS, position_names, simplified
 from voxloom.io.request import Source
 from voxloom.io.text.dialect import COMMENT, FORMULA, Dialect
 
@@ -57,11 +57,13 @@ def _first_point(rows: list[list[str]], dialect: Dialect) -> tuple[int, int]:
     if not common:
         return len(rows), 0
     usual = common[0][0]
-    # A damaged first point must not pass for a title.
+    # A damaged first point must not pass for a title, nor "Tile 12 7" for a point.
     first = next(
         at
         for at, pattern in enumerate(patterns)
-        if sum(pattern) >= 2 and (len(pattern) == len(usual) or all(pattern) or pattern[:3] == usual[:3])
+        if sum(pattern) >= 2
+        and (len(pattern) == len(usual) or all(pattern) or pattern[:3] == usual[:3])
+        and not (dialect.delimiter == " " and usual[0] and not pattern[0] and rows[at][0].rstrip(":").isalpha())
     )
     ragged = not all(usual)  # remarks may be absent
     return first, max(len(row) for row in rows[first:]) if ragged and dialect.delimiter != " " else len(usual)
@@ -70,9 +72,9 @@ def _first_point(rows: list[list[str]], dialect: Dialect) -> tuple[int, int]:
 def _check_unnamed(rows: list[list[str]], above: list[str], dialect: Dialect, source: Source) -> None:
     """Refuse to take the first three columns for x, y and z where something speaks against it."""
     width = len(rows[0])
-    if len(above) == width and dialect.numbers(above) == 0:
+    if len(above) == width:
         plain = width == 3 or dialect.delimiter == " "
-        if not plain or {*AXES} & set(map(simplified, above)):
+        if not plain or AXIS_WORDS.intersection(map(simplified, above)):
             raise ValueError(f"its header, {above[:20]}, does not say which columns are x, y and z. {NAME_THEM}")
         source.notes.append(f"the line {above[:20]} is taken as a title, and the first columns as x, y, z. {NAME_THEM}")
     columns = [cells for cells in zip(*rows) if any(cells)]
@@ -89,35 +91,44 @@ def _check_unnamed(rows: list[list[str]], above: list[str], dialect: Dialect, so
         )
 
 
+def _find_header(lines: list[str], rows: list[list[str]], width: int, dialect: Dialect) -> tuple[int, list[str]] | None:
+    """Return the header's line and its names. It stands above the first row of nothing but numbers."""
+    found = []
+    for at, (line, row) in enumerate(zip(lines, rows)):
+        if dialect.numbers(row) == len(row) >= 3:
+            break
+        if cells := _header_cells(line, dialect):
+            if len(cells) == width and row:
+                return at, cells
+            if width == 3 and not row:  # a comment, such as "x y z in metres"
+                cells = cells[:3]
+            elif width == 4 and dialect.delimiter == " " and len(cells) > 4:  # the last name has spaces in it
+                cells = [*cells[:3], " ".join(cells[3:])]
+            # Of the wrong width, it is a header that the points contradict, unless it reads like a sentence.
+            tabular = position_names(cells[:3]) or (dialect.delimiter != " " and len(row) == len(cells))
+            if position_names(cells) and (tabular or width in (0, len(cells))):
+                found.append((len(cells) == width, at, cells))
+    return max(found)[1:] if found else None
+
+
 def find(lines: list[str], dialect: Dialect, source: Source) -> Layout:
     """Work out a file's layout from its first lines."""
     rows = [[] if COMMENT.match(line) else dialect.cells(line) for line in lines]
     first, width = _first_point(rows, dialect)
-    headers = [(at, cells) for at, line in enumerate(lines[: first + 1]) if (cells := _header_cells(line, dialect))]
-    # A remark, such as "x y z in metres", is no header if its width is wrong.
-    fitting = [(at, cells) for at, cells in headers if len(cells) == width]
-    headers = fitting or [(at, cells) for at, cells in headers if not width or _is_table_row(lines[at], cells, dialect)]
-    if headers:
-        at, header = headers[-1]
-        start = next((row for row in range(at + 1, first) if dialect.numbers(rows[row])), max(first, at + 1))
+    if found := _find_header(lines, rows, width, dialect):
+        at, header = found
         names = source.columns or _names(header)
+        # Rows without a number, such as one of units, may come between the header and the first point.
+        start = next((row for row in range(at + 1, first) if dialect.numbers(rows[row])), max(first, at + 1))
         return Layout(start, header, names, len(names))
-    if not width and not any(is_count(row) for row in rows[-1:]) and any(rows):
-        line = next(line for line, row in zip(lines[::-1], rows[::-1]) if row)
-        raise ValueError(
-            f"none of its first lines has three numbers, x, y and z; one is {line.strip()[:80]!r}. If it is a table of "
-            "points, give its `delimiter` (--delimiter) and `decimal` mark (--decimal)."
-        )
     above = [at for at in range(first) if rows[at]]
+    counted = bool(above) and is_count(rows[above[-1]])
+    if above and not width and not (counted and len(above) == 1):
+        raise ValueError(
+            f"none of its first lines has three numbers, x, y and z; one is {lines[above[-1]].strip()[:80]!r}. If it "
+            "is a table of points, give its `delimiter` (--delimiter) and `decimal` mark (--decimal)."
+        )
     if source.columns is None and width:
         points = [row for row in rows[first:] if len(row) == width] or [rows[first]]
         _check_unnamed(points, next((rows[at] for at in above[::-1] if not is_count(rows[at])), []), dialect, source)
-    start = above[-1] if above and is_count(rows[above[-1]]) else first
-    return Layout(start, None, source.columns, len(source.columns) if source.columns else width or 3)
-
-
-def _is_table_row(line: str, cells: list[str], dialect: Dialect) -> bool:
-    """Whether a line with x, y and z in it is a header rather than a sentence."""
-    if dialect.delimiter != " ":
-        return len(dialect.cells(line)) == len(cells) and not line.lstrip().startswith("#")
-    return not COMMENT.match(line) and len(cells) == 3
+    return Layout(above[-1] if counted else first, None, source.columns, len(source.columns or ()) or width or 3)

@@ -93,7 +93,11 @@ class Table:
                 self._line += 1
                 yield line
 
+        previous = self._line
         for cells in self._dialect.rows(counted()):
+            if self._line > previous + 1:
+                self._check_quotes(cells, previous + 1)
+            previous = self._line
             if self._is_point(cells):
                 if len(cells) > width:
                     raise self._misfit(len(cells), self._line)
@@ -103,7 +107,9 @@ class Table:
                 break
         block = [self._column(at, rows, numbers) for at in range(width if rows else 0)]
         # Empty cells at the end of a row were dropped, but a row without their delimiters is cut short.
-        needed = max((at + 1 for at in self._filled - self._text), default=0)
+        # Where names may have been split at spaces, or are the caller's, a column that no row reaches is a mistake.
+        strict = self._dialect.delimiter == " " or self._source.columns
+        needed = max((at + 1 for at in (set(range(width)) if strict else self._filled) - self._text), default=0)
         first = end - len(lines) + 1
         for cells, number in zip(rows, numbers):
             if len(cells) < needed and (
@@ -112,6 +118,12 @@ class Table:
             ):
                 raise self._misfit(len(cells), number)
         return block
+
+    def _check_quotes(self, cells: list[str], line: int) -> None:
+        """A cell may span lines, but one that takes in a point has lost its closing quotation mark."""
+        for text in (text for cell in cells for text in cell.split("\n")[1:]):
+            if self._dialect.numbers(self._dialect.cells(text)) >= 3:
+                raise ValueError(f"line {line:,} opens a quotation that runs over the points below. Close it.")
 
     def _is_point(self, cells: list[str]) -> bool:
         if not cells or cells == self._layout.header or cells == ["\x1a"]:  # DOS ends a file so
