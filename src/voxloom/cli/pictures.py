@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from PIL import Image
 
 from voxloom.runtime.atomic import atomic_path
 
 _MOST_POINTS = 400_000  # per panel
 _MOST_NAMES = 24  # in the legend
-_PANEL_INCHES, _DPI = 6.0, 130
+_PANEL_INCHES, _DPI, _OVERSAMPLING = 6.0, 130, 2
 _PALETTE = (*colormaps["tab20"](range(0, 20, 2)), *colormaps["tab20"](range(1, 20, 2)))
 
 
@@ -26,6 +28,13 @@ class Panel:
 
     title: str
     groups: Mapping[str, np.ndarray]
+
+
+def by_label(points: np.ndarray, labels: np.ndarray, names: Mapping[int, str] = {}) -> dict[str, np.ndarray]:
+    """Group a sample of the points by their class codes, for a panel."""
+    stride = len(points) // _MOST_POINTS + 1
+    points, labels, names = points[::stride], labels[::stride], {0: "unlabelled", **names}
+    return {names.get(code, f"class {code}"): points[labels == code] for code in np.unique(labels).tolist()}
 
 
 def check_picture(path: Path | None) -> None:
@@ -64,18 +73,20 @@ def save_picture(
     height = _PANEL_INCHES * (high[1] - low[1]) / (high[0] - low[0]) + 0.35
     figure = Figure((_PANEL_INCHES * columns, height * rows + 0.25 * legend_rows + 0.1), _DPI, layout="constrained")
     for number, (panel, (points, group)) in enumerate(zip(panels, views), 1):
-        axes = figure.add_subplot(rows, columns, number, xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect=1)
+        axes = figure.add_subplot(rows, columns, number)
         axes.set_axis_off()
         axes.set_title(panel.title, loc="left", fontsize=11, parse_math=False)
         pixels = dot or float(np.clip(400 / math.sqrt(len(points) + 1), 1, 6))
-        area = (pixels * 72 / _DPI) ** 2
-        axes.scatter(*points[:, :2].T, area, shades.reshape(-1, 3)[group], marker="s", lw=0, antialiased=False)
+        axes.imshow(_render(points, shades.reshape(-1, 3)[group], low, high, round(pixels * _OVERSAMPLING)))
     patches = [Patch(color=shade, label=name.replace("$", r"\$")) for name, shade in zip(names[:_MOST_NAMES], shades)]
     if patches:
         across = math.ceil(len(patches) / legend_rows)
         figure.legend(handles=patches, loc="outside lower center", ncols=across, frameon=False, handlelength=0.8)
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    picture = Image.fromarray(np.asarray(canvas.buffer_rgba())[..., :3])
     with atomic_path(path) as scratch:
-        figure.savefig(scratch, format="png", metadata={"Software": None})
+        picture.quantize(method=Image.Quantize.MAXCOVERAGE).save(scratch, "PNG")  # a palette makes it much smaller
 
 
 def _camera(elevation: float, azimuth: float) -> np.ndarray:
@@ -96,6 +107,21 @@ def _project(panel: Panel, names: list[str], camera: np.ndarray) -> tuple[np.nda
     points, group = points[rows] @ camera.T, group[rows]
     order = np.argsort(points[:, 2], kind="stable")
     return points[order], group[order]
+
+
+def _render(points: np.ndarray, colors: np.ndarray, low: np.ndarray, high: np.ndarray, dot: int) -> np.ndarray:
+    """Paint points, given farthest first, as squares. Shading what lies just behind something else shows the depth."""
+    scale = _PANEL_INCHES * _DPI * _OVERSAMPLING / (high[0] - low[0])
+    width, height = np.rint((high - low) * scale).astype(int)
+    rows = np.flatnonzero(((points[:, :2] >= low) & (points[:, :2] < high)).all(1))
+    x, y = ((points[rows, :2] - low) * scale).astype(int).T
+    front = np.full((height + 1 + dot, width + 1 + dot), -1)  # the nearest point in each pixel
+    for up, across in np.ndindex(dot, dot):
+        np.maximum.at(front, (y + up, x + across), rows)
+    depth = np.append(points[:, 2] * scale, np.nan)[front]
+    steps = (np.roll(depth, shift, axis) - depth for shift in (-4, -2, 2, 4) for axis in (0, 1))
+    hidden = sum(np.nan_to_num(step / 30).clip(0, 1) for step in steps) / 8
+    return (np.vstack([colors, (1, 1, 1)])[front] * np.exp(-1.1 * hidden)[..., None])[::-1]
 
 
 def _frame(views: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

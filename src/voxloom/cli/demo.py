@@ -1,0 +1,155 @@
+"""`voxloom demo`."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from voxloom.cli import options
+from voxloom.cli.clouds import check_output
+from voxloom.cli.output import note, print_json, printable, progress
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from voxloom.cloud import PointCloud
+
+_SPACING = 4.0  # metres between sweeps
+_MAP_VOXEL, _NETWORK_VOXEL = 0.08, 0.2
+_COLORS = {
+    "road": "#59606b",
+    "sidewalk": "#b49fd6",
+    "grass": "#a6cf62",
+    "building": "#e3a566",
+    "car": "#1f78e0",
+    "foliage": "#23803f",
+    "trunk": "#70401c",
+    "pole": "#e02d3c",
+}
+
+
+def command(
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="PNG", help="The picture to write.")] = Path(
+        "voxloom-demo.png"
+    ),
+    sweeps: Annotated[int, typer.Option(min=2, max=30, metavar="N", help="How many sweeps go into the map.")] = 10,
+    steps: Annotated[int, typer.Option(min=1, metavar="N", help="Training steps.")] = 150,
+    device: options.Device = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """Map a generated street, learn its labels, and label another street.
+
+    Each stage prints its time, and its error against the known truth. Nothing is downloaded.
+
+    \b
+    Example:
+      voxloom demo -o demo.png
+    """
+    start = time.perf_counter()
+    check_output(output, [], False, cloud=False)
+
+    from voxloom.cli.pictures import check_picture
+    from voxloom.segmentation import evaluate, train
+
+    check_picture(output)
+    device = options.choose_device(device)
+    note(f"Running on {device}. The first run also compiles the kernels, which counts towards its times.")
+    stages: dict[str, dict[str, Any]] = {}
+
+    @contextmanager
+    def stage(name: str, total: int, summary: str) -> Iterator[tuple[dict[str, Any], Callable[..., None]]]:
+        facts, begun = stages.setdefault(name, {}), time.perf_counter()
+        with progress(name.capitalize(), total) as advance:
+            yield facts, advance
+        facts["seconds"] = time.perf_counter() - begun
+        if not as_json:
+            print(f"{name.capitalize():<9}{facts['seconds']:6.1f} s  {printable(summary.format(**facts))}", flush=True)
+
+    with stage("generate", 1, "{sweeps} labelled LiDAR sweeps of a street, {points:,} points") as (facts, _):
+        clouds, poses = _drive(0, sweeps)
+        [unseen], _ = _drive(1, 1)
+        facts.update(sweeps=sweeps, points=sum(map(len, clouds)))
+    summary = "a map of {points:,} points; the worst pose is off by {error_mm:.1f} mm and {error_degrees:.3f} degrees"
+    with stage("register", sweeps - 1, summary) as (facts, advance):
+        street_map, estimates = _register(clouds, poses[0], device, advance)
+        facts.update(points=len(street_map), **_pose_errors(estimates, poses))
+    with stage("train", steps, "{steps} steps; {accuracy:.1%} of a training sweep's labels right") as (facts, advance):
+        model = train(clouds, voxel_size=_NETWORK_VOXEL, steps=steps, device=device, callback=lambda *_: advance())
+        seen = evaluate(model.predict(clouds[0], device=device), clouds[0].attributes["label"])
+        facts.update(steps=steps, accuracy=seen.accuracy)
+    summary = "a sweep of an unseen street: {accuracy:.1%} of its labels right, mean IoU {mean_iou:.1%}"
+    with stage("segment", 1, summary) as (facts, _):
+        labels = model.predict(unseen.points, device=device)
+        score = evaluate(labels, unseen.attributes["label"])
+        facts.update(points=len(unseen), accuracy=score.accuracy, mean_iou=score.mean_iou)
+    with stage("draw", 1, "{picture}") as (facts, _):
+        titles = (
+            f"{sweeps} generated sweeps with their true labels, registered to {stages['register']['error_mm']:.1f} mm",
+            f"One sweep of another street, labelled by the network: {score.accuracy:.1%} right",
+        )
+        _draw(output, dict(zip(titles, (street_map, unseen.with_attribute("label", labels)))))
+        facts.update(picture=output)
+    seconds = time.perf_counter() - start
+    if as_json:
+        print_json({"device": device, "picture": output, "seconds": seconds, "stages": stages})
+    else:
+        print(f"{'Total':<9}{seconds:6.1f} s")
+
+
+def _drive(seed: int, count: int) -> tuple[list["PointCloud"], "np.ndarray"]:
+    """Return labelled sweeps of a street, each in the sensor's frame, and the true poses."""
+    from voxloom.cli.street import drive, make_street, sweep
+    from voxloom.cloud import PointCloud
+
+    street, poses = make_street(seed), drive(count, _SPACING)
+    sweeps = (sweep(street, pose, seed=number, beams=96) for number, pose in enumerate(poses))
+    return [PointCloud(points, attributes={"label": labels}) for points, labels in sweeps], poses
+
+
+def _register(
+    clouds: list["PointCloud"], first_pose: "np.ndarray", device: str, advance: Callable[[], None]
+) -> tuple["PointCloud", "np.ndarray"]:
+    """Align each sweep with the map so far, starting from the last pose. Returns the map and the poses."""
+    import numpy as np
+    import torch
+
+    from voxloom.cloud import PointCloud
+    from voxloom.registration import register
+    from voxloom.voxel import voxel_pool
+
+    poses, placed = [first_pose], [clouds[0].transform(first_pose).points]
+    for cloud in clouds[1:]:
+        source, target = (torch.from_numpy(points).to(device) for points in (cloud.points, np.concatenate(placed)))
+        poses.append(register(source, target, init=poses[-1]).T_target_source)
+        placed.append(cloud.transform(poses[-1]).points)
+        advance()
+    labels = np.concatenate([cloud.attributes["label"] for cloud in clouds])
+    voxels = voxel_pool(np.concatenate(placed), None, _MAP_VOXEL)
+    kept = np.zeros(len(voxels.points), labels.dtype)
+    kept[voxels.inverse] = labels
+    return PointCloud(voxels.points, attributes={"label": kept}), np.array(poses)
+
+
+def _pose_errors(estimates: "np.ndarray", truth: "np.ndarray") -> dict[str, float]:
+    import numpy as np
+
+    errors = np.linalg.inv(truth) @ estimates
+    cosine = (np.trace(errors[:, :3, :3], axis1=1, axis2=2).min() - 1) / 2
+    return {
+        "error_mm": 1000 * np.linalg.norm(errors[:, :3, 3], axis=1).max(),
+        "error_degrees": np.degrees(np.arccos(cosine.clip(-1, 1))),
+    }
+
+
+def _draw(path: Path, clouds: dict[str, "PointCloud"]) -> None:
+    from voxloom.cli.pictures import Panel, by_label, save_picture
+    from voxloom.cli.street import NAMES
+
+    panels = []
+    for title, cloud in clouds.items():
+        near = cloud.select((abs(cloud.points[:, :2]) < (21, 16)).all(1))
+        panels.append(Panel(title, by_label(near.points, near.attributes["label"], NAMES)))
+    save_picture(path, panels, colors=_COLORS, elevation=38, azimuth=62, dot=1.5)
