@@ -50,12 +50,25 @@ class Kernel:
     def _choose(self, device_type: str | None) -> Implementation:
         if device_type is None:
             return self.builtin("cpu")
-        supplied = getattr(_backend_for(device_type), self.name, None)
-        if supplied is not None:
-            return supplied
-        if device_type in ("cuda", "cpu"):  # a tensor on the CPU is bound for the interpreter
-            return self.builtin("cuda")
-        return self._through_host
+        # A tensor on the CPU is bound for Triton's interpreter.
+        otherwise = self.builtin("cuda") if device_type in ("cuda", "cpu") else self._through_host
+        supplied = getattr(backend_for(device_type), self.name, None)
+        if supplied is None:
+            return otherwise
+
+        def unless_declined(*buffers: Buffer, **options: Any) -> tuple[Buffer, ...]:
+            results = supplied(*buffers, **options)
+            if results is NotImplemented:
+                return otherwise(*buffers, **options)
+            device = buffers[0].device
+            if not isinstance(results, tuple) or any(getattr(result, "device", None) != device for result in results):
+                raise TypeError(
+                    f"The {device_type!r} back end's kernel {self.name!r} returned something other than a tuple of "
+                    f"tensors on {device}. Check the back end with: python -m voxloom.conformance {device_type}"
+                )
+            return results
+
+        return unless_declined
 
     def _through_host(self, *buffers: Buffer, **options: Any) -> tuple[Buffer, ...]:
         import torch
@@ -64,8 +77,9 @@ class Kernel:
         if device.type not in _warned:
             _warned.add(device.type)
             warnings.warn(
-                f"voxloom has no {self.name!r} kernel for {device.type!r} devices, so it and any other missing kernel "
-                "run on the CPU, at the cost of copies. A back end can supply them: see voxloom.register_backend.",
+                f"voxloom has no {self.name!r} kernel for this call on {device.type!r} devices, so it and any other "
+                "missing kernel run on the CPU, at the cost of copies. A back end can supply them: see "
+                "voxloom.register_backend.",
                 RuntimeWarning,
                 stacklevel=2,
             )
@@ -85,12 +99,19 @@ def namespace(buffer: Buffer) -> Any:
     return np if type(buffer) is np.ndarray else import_module("torch")
 
 
-def _backend_for(device_type: str) -> object:
+def backend_for(device_type: str) -> object:
+    """Return the back end that is registered or installed for a device type, or None."""
     if device_type not in _backends:
         from importlib.metadata import entry_points
 
         found = entry_points(group="voxloom.backends", name=device_type)
-        _backends[device_type] = found[device_type].load() if found else None
+        try:
+            _backends[device_type] = found[device_type].load() if found else None
+        except (ImportError, AttributeError) as error:
+            raise ImportError(
+                f"voxloom's back end for {device_type!r} devices, {found[device_type].value}, did not load: {error}. "
+                f"Repair or uninstall it, or do without it by calling register_backend({device_type!r}, None)."
+            ) from error
     return _backends[device_type]
 
 
@@ -99,15 +120,26 @@ def register_backend(device_type: str, backend: object) -> None:
 
     Args:
         device_type: The `tensor.device.type` that the back end serves.
-        backend: A module or object with any subset of the kernels as attributes. The others run on
-            the CPU, with one warning. A package can instead name it in the `voxloom.backends`
-            entry point group, under the device type.
+        backend: A module or object with any subset of the kernels as attributes, or None for no
+            kernels. The others, and calls for which a kernel returns `NotImplemented`, run on the
+            CPU with one warning (on "cuda", voxloom's own kernels take them). A package can
+            instead name its back end in the `voxloom.backends` entry point group, under the device type.
+
+    Examples:
+        >>> import types
+        >>> import voxloom as vl
+        >>> vl.register_backend("npu", types.SimpleNamespace(nearest=lambda *buffers, k, limit: NotImplemented))
     """
     if not isinstance(device_type, str) or not device_type.isidentifier() or device_type == "cpu":
         raise ValueError(
             f"register_backend: device_type is {device_type!r}. Pass the type of an accelerator, such as 'mlu', "
             "without an index."
         )
+    if isinstance(backend, str | dict):
+        raise TypeError(
+            f"register_backend: backend is a {type(backend).__name__}. Pass a module or object whose attributes are "
+            "the kernels."
+        )
     _backends[device_type] = backend
-    for kernel in KERNELS.values():
+    for kernel in list(KERNELS.values()):
         kernel._chosen.pop(device_type, None)

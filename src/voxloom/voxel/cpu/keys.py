@@ -65,6 +65,14 @@ def _cell(p: float, column: tuple[float, ...], reciprocal: bool) -> tuple[float,
     return cell, (p >= number(column[2])) & (p <= number(column[3])) & (cell <= number(column[4]))
 
 
+@cpu_inline
+def _widen(flat: np.ndarray, base: int, count: int, lows: np.ndarray, highs: np.ndarray) -> None:
+    for k in range(count):
+        p, low, high = flat[np.uintp(base + k)], lows[k], highs[k]
+        p += p - p  # an infinity becomes a NaN, which compares false
+        lows[k], highs[k] = p if p < low else low, p if p > high else high
+
+
 @cpu_kernel
 def _bound(
     start: int, stop: int, flat: np.ndarray, batch: np.ndarray, rule: Rule, reciprocal: bool, bounds: np.ndarray
@@ -79,10 +87,7 @@ def _bound(
         for k in range(width):
             lows[k], highs[k] = infinity, -infinity
         for base in range(first * axes, last * axes, width):
-            for k in range(np.uintp(min(width, last * axes - base))):
-                p, low, high = flat[np.uintp(base) + k], lows[k], highs[k]
-                lows[k] = p if (p < low) & (p > -infinity) else low
-                highs[k] = p if (p > high) & (p < infinity) else high
+            _widen(flat, base, min(width, last * axes - base), lows, highs)
         least, greatest = (CELL_LIMIT, 0) if len(batch) else (0, 0)
         for i in range(np.uintp(first), np.uintp(last if len(batch) else 0)):
             least, greatest = min(least, batch[i]), max(greatest, batch[i])
