@@ -65,7 +65,8 @@ def _place(target: Target, header: Any, points: np.ndarray, inherited: bool) -> 
     middle = np.rint((low + high) / 2)
     if not inherited:
         # A ten-millionth of the extent or finer, which also serves small objects and degrees.
-        exponent = np.floor(np.log10(np.maximum(high - low, 1e-2))) - 7
+        across = max(*(high - low)[:2], 1e-2)
+        exponent = np.floor(np.log10([across, across, max(across, high[2] - low[2])])) - 7
         header.offsets, header.scales = middle, np.minimum(10.0**exponent, _FINE)
     elif unreached().any():
         header.offsets = np.where(unreached(), middle, header.offsets)
