@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from voxloom.keys.cpu import sort_keys
 from voxloom.runtime.jit import cpu_kernel
@@ -50,7 +51,7 @@ def _list_links(
         scale, divisor = (stride, 1) if transposed else (1, stride)
         quotients, remainders = np.divmod(np.arange(size) * dilation - padding, divisor)
         offsets = quotients if transposed else -quotients
-        room = len(keys) * -(-size * math.gcd(divisor, dilation) // divisor) + 1
+        room = len(keys) * -(-size * math.gcd(divisor, dilation) // divisor)
         old, keys, links = (keys, links), np.empty(room, np.int64), np.empty((room, 2), np.int32)
         rule = scale, divisor, remainders, offsets, *layout[:, axis + 1].tolist()
         count = _multiply_out(coords, axis, *rule, *old, keys, links)
@@ -74,16 +75,24 @@ def _multiply_out(
     new_keys: np.ndarray,
     new_links: np.ndarray,
 ) -> int:
-    at = np.uintp(0)
-    for link in range(len(keys)):
-        key, first, row = keys[link], links[link, 0] * len(offsets), links[link, 1]
-        product = coords[np.uintp(row), np.uintp(axis)] * scale
-        quotient = product if divisor == 1 else product >> 1 if divisor == 2 else product // divisor
-        remainder = product - quotient * divisor
-        for tap in range(len(offsets)):  # every candidate is written and few are kept, which needs no branch
-            value = quotient + offsets[tap]
-            new_keys[at], new_links[at, 0], new_links[at, 1] = key | (value - low) << shift, first + tap, row
-            at += np.uintp((remainders[tap] == remainder) & (low <= value) & (value <= high))
+    span = np.uint64(max(high - low + 1, 0))
+    at, quotients, left = np.uintp(0), np.empty(64, np.int64), np.empty(64, np.int64)
+    for first in range(0, len(keys), 64):
+        base, count = np.uintp(first), min(64, len(keys) - first)
+        for n in range(count):
+            product = coords[np.uintp(links[base + np.uintp(n), 1]), np.uintp(axis)] * scale
+            quotients[n] = product if divisor == 1 else product >> 1 if divisor == 2 else product // divisor
+            left[n] = product - quotients[n] * divisor
+        for tap in range(len(offsets)):
+            offset, remainder, kept = offsets[tap] - low, remainders[tap], np.uint64(0)  # a bit per link, not a branch
+            for n in range(count):
+                kept |= np.uint64((left[n] == remainder) & (np.uint64(quotients[n] + offset) < span)) << np.uint64(n)
+            while kept:
+                bit = trailing_zeros(kept)
+                new_keys[at] = keys[base + bit] | (quotients[bit] + offset) << shift
+                new_links[at, 0], new_links[at, 1] = links[base + bit, 0] * len(offsets) + tap, links[base + bit, 1]
+                at += np.uintp(1)
+                kept &= kept - np.uint64(1)
     return np.intp(at)  # type: ignore[return-value]
 
 
