@@ -76,6 +76,6 @@ def test_the_demo_runs_from_a_git_url_and_from_the_wheel(wheel, tmp_path):
     environment.output("pip", "install", "torch==2.13.0", f"voxloom[torch] @ git+{ROOT.as_uri()}")
     for _ in ("git", "wheel"):
         environment.output("voxloom", "demo")
-        (picture,) = tmp_path.glob("*/*.png")
+        (picture,) = tmp_path.glob("*.png")
         picture.unlink()
         environment.output("pip", "install", "--force-reinstall", "--no-deps", wheel)
