@@ -100,26 +100,14 @@ class SparseConvolution(WindowLayer):
         return type(self).forward is SparseConvolution.forward and self.act_type is _NO_ACTIVATION
 
     def _forward_through(self, input: SparseConvTensor, norm: Any, relu: bool) -> SparseConvTensor:
-        name, weight, bias = type(self).__name__, self.weight, self.bias
-        if not isinstance(input, SparseConvTensor):
-            raise TypeError(
-                f"{name}: the input is a {type(input).__module__}.{type(input).__name__}. "
-                "Pass a SparseConvTensor from the same package as the layer."
-            )
-        if list(weight.shape) != self.weight_shape or input._features.shape[1:] != weight.shape[-1:]:
-            raise ValueError(
-                f"{name}: features has shape {tuple(input._features.shape)} and weight {tuple(weight.shape)}. "
-                f"The layer was built for {self.in_channels} channels, and a weight of {tuple(self.weight_shape)}."
-            )
-        if self.conv1x1:  # spconv reshapes this weight where it should transpose it, and checkpoints depend on that
-            x, weight = prepare(name, input._features, weight.reshape(self.in_channels, -1), bias, 1)
+        x, weight, bias = self._operands(input)
+        if self.conv1x1:
             output, y = input.shadow_copy(), x @ weight[0]
         else:
-            x, weight = prepare(name, input._features, weight.movedim(0, -1), bias, 1)
             data, output = self._plan(input)
             repeats = data._distinct.lowest is not None and (self.subm or self.inverse)
             taps = data._taps.reversed() if self.inverse else data._taps
-            fixed = None if norm is None else _fixed_statistics(norm, weight)
+            fixed = None if norm is None else _fixed_statistics(norm, self.out_channels, x.device)
             if not repeats and not torch.is_grad_enabled() and (norm is None or fixed is not None):
                 output._features = conv(x, weight, taps, bias=bias, norm=fixed, relu=relu)
                 return output
@@ -131,6 +119,26 @@ class SparseConvolution(WindowLayer):
         else:
             output._features = y.relu() if relu else y
         return output
+
+    def _operands(self, input: SparseConvTensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
+        """The checked features, the weight as (K, in_channels, out_channels) in their type, and the bias."""
+        if not isinstance(input, SparseConvTensor):
+            raise TypeError(
+                f"{type(self).__name__}: the input is a {type(input).__module__}.{type(input).__name__}. "
+                "Pass a SparseConvTensor from the same package as the layer."
+            )
+        x, weight, bias, inputs, outputs = input._features, self.weight, self.bias, self.in_channels, self.out_channels
+        if weight.shape != (outputs, *self.kernel_size, inputs) or x.ndim != 2 or x.shape[1] != inputs:
+            raise ValueError(
+                f"{type(self).__name__}: features has shape {tuple(x.shape)} and weight {tuple(weight.shape)}. "
+                f"The layer was built for {inputs} channels, and a weight of {(outputs, *self.kernel_size, inputs)}."
+            )
+        if self.conv1x1:  # spconv reshapes this weight where it should transpose it, and checkpoints depend on that
+            return *prepare(type(self).__name__, x, weight.reshape(inputs, outputs), bias, 1), bias
+        if bias is None and _ready(x, weight):  # inference on a GPU waits for Python, so it takes one view, not three
+            taps = math.prod(self.kernel_size)
+            return x, weight.as_strided((taps, inputs, outputs), (inputs, 1, taps * inputs)), None
+        return *prepare(type(self).__name__, x, weight.movedim(0, -1), bias, 1), bias
 
     def _output_padding(self) -> Axes | None:
         if not self.transposed:
@@ -148,14 +156,21 @@ def _convolve_repeated(x: torch.Tensor, weight: torch.Tensor, data: IndiceData) 
     return torch.addmm(data._distinct.spread(conv(x, weight, data._without_center())), x, weight[len(weight) // 2])
 
 
-def _fixed_statistics(norm: nn.BatchNorm1d, weight: torch.Tensor) -> Norm | None:
+def _ready(x: torch.Tensor, weight: torch.Tensor) -> bool:
+    """Whether these need no gradient and no conversion."""
+    if torch.is_grad_enabled() or torch._C._is_any_autocast_enabled():
+        return False
+    return x.dtype is weight.dtype and x.device == weight.device and weight.is_contiguous()
+
+
+def _fixed_statistics(norm: nn.BatchNorm1d, channels: int, device: torch.device) -> Norm | None:
     """A batch norm as the last step of a convolution, if it can be one."""
     if norm.training:
         return None
-    arrays = norm.running_mean, norm.running_var, norm.weight, norm.bias
-    shape, device = weight.shape[-1:], weight.device
+    buffers, parameters = norm._buffers, norm._parameters  # as attributes they take a microsecond each
+    arrays = buffers.get("running_mean"), buffers.get("running_var"), parameters.get("weight"), parameters.get("bias")
     for array in arrays:
-        if array is None or array.shape != shape or array.device != device:
+        if array is None or array.numel() != channels or array.device != device:
             return None
     return Norm(*arrays, norm.eps)
 
