@@ -7,7 +7,7 @@ from voxloom.frameworks import Array, Framework, Op, Spec, array_tree
 from voxloom.frameworks.checks import MAX_ROWS, as_integer
 from voxloom.primitives import mix
 from voxloom.primitives.edges import Edges, Lists
-from voxloom.runtime.buffers import arange, cast, namespace
+from voxloom.runtime.buffers import arange, full, namespace
 from voxloom.runtime.dispatch import Buffer, Kernel
 from voxloom.voxel.grid import Grid, as_axes, boxed_grid
 from voxloom.voxel.grouping import check_cloud, group_points
@@ -101,14 +101,13 @@ def fill_voxels(
     width = as_integer(caller, "max_points", max_points, 1, MAX_POINTS)
     most = MAX_ROWS if max_voxels is None else min(as_integer(caller, "max_voxels", max_voxels, 0, 2**63 - 1), MAX_ROWS)
     groups = group_points(caller, framework, points, batch, grid)
-    arrays = groups.splits, groups.order, groups.coords, groups.batch
-    members, slots, inverse, counts, coords, clouds = _cap(
-        *arrays, caller=caller, width=width, most=most, first_seen=first_seen
-    )
+    arrays = groups.splits, groups.order, groups.coords, None if batch is None else groups.batch
+    options = {"caller": caller, "width": width, "most": most, "first_seen": first_seen}
+    members, slots, inverse, counts, coords, *clouds = _cap(*arrays, **options)
     edges = Edges(Lists(None, members[:, None]), slots, Lists(None, slots[:, None]))
     filled = framework.astype(mix(for_kernels(framework, features), None, edges), framework.dtype(features))
     filled = framework.reshape(filled, (framework.rows(counts), width, features.shape[1]))
-    return Voxels(filled, coords, None if batch is None else clouds, counts, framework.astype(inverse, "int64"))
+    return Voxels(filled, coords, clouds[0] if clouds else None, counts, inverse)
 
 
 def within_cap(batch: Buffer, most: int) -> Buffer:
@@ -128,32 +127,35 @@ def _cap_forward(
     most: int,
     first_seen: bool,
 ) -> tuple[Buffer, ...]:
-    xp, voxels = namespace(order), len(batch)
-    if first_seen or voxels > most:
-        kept = xp.argsort((cast(batch, "int64") << 31) + order[splits[:-1]])
-        if voxels > most:
-            kept = kept[within_cap(batch, most)]
+    if first_seen or len(coords) > most:
+        (kept,) = _order_by_arrival(splits, order, batch)
+        kept = kept[:most] if batch is None else kept[within_cap(batch, most)]
         if not first_seen:
-            kept = kept[xp.argsort(kept)]
-        coords, batch = coords[kept], batch[kept]
+            chosen = full((len(coords),), 0, order, "uint8")
+            chosen[kept] = 1
+            (kept,) = namespace(order).where(chosen > 0)
     else:
-        kept, coords, batch = arange(voxels, order, "int64"), coords + 0, batch + 0
+        kept = arange(len(coords), order, "int64")
     if len(kept) * width > MAX_ROWS:
         raise ValueError(
             f"{caller}: {len(kept):,} voxels of {width:,} slots make more than {MAX_ROWS:,}. "
             "Lower the cap on the points of a voxel, or on the voxels."
         )
-    return *_assign_slots(splits, order, kept, width=width), coords, batch
+    return *_assign_slots(splits, order, coords, kept, width=width), *(() if batch is None else (batch[kept],))
 
 
-def _cap_shapes(splits: Spec, order: Spec, coords: Spec, batch: Spec, **_: Any) -> tuple[Spec, ...]:
-    shapes = [(None,), order.shape, order.shape, (None,), (None, coords.shape[1]), (None,)]
-    return tuple(Spec(shape, "int32") for shape in shapes)
+def _cap_shapes(splits: Spec, order: Spec, coords: Spec, batch: Spec | None, **_: Any) -> tuple[Spec, ...]:
+    vector = Spec((None,), "int32")
+    specs = vector, order, Spec(order.shape, "int64"), vector, Spec((None, coords.shape[1]), "int32")
+    return specs if batch is None else (*specs, vector)
 
 
-# (splits, order, kept, *, width) -> (members, slots, inverse, counts), in int32, for the M voxels that `kept` names in
-# int64: the point in each of the M * width slots; each point's slot; its place in `kept`; each voxel's slots in use.
-# -1 stands for none.
+# (splits, order, batch or None) -> (voxels,): their numbers in int64, sorted by cloud and then by their first points.
+_order_by_arrival = Kernel("order_by_arrival", "voxloom.voxel.{}.capping")
+
+# (splits, order, coords, kept, *, width) -> (members, slots, inverse, counts, coords), for the M voxels that `kept`
+# names: the point in each of the M * width slots; each point's slot; the place of its voxel in `kept`; each voxel's
+# slots in use; and its cell. `kept` and `inverse` are int64, and the rest int32. -1 stands for none.
 _assign_slots = Kernel("assign_slots", "voxloom.voxel.{}.capping")
 
 _cap = Op("cap_voxels", _cap_forward, _cap_shapes)

@@ -27,9 +27,20 @@ def mix(
     arguments, grain = (x, factors, *lists, *indices, y), list_grain(rows, columns, channels)
     if floats and channels > 4 and channels * x.itemsize >= VECTOR_BYTES:
         parallel(_mix_vectors, rows, *arguments, grain=grain)
+    elif lists[2] == 1 and weights is None and row_counts is None and column_counts is None:
+        y.fill(0)
+        parallel(_copy_rows, rows, x, lists[1], y, grain=4 * grain)
     else:
         parallel(_mix_scalars, rows, *arguments, 0.0 if floats else 0, grain=grain)
     return (y,)
+
+
+@cpu_kernel
+def _copy_rows(start: int, stop: int, x: np.ndarray, columns: np.ndarray, y: np.ndarray) -> None:
+    for i in range(np.uintp(start), np.uintp(stop)):
+        if columns[i] >= 0:
+            for c in range(x.shape[1]):
+                y[i, c] = x[np.uintp(columns[i]), c]
 
 
 @cpu_inline
