@@ -157,29 +157,12 @@ def cuda_unet_drop_in() -> Iterator[Row]:
     yield _unet(_scene(clouds=4), training=True, drop_in=True)
 
 
-def cuda_layer_kernel() -> Iterator[Row]:
-    for scene in _scene(), _scene(size=0.1, clouds=8):
-        for channels in WIDTHS:
-            yield _layer(scene, channels, 1.5, peers=tuple(PEERS))
-
-
 def cuda_layer_with_map() -> Iterator[Row]:
     for channels in WIDTHS:
         yield _layer(_scene(), channels, 2, fresh=True)
 
 
-def cuda_layer_backward() -> Iterator[Row]:
-    for channels in WIDTHS:
-        yield _layer(_scene(), channels, 1.5, backward=True)
-
-
-def cuda_layer_float32() -> Iterator[Row]:
-    for channels in WIDTHS:
-        yield _layer(_scene(), channels, 1, dtype=torch.float32)
-
-
 def _elsewhere(scene: Scene) -> Iterator[Row]:
-    yield _layer(scene, 64, 1.5)
     yield _layer(scene, 64, 2, fresh=True)
     yield _unet(scene)
 
@@ -194,6 +177,23 @@ def cuda_shuffled() -> Iterator[Row]:
 
 def cuda_tenfold() -> Iterator[Row]:
     yield from _elsewhere(_scene(clouds=10))
+
+
+# Kernel times come after wall times, as the profiler that takes them leaves every later launch slower.
+def cuda_layer_kernel() -> Iterator[Row]:
+    for scene in _scene(), _scene(size=0.1, clouds=8):
+        for channels in WIDTHS:
+            yield _layer(scene, channels, 1.5, peers=tuple(PEERS))
+
+
+def cuda_layer_backward() -> Iterator[Row]:
+    for channels in WIDTHS:
+        yield _layer(_scene(), channels, 1.5, backward=True)
+
+
+def cuda_layer_float32() -> Iterator[Row]:
+    for channels in WIDTHS:
+        yield _layer(_scene(), channels, 1, dtype=torch.float32)
 
 
 def cuda_start_up() -> Iterator[Row]:

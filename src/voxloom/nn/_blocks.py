@@ -1,5 +1,7 @@
 """The blocks of the U-Net. They take bare features and a plan, which their network has checked and made."""
 
+from typing import Any
+
 import torch
 from torch import nn
 
@@ -18,12 +20,14 @@ class Unit(nn.Module):
 
     def forward(self, x: torch.Tensor, sites: Sites, taps: Taps, residual: torch.Tensor | None = None) -> torch.Tensor:
         """`sites` are those of the output."""
-        norm, weight = self.norm, self.conv.weight.flatten(0, -3)
+        children: Any = self._modules
+        norm, weight = children["norm"], _parameter(children["conv"], "weight").flatten(0, -3)
         if weight.dtype != x.dtype:  # under autocast
             weight = weight.to(x.dtype)
         plain = type(norm) is nn.BatchNorm1d
         if plain and not norm.training and not torch.is_grad_enabled():
-            fixed = Norm(norm.running_mean, norm.running_var, norm.weight, norm.bias, norm.eps)
+            mean, variance = norm._buffers["running_mean"], norm._buffers["running_var"]
+            fixed = Norm(mean, variance, _parameter(norm, "weight"), _parameter(norm, "bias"), norm.eps)
             return conv(x, weight, taps, norm=fixed, residual=residual, relu=self.relu)
         y = conv(x, weight, taps)
         if plain and norm.training and (sites._padded or y.shape[0] < 2):
@@ -46,8 +50,15 @@ class Residual(nn.Module):
 
     def forward(self, x: torch.Tensor, sites: Sites, near: Taps, same: Taps) -> torch.Tensor:
         """`near` and `same` are the submanifold plans of size 3 and 1."""
-        shortcut = x if self.shortcut is None else self.shortcut(x, sites, same)
-        return self.second(self.first(x, sites, near), sites, near, shortcut)
+        units: Any = self._modules
+        shortcut = units["shortcut"](x, sites, same) if "shortcut" in units else x
+        return units["second"](units["first"](x, sites, near), sites, near, shortcut)
+
+
+def _parameter(module: nn.Module, name: str) -> Any:
+    """`getattr`, less the microsecond that a module's own takes. A GPU waits for hundreds of those in each pass."""
+    found = module._parameters.get(name)
+    return getattr(module, name) if found is None else found
 
 
 def _masked_batch_norm(y: torch.Tensor, real: torch.Tensor, norm: nn.BatchNorm1d) -> torch.Tensor:

@@ -90,7 +90,7 @@ class SparseUNet(nn.Module):
                 level = level.downsample(2, capacity=capacity)
         levels, steps = self._plans(sites)
         for taps in (*(level.near for level in levels), *steps, *(step.reversed() for step in steps)):
-            _ = taps.table, taps.schedule
+            _ = taps.table, taps.schedule, self.training and taps.pairs
         return sites
 
     def forward(self, x: SparseTensor) -> SparseTensor:

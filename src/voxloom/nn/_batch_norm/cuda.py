@@ -6,15 +6,16 @@ writes the result. `statistics` is (4, C): mean, 1 / deviation, gain and shift; 
 
 import math
 from functools import cache
-from typing import Any
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 
 from voxloom.primitives.cuda.conv import aligned
-from voxloom.runtime.launch import cdiv, cuda_kernel, next_power_of_2
+from voxloom.runtime.launch import Launcher, cdiv, cuda_kernel, next_power_of_2
 
+_TILE, _WARPS = 4096, 8
 _SEGMENTS = tl.constexpr(512)
 _COLUMNS = tl.constexpr(8)  # channels whose partial sums one program adds up
 
@@ -24,14 +25,14 @@ def forward(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Return y and the statistics, and update the layer's running ones."""
     (rows, channels), dtype = x.shape, torch.promote_types(x.dtype, torch.float32)
-    constants, tiles, length, segments = _partition(rows, channels)
+    kernels, tiles, length, segments = _partition(rows, channels)
     partial, statistics = x.new_empty((segments[0], 2, channels), dtype=dtype), x.new_empty((4, channels), dtype=dtype)
-    _moments(segments, x, partial, rows, channels, length, **constants)
+    kernels.moments(segments, x, partial, rows, channels, length)
     state = norm.weight, norm.bias, norm.running_mean, norm.running_var, norm.num_batches_tracked
     grid = cdiv(channels, _COLUMNS.value)
     _merge_moments(grid, partial, statistics, *state, rows, channels, length, norm.eps, norm.momentum)
     y = torch.empty_like(x)
-    _normalise(tiles, x, residual, statistics, y, rows, channels, int(relu), **constants)
+    kernels.normalise(tiles, x, residual, statistics, y, rows, channels, int(relu))
     return y, statistics
 
 
@@ -40,29 +41,42 @@ def backward(
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
     """Return the gradients of x, residual, weight and bias. `y` is needed if there was a residual and a ReLU."""
     rows, channels = x.shape
-    constants, tiles, length, segments = _partition(rows, channels)
+    kernels, tiles, length, segments = _partition(rows, channels)
     partial = statistics.new_empty((segments[0], 2, channels))
     dw, db = statistics.new_empty(channels), statistics.new_empty(channels)
     passed, gate = (None, int(relu)) if y is None else (torch.empty_like(g), 0)
-    _gradient_sums(segments, g, x, y, statistics, passed, partial, rows, channels, length, gate, **constants)
+    kernels.gradient_sums(segments, g, x, y, statistics, passed, partial, rows, channels, length, gate)
     _merge_sums(cdiv(channels, _COLUMNS.value), partial, dw, db, segments[0], channels)
     g, dx = g if passed is None else passed, torch.empty_like(x)
-    _input_gradient(tiles, g, x, statistics, dw, db, dx, rows, channels, gate, **constants)
+    kernels.input_gradient(tiles, g, x, statistics, dw, db, dx, rows, channels, gate)
     return dx, g, dw, db
 
 
-def _partition(rows: int, channels: int) -> tuple[dict[str, Any], tuple[int, int], int, tuple[int, int]]:
-    """The kernels' constants, a grid of tiles, the length of a segment, and a grid of segments."""
-    constants = _constants(channels)
-    height, panels = constants["M"], cdiv(channels, constants["N"])
+class _Kernels(NamedTuple):
+    """The variants for one channel count, whose tiles are `height` rows tall and `panels` to a row."""
+
+    height: int
+    panels: int
+    moments: Launcher
+    normalise: Launcher
+    gradient_sums: Launcher
+    input_gradient: Launcher
+
+
+def _partition(rows: int, channels: int) -> tuple[_Kernels, tuple[int, int], int, tuple[int, int]]:
+    """The kernels, a grid of tiles, the length of a segment, and a grid of segments."""
+    kernels = _kernels(channels)
+    height, panels = kernels[:2]
     length = cdiv(rows, _SEGMENTS.value * height) * height
-    return constants, (cdiv(rows, height), panels), length, (cdiv(rows, length), panels)
+    return kernels, (cdiv(rows, height), panels), length, (cdiv(rows, length), panels)
 
 
 @cache
-def _constants(channels: int) -> dict[str, Any]:
+def _kernels(channels: int) -> _Kernels:
     width = min(max(next_power_of_2(channels), 32), 128)
-    return {"M": 4096 // width, "N": width, "ALIGN": math.gcd(channels, 8), "num_warps": 8}
+    constants = {"M": _TILE // width, "N": width, "ALIGN": math.gcd(channels, 8), "num_warps": _WARPS}
+    variants = (kernel.variant(**constants) for kernel in (_moments, _normalise, _gradient_sums, _input_gradient))
+    return _Kernels(_TILE // width, cdiv(channels, width), *variants)
 
 
 @triton.jit

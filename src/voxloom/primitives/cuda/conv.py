@@ -190,7 +190,7 @@ def _dense(
             bit, start = _lowest_bit(left), first * K
             j, within = tl.load(links + bit * places, real, 0), start + k < depth
             inputs = (x + start + j.to(tl.int64) * (groups * depth))[:, None] + k[None, :]
-            a = tl.load(inputs, (j >= 0)[:, None] & within[None, :], 0.0)
+            a = tl.load(inputs, (real & (j >= 0))[:, None] & within[None, :], 0.0)
             tap = tl.where(mirror != 0, taps - 1 - 32 * word - bit, 32 * word + bit)
             step = tap * tap_stride + (start * pitch if BY_INPUT else start)
             b = tl.load(weight + step + block, within[:, None] & (n < width)[None, :], 0.0)

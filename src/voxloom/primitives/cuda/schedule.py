@@ -23,7 +23,7 @@ _KEY_BITS = tl.constexpr(16)
 _SCAN = tl.constexpr(4096)  # a run of bins, summed by one program; a short table uses only one
 _SCANS = tl.constexpr(16)
 _BINS = tl.constexpr(1 << 16)
-_BLOCK = tl.constexpr(256)
+_BLOCK, _WARPS = 256, 8
 
 
 def schedule_taps(table: torch.Tensor) -> tuple[torch.Tensor]:
@@ -31,10 +31,10 @@ def schedule_taps(table: torch.Tensor) -> tuple[torch.Tensor]:
     size = (taps + 1) * rows + cdiv(taps, 32) * 2 * cdiv(rows, 2 * STRIP.value)
     size += -size % 4  # the bins follow, to be filled by the same launch
     schedule, tickets = table.new_full((size + _BINS.value + _SCANS.value,), -1), table.new_empty(2 * rows)
-    blocks, runs = cdiv(rows, _BLOCK.value), _SCANS.value if rows > 1024 else 1
-    _take_tickets(blocks, table, schedule, tickets, rows, size, taps, _side(taps), runs)
+    blocks, runs = cdiv(rows, _BLOCK), _SCANS.value if rows > 1024 else 1
+    _take_tickets(blocks, table, schedule, tickets, rows, size, taps, _side(taps), runs, BLOCK=_BLOCK, num_warps=_WARPS)
     _sum_bins(runs, schedule, size)
-    _place(blocks, table, schedule, tickets, rows, size, taps)
+    _place(blocks, table, schedule, tickets, rows, size, taps, BLOCK=_BLOCK, num_warps=_WARPS)
     return (schedule,)
 
 
@@ -77,10 +77,11 @@ def _take_tickets(
     taps: tl.int32,
     side: tl.int32,
     runs: tl.int32,
+    BLOCK: tl.constexpr,
 ) -> None:
     # tickets (2, M): each output's bin, and its number within that bin.
-    i, bit, key_bit = tl.program_id(0) * _BLOCK + tl.arange(0, _BLOCK), tl.arange(0, 32), tl.arange(0, _KEY_BITS)
-    key = tl.zeros((_BLOCK,), tl.int32)
+    i, bit, key_bit = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.arange(0, 32), tl.arange(0, _KEY_BITS)
+    key = tl.zeros((BLOCK,), tl.int32)
     for first in range(0, taps, 32):
         tap = first + bit
         j = tl.load(table + tap[:, None] * rows + i[None, :], (tap < taps)[:, None] & (i < rows)[None, :], -1)
@@ -115,8 +116,9 @@ def _place(
     rows: tl.int64,
     size: tl.int64,
     taps: tl.int32,
+    BLOCK: tl.constexpr,
 ) -> None:
-    i, bit, run = tl.program_id(0) * _BLOCK + tl.arange(0, _BLOCK), tl.arange(0, 32), tl.arange(0, _SCANS)
+    i, bit, run = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.arange(0, 32), tl.arange(0, _SCANS)
     real, bins = i < rows, schedule + size
     key, totals = tl.load(tickets + i, real, 0), tl.load(bins + _BINS + run)
     place = tl.sum(tl.where(run[:, None] < key[None, :] // _SCAN, totals[:, None], 0), 0)

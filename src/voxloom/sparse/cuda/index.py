@@ -18,6 +18,7 @@ EMPTY = tl.constexpr(-(2**31))
 HEADER = tl.constexpr(16)
 BLOCK = 256  # a lane per site: compare-and-swap has no mask
 _LEAST, _PADDED, _REPEATED, _TOO_WIDE = map(tl.constexpr, (5, 10, 11, 12))  # places in the header
+_FLAGS = slice(_PADDED.value, _TOO_WIDE.value + 1)
 
 
 def index_sites(
@@ -28,17 +29,18 @@ def index_sites(
     arrays = index, coords, batch, new_coords, new_batch
     _copy_sites(cdiv(rows, BLOCK), *arrays, rows, slot_mask(index), NDIM=ndim, BLOCK=BLOCK, num_warps=BLOCK // 32)
     header = index[: HEADER.value].tolist()
-    padded, repeated, too_wide = (flag > 0 for flag in header[_PADDED.value : _TOO_WIDE.value + 1])
+    padded, repeated, too_wide = header[_FLAGS]
     box = _decode_box(header, ndim)
-    if too_wide:
-        box = tuple(corner.tolist() for corner in _real_sites(coords, batch).aminmax(dim=0))
-    if too_wide or header[_LEAST.value] != EMPTY.value or header[0] != EMPTY.value:
+    if too_wide > 0:
+        low, high = _real_sites(coords, batch).aminmax(dim=0)
+        check_box((low.tolist(), high.tolist()), shape, batch_size)
+    if header[0] > EMPTY.value or header[_LEAST.value] > EMPTY.value:  # not all padding
         check_box(box, shape, batch_size)
-    if repeated:
+    if repeated > 0:
         sites, counts = _real_sites(coords, batch).unique(dim=0, return_counts=True)
         cloud, *site = sites[counts > 1][0].tolist()
         raise DuplicateSiteError.at(site, cloud)
-    return with_box(index, box), new_coords, new_batch, index.new_empty((int(padded), 0))
+    return with_box(index, box), new_coords, new_batch, index.new_empty((int(padded > 0), 0))
 
 
 def allocate(like: torch.Tensor, rows: int, ndim: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
@@ -134,9 +136,11 @@ def insert(
     NDIM: tl.constexpr,
 ) -> None:
     # Enters the live sites, and widens the box. Unless `coords` is None, it looks out for repeats.
+    place, extremes = tl.arange(0, HEADER), tl.full((HEADER,), EMPTY, tl.int32)
     for field in tl.static_range(NDIM + 1):
-        tl.atomic_max(index + field, tl.max(tl.where(live, site[field], EMPTY)), sem="relaxed")
-        tl.atomic_max(index + _LEAST + field, tl.max(tl.where(live, ~site[field], EMPTY)), sem="relaxed")
+        extremes = tl.where(place == field, tl.max(tl.where(live, site[field], EMPTY)), extremes)
+        extremes = tl.where(place - field == _LEAST, tl.max(tl.where(live, ~site[field], EMPTY)), extremes)
+    tl.atomic_max(index + place, extremes, place < _PADDED, sem="relaxed")
     hashed = _hash(site, NDIM)
     slot, tag = hashed & mask, hashed & ~mask
     while tl.max(live.to(tl.int32)) > 0:

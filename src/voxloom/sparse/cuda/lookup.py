@@ -1,14 +1,17 @@
 """Kernel maps onto given sites: one look-up in the inputs' index for each tap of each output."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import torch
 import triton.language as tl
 
-from voxloom.runtime.launch import cdiv, cuda_kernel
+from voxloom.runtime.launch import Launcher, cdiv, cuda_kernel
 from voxloom.sparse.cuda.index import find, slot_mask
 from voxloom.sparse.limits import check_table
+
+_BLOCK, _PER_WARP = 128, 128
 
 
 def plan_submanifold(
@@ -34,26 +37,31 @@ def look_up(
     transposed: bool = False,
 ) -> torch.Tensor:
     """The table from the indexed sites to the targets."""
-    (rows, ndim), (kernel, stride, padding, dilation) = target_coords.shape, window
-    taps = math.prod(kernel)
+    block = _BLOCK if index.is_cuda else 4096  # the interpreter pays by the program
+    rows, (taps, launch) = target_batch.shape[0], _variant(window, symmetric, transposed, block)
     check_table(taps, rows)
     table = index.new_full((taps, rows), -1) if symmetric and taps > 1 else index.new_empty((taps, rows))
     entries = (taps // 2 + 1 if symmetric else taps) * rows
-    block = 128 if index.is_cuda else 4096  # the interpreter pays by the program
-    _look_up(
-        cdiv(entries, block),
-        *(index, coords, batch, target_coords, target_batch, table, slot_mask(index), rows, entries, taps),
+    arrays = index, coords, batch, target_coords, target_batch, table
+    launch(cdiv(entries, block), *arrays, slot_mask(index), rows, entries, taps)
+    return table
+
+
+@lru_cache(maxsize=256)
+def _variant(window: Any, symmetric: bool, transposed: bool, block: int) -> tuple[int, Launcher]:
+    """The number of taps, and the kernel for them."""
+    kernel, stride, padding, dilation = window
+    return math.prod(kernel), _look_up.variant(
         KERNEL=kernel,
         STRIDE=stride,
         PADDING=padding,
         DILATION=dilation,
-        NDIM=ndim,
+        NDIM=len(kernel),
         SYMMETRIC=symmetric,
         TRANSPOSED=transposed,
         BLOCK=block,
-        num_warps=block // 128,
+        num_warps=block // _PER_WARP,
     )
-    return table
 
 
 @cuda_kernel
