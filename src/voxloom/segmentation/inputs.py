@@ -24,7 +24,7 @@ def _column(cloud: PointCloud, name: str) -> np.ndarray | None:
         return None if cloud.colors is None else 4 * cloud.colors.astype(np.float32) - 2
     if name == "returns":
         number, count = _attribute(cloud, "returnnumber"), _attribute(cloud, "numberofreturns")
-        return None if number is None or count is None else np.where(number < count, *np.float32([2, -0.5]))[:, None]
+        return None if number is None or count is None else 2.5 * (number < count).astype(np.float32)[:, None] - 0.5
     values = _attribute(cloud, "intensity", "reflectance", "remission")
     if values is None:
         return None

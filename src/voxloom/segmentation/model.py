@@ -14,7 +14,8 @@ from voxloom.segmentation.features import MARGIN
 from voxloom.segmentation.inputs import gather_inputs
 from voxloom.segmentation.model_file import Settings, damaged, read_model, write_model
 from voxloom.segmentation.network import Network
-from voxloom.segmentation.scan import Scan, as_cloud, converted
+from voxloom.segmentation.scan import Scan, as_cloud, converted, unit_of
+from voxloom.segmentation.spacing import check_voxel_size
 from voxloom.segmentation.tiles import cut_tiles
 
 _TILE_POINTS = 1_000_000
@@ -90,6 +91,7 @@ class Model:
         if not np.isfinite(cloud.points).all(1).any():
             return labels
         size = converted(self.voxel_size, self._settings.unit, cloud)
+        check_voxel_size(size, cloud.points, unit_of(cloud))
         scan = Scan(cloud.points, size, gather_inputs(cloud, self.inputs))
         if missing := [name for name in self.inputs if name not in scan.inputs]:
             warnings.warn(

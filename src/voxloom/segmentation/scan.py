@@ -45,7 +45,7 @@ class Scan:
         size: The edge of the network's voxels, in the cloud's unit.
         points: (M, 3): the mean of the points in each cell of a finer grid.
         inputs: The means of their other inputs, by name.
-        labels: (M,): a label from each cell that has one, or None.
+        labels: (M,): a label from each cell that has one, else 0.
     """
 
     def __init__(
@@ -58,10 +58,9 @@ class Scan:
         ends = np.cumsum([WIDTHS[name] for name in inputs])
         self.points = pooled.points
         self.inputs = {name: pooled.features[:, end - WIDTHS[name] : end] for name, end in zip(inputs, ends)}
-        self.labels = None
+        self.labels = np.zeros(len(self.points), np.uint8 if labels is None else labels.dtype)
         if labels is not None:
             known = (labels != 0) & (pooled.inverse >= 0)
-            self.labels = np.zeros(len(self.points), labels.dtype)
             self.labels[pooled.inverse[known]] = labels[known]
 
     def local(self, points: np.ndarray, rows: np.ndarray, device: torch.device) -> torch.Tensor:

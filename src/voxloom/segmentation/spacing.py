@@ -1,5 +1,6 @@
 """Chooses a voxel size that suits a cloud's density."""
 
+import warnings
 from bisect import bisect_left
 from collections.abc import Callable
 
@@ -13,6 +14,7 @@ _SAMPLE = 300_000
 _POINTS_PER_VOXEL = 2.5
 _DETAIL = 0.05  # metres: smaller voxels would leave a building's or a street's network with too little context
 _ENOUGH_VOXELS = 20_000
+_MISMATCH = 25
 
 
 def choose_voxel_size(points: np.ndarray, unit: float | None) -> float:
@@ -28,7 +30,7 @@ def choose_voxel_size(points: np.ndarray, unit: float | None) -> float:
     sample = points[rows] - middle
     sample = sample[np.isfinite(sample).all(1)]
     sizes = [size for size in _SIZES if size * 2**18 > np.quantile(np.abs(sample), 0.99)] or _SIZES[-1:]
-    sample = sample[np.abs(sample).max(1) < sizes[0] * 2**20]
+    sample = sample[np.abs(sample).max(1) < sizes[0] * 2**20].astype(np.float32)
 
     def first(enough: Callable[[int], bool]) -> float:
         found = bisect_left(sizes, True, key=lambda size: enough(len(voxel_pool(sample, None, size).points)))
@@ -40,3 +42,14 @@ def choose_voxel_size(points: np.ndarray, unit: float | None) -> float:
     if size >= floor:
         return size
     return max(size, min(floor, first(lambda voxels: voxels * len(points) <= _ENOUGH_VOXELS * len(sample))))
+
+
+def check_voxel_size(size: float, points: np.ndarray, unit: float | None) -> None:
+    """Warn if a model's voxels are far from suiting a cloud, as when one is in millimetres and the other in metres."""
+    suited = choose_voxel_size(points, unit) if len(points) >= 1000 else size
+    if not 1 / _MISMATCH < suited / size < _MISMATCH:
+        warnings.warn(
+            f"the model's voxels are {size:g} wide, but this cloud's density suits {suited:g}. "
+            "If its unit of length is not that of the training scans, its labels are wrong.",
+            stacklevel=3,
+        )

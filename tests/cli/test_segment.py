@@ -1,0 +1,103 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+import voxloom as vl
+from tests.segmentation.reference import BUSH, GROUND, WALL, share_right, yard, yard_model
+from voxloom.cli import app
+
+CLOUD = yard(1)
+
+
+def run(line):
+    return CliRunner().invoke(app, ["segment", "--device", "cpu", *line.split()])
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    yard_model().save("model")
+    np.save("scan.npy", CLOUD.points)
+    np.save("truth.npy", CLOUD.attributes["label"])
+    np.save("short.npy", CLOUD.attributes["label"][1:])
+    Path("cut").write_bytes(Path("model").read_bytes()[:-1])
+
+
+def test_it_labels_scores_and_draws():
+    facts = json.loads(run("model scan.npy -o out.ply --labels truth.npy --plot out.png --json").stdout)
+    out = vl.read("out.ply")
+    np.testing.assert_array_equal(out.points, CLOUD.points)
+    assert facts["accuracy"] == pytest.approx(share_right(out.attributes["label"], CLOUD)) and facts["accuracy"] > 0.95
+    assert set(facts["iou"]) == {str(code) for code in (BUSH, GROUND, WALL)}
+    with Image.open("out.png") as picture:
+        assert (np.asarray(picture)[..., :3] < 250).any(-1).mean() > 0.02
+
+
+def test_without_true_labels_nothing_is_scored():
+    result = run("model scan.npy -o out.ply")
+    assert "1,500 points" in result.stdout and "Accuracy" not in result.stdout and not result.stderr
+
+
+def test_a_scan_is_scored_against_its_own_labels_and_keeps_them():
+    truth = CLOUD.attributes["label"].astype(np.int16)
+    truth[:150] = 7
+    vl.write("own.ply", vl.PointCloud(CLOUD.points, attributes={"label": truth}))
+    result = run("model own.ply -o out.ply")
+    out = vl.read("out.ply").attributes
+    assert f"{(out['label'] == truth).mean():.1%}" in result.stdout and "IoU of 7" in result.stdout
+    assert "kept as 'original_label'" in result.stderr and out["label"].dtype == np.int16
+    np.testing.assert_array_equal(out["original_label"], truth)
+
+
+def test_las_files_lose_nothing():
+    attributes = {"gps_time": np.arange(1500) / 7, "classification": np.ones(1500, np.uint8)}
+    vl.write("in.laz", vl.PointCloud(CLOUD.points + np.array([5e5, 4e6, 100]), attributes=attributes, crs="EPSG:26910"))
+    assert not run("model in.laz -o out.laz").stderr
+    before, after = vl.read("in.laz"), vl.read("out.laz")
+    assert after.crs == before.crs and share_right(after.attributes["label"], CLOUD) > 0.95
+    np.testing.assert_array_equal(after.points, before.points)
+    for name, values in before.attributes.items():
+        np.testing.assert_array_equal(after.attributes[name], values, strict=True)
+
+
+def test_a_bad_file_does_not_stop_the_rest_and_finished_ones_are_skipped():
+    line = "model truth.npy scan.npy -o done --format ply --attribute kind --json"
+    for expected in ((1, 0, 1), (0, 1, 1)):
+        result = run(line)
+        summary = json.loads(result.stdout)
+        assert (summary["done"], summary["skipped"], summary["failed"]) == expected
+        assert result.exit_code == 1 and "truth.npy" in result.stderr
+    assert share_right(vl.read("done/scan.ply").attributes["kind"], CLOUD) > 0.95
+
+
+def test_on_a_dask_cluster():
+    from distributed import LocalCluster
+
+    with LocalCluster(n_workers=1, threads_per_worker=1, processes=False, dashboard_address=None) as cluster:
+        result = run(f"model scan.npy -o out.ply --labels truth.npy --scheduler {cluster.scheduler_address}")
+    assert "Accuracy" in result.stdout and share_right(vl.read("out.ply").attributes["label"], CLOUD) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("absent scan.npy -o out.ply", "absent: No such file"),
+        ("cut scan.npy -o out.ply", "cut short or damaged"),
+        ("cut scan.npy short.npy -o folder", "cut short or damaged"),
+        ("model absent.ply -o out.ply", "absent.ply: No such file"),
+        ("model scan.npy -o out.ply --labels short.npy", "number 1,499, but there are 1,500 points"),
+        ("model scan.npy -o scan.npy", "also an input"),
+        ("model scan.npy -o out.doc", "no known format"),
+        ("model scan.npy -o out.ply --plot out.jpg", "ends in .png"),
+        ("model scan.npy short.npy -o folder --labels truth.npy", "for one scan"),
+    ],
+)
+def test_errors_are_one_line_and_write_nothing(tmp_path, line, message):
+    before = set(tmp_path.iterdir())
+    result = run(line)
+    assert result.exit_code == 1 and message in result.stderr and result.stderr.count("\n") == 1
+    assert set(tmp_path.iterdir()) == before
