@@ -172,6 +172,16 @@ def test_an_index_outlives_edits_and_pickling(device, duplicate):
         assert each.knn(points[:1], 1, batch=batch[:1] + 1).distances.tolist() == [[1]]
 
 
+def test_a_tree_from_the_other_back_end_is_rebuilt(monkeypatch):
+    monkeypatch.setattr("voxloom.runtime.dispatch.interpreting", True)
+    device, points = "cuda" if torch.cuda.is_available() else "cpu", cloud("uniform", 20, np.random.default_rng(0))
+    host, other = vl.PointIndex(points), vl.PointIndex(*put(device, points))
+    host._tree, other._tree = [get(part) for part in other._tree], put(device, *host._tree)
+    host._may_move = other._may_move = True
+    for index, queries in [(host, points[:3]), (other, *put(device, points[:3]))]:
+        assert index.knn(queries, 1).indices.tolist() == [[0], [1], [2]]
+
+
 def test_any_memory_layout_gives_the_same_result():
     scan = np.random.default_rng(0).random((100, 4), np.float32)
     scan.flags.writeable = False

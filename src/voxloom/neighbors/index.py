@@ -42,7 +42,7 @@ class NeighborLists:
     splits: Array
 
 
-@array_tree("_dtype")
+@array_tree("_dtype", "_may_move")
 class PointIndex:
     """Finds the exact neighbours of queries among a set of points.
 
@@ -67,6 +67,7 @@ class PointIndex:
         self._dtype = framework.dtype(points)
         self._points = framework.astype(points, search_dtype(self._dtype)) + 0  # a copy that gradients pass through
         self._batch = None if batch is None else framework.copy(batch)
+        self._may_move = framework.name in ("JAX", "TensorFlow")  # they carry trees of arrays between devices
         foreign = getattr(framework.device(points), "type", "cpu") not in ("cpu", "cuda")
         self._tree = NO_TREE if foreign else plan_tree(self._points, self._batch)
 
@@ -84,7 +85,7 @@ class PointIndex:
         k = as_integer(caller, "k", k, 1, MAX_ROWS)
         limit = squared_limit(as_length(caller, "max_distance", max_distance), dtype)
         arrays = queries, self._points, batch, self._batch, *self._tree
-        distances, indices = find_nearest(*arrays, k=k, limit=limit, root=True)
+        distances, indices = find_nearest(*arrays, k=k, limit=limit, root=True, may_move=self._may_move)
         return Neighbors(indices, self._finished(distances, indices, None, queries))
 
     def radius(
@@ -109,7 +110,9 @@ class PointIndex:
         most = MAX_ROWS if max_neighbors is None else as_integer(caller, "max_neighbors", max_neighbors, 1, 2**63)
         limit = squared_limit(as_length(caller, "radius", radius), dtype)
         arrays = queries, self._points, batch, self._batch, *self._tree
-        distances, indices, splits = find_within(*arrays, limit=limit, most=min(most, MAX_ROWS))
+        distances, indices, splits = find_within(
+            *arrays, limit=limit, most=min(most, MAX_ROWS), may_move=self._may_move
+        )
         return NeighborLists(indices, self._finished(distances, indices, splits, queries), splits)
 
     def _checked(self, caller: str, queries: Array, batch: Array) -> tuple[Array, str]:

@@ -14,7 +14,8 @@ from voxloom.neighbors.tree import NO_TREE
 from voxloom.primitives import Edges, mix
 from voxloom.primitives.edges import Lists
 from voxloom.primitives.mixing import weight_dtype
-from voxloom.runtime.dispatch import Buffer, namespace
+from voxloom.runtime.buffers import arange, cast
+from voxloom.runtime.dispatch import Buffer
 
 
 def _size(array: Array, axis: int) -> int | str:
@@ -47,14 +48,13 @@ def nearest_in_items(points: Array, queries: Array, k: int, root: bool) -> tuple
 
 
 def _flat_rows(indices: Buffer, features: Buffer, *, caller: str) -> tuple[Buffer]:
-    xp, (items, _, size) = namespace(indices), features.shape
+    items, _, size = features.shape
     if math.prod(indices.shape) and bool(((indices < 0) | (indices >= size)).any()):
         raise ValueError(
             f"{caller}: the indices run from {int(indices.min())} to {int(indices.max())}, but an item has {size} "
             f"points. Pass indices from 0 to {size - 1}."
         )
-    firsts = xp.arange(items, dtype=xp.int32, device=indices.device) * size
-    return (xp.asarray(indices, dtype=xp.int32) + firsts[:, None, None],)
+    return (cast(indices, "int32") + (arange(items, indices) * size)[:, None, None],)
 
 
 _rows = Op("item_rows", _flat_rows, lambda indices, features, caller: (Spec(indices.shape, "int32"),), strided=(1,))

@@ -11,7 +11,8 @@ from voxloom.frameworks.base import INTEGER_TYPES
 from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array
 from voxloom.frameworks.lookup import find_framework
 from voxloom.neighbors.arguments import check_cloud, search_dtype
-from voxloom.runtime.dispatch import Buffer, Kernel, namespace
+from voxloom.runtime.buffers import arange, cast, full, namespace
+from voxloom.runtime.dispatch import Buffer, Kernel
 
 # (points, batch, starts, clouds, count, ceiling, repeat) -> (rows (clouds, count) int64,)
 #
@@ -37,7 +38,7 @@ def _check_starts(points: Buffer, batch: Buffer, starts: Buffer, clouds: int) ->
     rows = starts.clip(0, len(points) - 1)
     fine = (rows == starts) & xp.isfinite(points[rows]).all(1)
     if batch is not None:
-        fine &= batch[rows] == xp.arange(clouds, device=points.device)
+        fine &= batch[rows] == arange(clouds, points)
     if not fine.all():
         cloud = fine.tolist().index(False)
         raise ValueError(
@@ -49,7 +50,7 @@ def _check_starts(points: Buffer, batch: Buffer, starts: Buffer, clouds: int) ->
 def _sample(points: Buffer, batch: Buffer, starts: Buffer, *, count: int) -> tuple[Buffer]:
     xp = namespace(points)
     if batch is not None:
-        batch = xp.asarray(batch, dtype=xp.int64)
+        batch = cast(batch, "int64")
     clouds = 1 if batch is None else max(int(batch.max()) + 1, 0) if len(batch) else 0
     if clouds * count > len(points):
         if batch is None:
@@ -59,10 +60,10 @@ def _sample(points: Buffer, batch: Buffer, starts: Buffer, *, count: int) -> tup
             f"{len(points):,} points. Lower count, or number the clouds from 0 without gaps."
         )
     if clouds * count == 0:
-        rows = xp.zeros((clouds, count), dtype=xp.int64, device=points.device)
+        rows = full((clouds, count), 0, points, "int64")
     else:
         if starts is not None:
-            starts = xp.asarray(starts, dtype=xp.int64)
+            starts = cast(starts, "int64")
             _check_starts(points, batch, starts, clouds)
         (rows,) = farthest(points, batch, starts, clouds=clouds, count=count, ceiling=math.inf, repeat=False)
         if int(rows[:, -1].min()) < 0:

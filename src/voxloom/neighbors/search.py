@@ -5,8 +5,9 @@ from typing import Any
 
 from voxloom.frameworks import Op, Spec
 from voxloom.neighbors.arguments import check_pairs
-from voxloom.neighbors.tree import L2
-from voxloom.runtime.dispatch import Buffer, Kernel, namespace
+from voxloom.neighbors.tree import L2, local_tree
+from voxloom.runtime.buffers import arange, namespace
+from voxloom.runtime.dispatch import Buffer, Kernel
 
 # (queries, points, query_batch, batch, *tree, k, limit) -> (squared, indices), each (Q, k)
 #
@@ -33,9 +34,9 @@ def _root(squared: Buffer) -> Buffer:
     return namespace(squared).sqrt(squared, out=squared)
 
 
-def _nearest(queries: Buffer, *others: Buffer, k: int, limit: float, root: bool) -> tuple[Buffer, Buffer]:
-    check_pairs(math.prod(queries.shape[:-1]) * k)
-    squared, indices = nearest(queries, *others, k=k, limit=limit)
+def _nearest(*arrays: Buffer, k: int, limit: float, root: bool, may_move: bool = False) -> tuple[Buffer, Buffer]:
+    check_pairs(math.prod(arrays[0].shape[:-1]) * k)
+    squared, indices = nearest(*arrays[:4], *local_tree(arrays[4:], may_move), k=k, limit=limit)
     return _root(squared) if root else squared, indices
 
 
@@ -44,11 +45,9 @@ def _nearest_shapes(queries: Spec, *_: Spec | None, k: int, **options: Any) -> t
     return Spec(shape, queries.dtype), Spec(shape, "int64")
 
 
-def _within(
-    queries: Buffer, points: Buffer, query_batch: Buffer, batch: Buffer, *tree: Buffer, limit: float, most: int
-) -> tuple[Buffer, ...]:
+def _within(*arrays: Buffer, limit: float, most: int, may_move: bool) -> tuple[Buffer, ...]:
     options = {"limit": limit, "most": most, "metric": L2, "ordered": True}
-    squared, indices, splits = within(queries, points, query_batch, batch, None, *tree, **options)
+    squared, indices, splits = within(*arrays[:4], None, *local_tree(arrays[4:], may_move), **options)
     return _root(squared), indices, splits
 
 
@@ -60,8 +59,7 @@ def list_shapes(queries: Spec, *_: Spec | None, **options: Any) -> tuple[Spec, S
 
 def list_owners(splits: Buffer, count: int) -> Buffer:
     """The list that each of `count` entries is in."""
-    xp = namespace(splits)
-    return xp.searchsorted(splits, xp.arange(count, dtype=splits.dtype, device=splits.device), side="right") - 1
+    return namespace(splits).searchsorted(splits, arange(count, splits, "int64"), side="right") - 1
 
 
 find_nearest = Op("nearest", _nearest, _nearest_shapes)
@@ -69,5 +67,5 @@ find_within = Op("within", _within, list_shapes)
 find_owners = Op(
     "list_owners",
     lambda splits, entries: (list_owners(splits, entries.shape[0]),),
-    lambda splits, entries: (Spec(entries.shape, splits.dtype),),
+    lambda splits, entries: (Spec(entries.shape, "int64"),),
 )

@@ -12,6 +12,8 @@ A tree is three arrays, whose inner order is each back end's own:
 - `clouds`: the label of each slot, or nothing if there is one cloud.
 """
 
+import numpy as np
+
 from voxloom.frameworks import Op, Spec
 from voxloom.runtime.dispatch import Buffer, Kernel
 
@@ -34,6 +36,13 @@ def tree_sizes(points: int) -> tuple[int, int]:
     """The number of slots, and the width."""
     leaves = max(-(-points // LEAF), 1)
     return leaves * LEAF, max(1 << (leaves - 1).bit_length(), 4)
+
+
+def local_tree(tree: tuple[Buffer, ...], may_move: bool) -> tuple[Buffer, ...]:
+    """The tree, or none if a framework has moved it here from the other back end. Only the CPU's boxes end in 0."""
+    if may_move and bool(tree[1][-1] == 0) != isinstance(tree[1], np.ndarray):
+        return NO_TREE
+    return tree
 
 
 def _tree_shapes(points: Spec, batch: Spec | None) -> tuple[Spec, ...]:

@@ -3,7 +3,7 @@
 The tree fixes their widths, 8 boxes and 16 points, and LLVM maps those onto the target's registers. They take flat
 float arrays or `stack` memory, and check no bounds. A row travels as the bits of an integer, in a float's place.
 Boxes and points are measured by the same operations in the same order, with none fused, so a box is never further than
-a point inside it.
+a point inside it. Distances order as their bits do, and are compared as integers where that is quicker.
 """
 
 from collections.abc import Callable
@@ -56,7 +56,8 @@ class _Emitter:
 
     def pick(self, comparison: str, a: Any, b: Any) -> Any:
         """a where it compares so with b, and elsewhere b."""
-        return self.builder.select(self.builder.fcmp_ordered(comparison, a, b), a, b)
+        compare = self.builder.fcmp_ordered if a.type.element == self.real else self.builder.icmp_signed
+        return self.builder.select(compare(comparison, a, b), a, b)
 
     def bits(self, flags: Any) -> Any:
         return self.builder.zext(self.builder.bitcast(flags, ir.IntType(flags.type.count)), _I64)
@@ -73,11 +74,6 @@ class _Emitter:
                 total, largest = b.fadd(b.fadd(x, y), z), self.pick(">", self.pick(">", x, y), z)
                 b.store(b.select(b.icmp_signed("==", metric, _I64(L1)), total, largest), result)
         return b.load(result)
-
-    def precedes(self, distance: Any, row: Any, other_distance: Any, other_row: Any) -> Any:
-        b = self.builder
-        tied = b.and_(b.fcmp_ordered("==", distance, other_distance), b.icmp_signed("<", row, other_row))
-        return b.or_(b.fcmp_ordered("<", distance, other_distance), tied)
 
 
 def _step(result: Any, arguments: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
@@ -190,11 +186,9 @@ def _taker(lanes: int) -> Any:
     @intrinsic
     def take(_: Any, values: Any, at: Any) -> Any:
         def emit(e: _Emitter, b: Any, values: Any, at: Any) -> Any:
-            # Distances order as their bits do, and integers compare in fewer cycles.
             least = loaded = e.load(values, at, lanes, kind=e.whole)
             for shift in reversed(range(lanes.bit_length() - 1)):
-                other = e.shuffle(least, least, (lane ^ 1 << shift for lane in range(lanes)))
-                least = b.select(b.icmp_signed("<", other, least), other, least)
+                least = e.pick("<", e.shuffle(least, least, (lane ^ 1 << shift for lane in range(lanes))), least)
             lane = b.cttz(e.bits(b.icmp_signed("==", loaded, least)), cgutils.true_bit)
             taken = b.icmp_signed("==", loaded.type(list(range(lanes))), e.splat(b.trunc(lane, e.whole), lanes))
             e.store(values, at, b.select(taken, e.splat(b.bitcast(e.real(inf), e.whole), lanes), loaded))
@@ -214,16 +208,21 @@ def insert(_: Any, best: Any, size: Any, distance: Any, row: Any) -> Any:
     """Insert into a sorted list, whose last entry drops out. It has `size` distances, a multiple of 8, then rows."""
 
     def emit(e: _Emitter, b: Any, best: Any, size: Any, distance: Any, row: Any) -> None:
-        new = e.splat(distance, FAN), e.splat(b.trunc(row, e.whole), FAN)
-        carried = [cgutils.alloca_once_value(b, part) for part in new]
+        new, new_row = e.splat(b.bitcast(distance, e.whole), FAN), e.splat(b.trunc(row, e.whole), FAN)
+        carry, row_carry = cgutils.alloca_once_value(b, new), cgutils.alloca_once_value(b, new_row)
+
+        def handed_on(values: Any, carry: Any) -> Any:
+            shifted = e.shuffle(b.load(carry), values, range(FAN - 1, 2 * FAN - 1))
+            b.store(values, carry)
+            return shifted
+
         with cgutils.for_range_slice(b, _I64(0), size, _I64(FAN)) as (at, _):
-            places = at, b.add(at, size)
-            old = e.load(best, places[0], FAN), e.load(best, places[1], FAN, kind=e.whole)
-            moves = e.precedes(*new, *old)
-            for place, own, fresh, carry in zip(places, old, new, carried):
-                pushed = b.select(moves, own, fresh)  # what each lane hands to the next
-                behind = e.shuffle(b.load(carry), pushed, range(FAN - 1, 2 * FAN - 1))
-                e.store(best, place, b.select(moves, behind, own))
-                b.store(pushed, carry)
+            old, old_row = (e.load(best, place, FAN, kind=e.whole) for place in (at, b.add(at, size)))
+            moves = b.icmp_signed("<", b.add(new, b.sext(b.icmp_signed("<", new_row, old_row), new.type)), old)
+            # A minimum, since LLVM turns a choice by `moves` into a masked store, which is slow on AMD.
+            e.store(best, at, e.pick("<", old, handed_on(e.pick(">", old, new), carry)))
+            e.store(
+                best, b.add(at, size), b.select(moves, handed_on(b.select(moves, old_row, new_row), row_carry), old_row)
+            )
 
     return _step(types.void, (best, size, distance, row), emit)

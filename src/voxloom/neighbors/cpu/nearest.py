@@ -7,7 +7,7 @@ import numpy as np
 from voxloom.neighbors.cpu.lanes import FAN, count_bits, get_row, insert, lowest_bit, set_row, stack, take_point
 from voxloom.neighbors.cpu.queries import Search, prepare, read_query
 from voxloom.neighbors.cpu.tree import NO_LABELS
-from voxloom.neighbors.cpu.walk import START, next_leaf, row_in, scan_leaf
+from voxloom.neighbors.cpu.walk import START, Query, next_leaf, row_in, scan_leaf
 from voxloom.neighbors.tree import L2, LEAF, NO_ROW, SLOT_VALUES
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.threads import parallel
@@ -55,12 +55,21 @@ def search_range(
 ) -> None:
     """Write each query's nearest points: k of them, or as many as `splits` says, which is at most k.
 
-    With `splits`, each query may have a limit of its own. Unless `ordered`, a list may come in any order.
+    With `splits`, any metric will do, and each query may have a limit of its own.
+    Unless `ordered`, a list may come in any order.
     """
     if k <= LONGEST_LIST and not len(splits):
-        _keep_sorted(start, stop, *search, limits, k, metric, distances, indices)
+        _keep_sorted(start, stop, *search, float(limits[0]), k, distances, indices)
     else:
         _collect(start, stop, *search, limits, splits, k, metric, distances, indices, ordered)
+
+
+@cpu_inline
+def _bound_from(leaves: np.ndarray, before: Query, squared: float, query: Query) -> float:
+    """A squared distance from `query` that takes in all that is within `squared` of `before`, however both round."""
+    x, y, z = query[0] - before[0], query[1] - before[1], query[2] - before[2]
+    reach = np.sqrt(squared) + np.sqrt(x * x + y * y + z * z) + 8 * np.sqrt(np.finfo(leaves.dtype).tiny)
+    return reach * reach * 1.00001
 
 
 @cpu_kernel
@@ -73,18 +82,19 @@ def _keep_sorted(
     queries: np.ndarray,
     labels: np.ndarray,
     order: np.ndarray,
-    limits: np.ndarray,
+    limit: float,
     k: int,
-    metric: int,
     distances: np.ndarray,
     indices: np.ndarray,
 ) -> None:
-    size, trail, span = (k + FAN - 1) & -FAN, stack(leaves), (np.int64(0), np.int64(0))
-    best = np.empty(2 * size, leaves.dtype)
+    real, metric, size, trail = leaves.dtype.type, np.int64(L2), (k + FAN - 1) & -FAN, stack(leaves)
+    best, span = np.empty(2 * size, leaves.dtype), (np.int64(0), np.int64(0))
+    query, worst, worst_row = (real(0), real(0), real(0)), real(0), np.int64(NO_ROW)
     for i in range(start, stop):
-        q = order[i] if len(order) else i
+        q, before, span_before = order[i] if len(order) else i, query, span
         query, span = read_query(leaves, clouds, queries, labels, q, span)
-        worst, worst_row, leaf = limits[0], np.int64(NO_ROW), np.int64(START)
+        bound = _bound_from(leaves, before, worst, query) if worst_row != NO_ROW and span == span_before else limit
+        worst, worst_row, leaf = real(bound if bound < limit else limit), np.int64(NO_ROW), np.int64(START)
         for j in range(size):
             best[j] = worst
             set_row(best, size + j, NO_ROW)

@@ -31,7 +31,7 @@ def build_tree(points: np.ndarray, batch: np.ndarray | None) -> Tree:
     parallel(_split, -(-count // size), leaves, spare, clouds, count, size, LEAF)
     parallel(_close_leaves, slots // LEAF, leaves, boxes, grain=2048)
     _join_boxes(boxes, slots // LEAF)
-    return leaves, boxes, clouds.copy() if batch is None else clouds
+    return leaves, boxes, np.empty(0, np.int64) if batch is None else clouds
 
 
 @cpu_inline
@@ -172,7 +172,7 @@ def _close_leaves(start: int, stop: int, leaves: np.ndarray, boxes: np.ndarray) 
         for value in range(SLOT_VALUES):
             for i in range(LEAF):
                 leaves[np.uintp(at + value * LEAF + i)] = held[i * SLOT_VALUES + value]
-        _bound(boxes, len(boxes) // BOX_VALUES + leaf, leaves, at, at, at + 3 * LEAF, LEAF)
+        _bound(boxes, len(boxes) // BOX_VALUES + leaf, leaves, at, at, at + 3 * LEAF, np.int64(LEAF))
 
 
 @cpu_kernel
@@ -181,8 +181,8 @@ def _join_boxes(boxes: np.ndarray, leaves: int) -> None:
     last = first + leaves
     while first >= FAN:
         for node in range(last, (last + FAN - 1) & -FAN):  # the last group's spare boxes are empty
-            _bound(boxes, node, boxes, 0, 0, 0, 0)
+            _bound(boxes, node, boxes, node, node, node, np.int64(0))
         first, last = first // FAN, (last + FAN - 1) // FAN
         for node in range(first, last):
             at = node * GROUP_VALUES
-            _bound(boxes, node, boxes, at, at + 3 * FAN, at + 6 * FAN, FAN)
+            _bound(boxes, node, boxes, at, at + 3 * FAN, at + 6 * FAN, np.int64(FAN))

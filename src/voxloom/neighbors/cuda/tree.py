@@ -3,7 +3,7 @@
 A device sort cuts every node into up to 16 slabs at once. When the nodes are down to `_BLOCK` slots, one program each
 halves them, level by level, into leaves. All sorts are stable, so equal points stay in order of row.
 
-`leaves` holds x, y, z and the row for each slot; `boxes` holds low x, y, z, the lowest row, high x, y, z and padding
+`leaves` holds x, y, z and the row for each slot; `boxes` holds low x, y, z, the lowest row, high x, y, z and NaN
 for each node.
 """
 
@@ -174,7 +174,7 @@ def _split_blocks(
             within = tl.arange(0, 1 << level)[:, None]
             at, real = boxes + ((total + first >> BITS - level) + within) * 8, within * (BLOCK >> level) < total
             _store_four(at, bx[0], by[0], bz[0], lowest, real)
-            _store_four(at + 4, bx[1], by[1], bz[1], lowest, real)
+            _store_four(at + 4, bx[1], by[1], bz[1], tl.full(lowest.shape, -1, tl.int32), real)
             if BLOCK >> level > LEAF:  # noqa: SIM102 (this test is made while compiling)
                 if first < count:
                     keys = (

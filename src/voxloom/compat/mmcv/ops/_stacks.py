@@ -5,7 +5,8 @@ from torch import Tensor
 from voxloom.frameworks import Framework
 from voxloom.frameworks.base import INTEGER_TYPES
 from voxloom.frameworks.checks import check_array
-from voxloom.runtime.dispatch import Buffer, namespace
+from voxloom.runtime.buffers import arange, namespace
+from voxloom.runtime.dispatch import Buffer
 
 
 def check_counts(caller: str, framework: Framework, **counts: Tensor | None) -> None:
@@ -25,5 +26,5 @@ def stacked_spans(caller: str, points: Buffer, counts: Buffer, queries: Buffer, 
             raise ValueError(f"{caller}: the counts are {vector}, for {rows} rows. Pass counts that add up to that.")
     xp = namespace(points)
     stops = xp.cumsum(counts, 0, dtype=xp.int64)
-    items = xp.searchsorted(query_counts.cumsum(0), xp.arange(len(queries), device=points.device), side="right")
+    items = xp.searchsorted(query_counts.cumsum(0), arange(len(queries), points, "int64"), side="right")
     return xp.stack([stops - counts, stops], 1)[items]

@@ -10,7 +10,8 @@ from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES
 from voxloom.frameworks.checks import check_array
 from voxloom.neighbors.items import mix_items
 from voxloom.primitives import gather
-from voxloom.runtime.dispatch import Buffer, namespace
+from voxloom.runtime.buffers import cast, namespace
+from voxloom.runtime.dispatch import Buffer
 
 
 def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
@@ -36,7 +37,7 @@ def _stacked_rows(indices: Buffer, features: Buffer, counts: Buffer, index_count
             f"grouping_operation: indices holds {int(indices[outside][0])}, which is outside its item. "
             "Count from the item's first point, and use -1 for none."
         )
-    return (xp.asarray(xp.where(indices < 0, -1, indices + spans[:, :1]), dtype=xp.int32),)
+    return (cast(xp.where(indices < 0, -1, indices + spans[:, :1]), "int32"),)
 
 
 _rows = Op("mmcv_stacked_rows", _stacked_rows, lambda indices, *_: (Spec(indices.shape, "int32"),), strided=(1,))

@@ -14,7 +14,8 @@ from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array, check_c
 from voxloom.neighbors.arguments import search_dtype
 from voxloom.neighbors.items import item_clouds
 from voxloom.neighbors.sampling import farthest, farthest_in_matrix
-from voxloom.runtime.dispatch import Buffer, namespace
+from voxloom.runtime.buffers import cast, full, namespace
+from voxloom.runtime.dispatch import Buffer
 
 _CEILING = 1e10  # mmcv's first guess at every squared distance
 
@@ -30,7 +31,7 @@ def _tie_order(size: int, xp: Any, device: Any) -> Buffer:
 def _sample(array: Buffer, *, count: int, matrix: bool) -> tuple[Buffer]:
     xp, (items, size, _) = namespace(array), array.shape
     if items * count == 0:
-        return (xp.zeros((items, count), dtype=xp.int32, device=array.device),)
+        return (full((items, count), 0, array),)
     if size == 0:
         raise ValueError(f"furthest_point_sample: num_points is {count}, but the clouds are empty. Pass some points.")
     order = _tie_order(size, xp, array.device)
@@ -39,7 +40,7 @@ def _sample(array: Buffer, *, count: int, matrix: bool) -> tuple[Buffer]:
     else:
         points = array.take(order, 1) if xp is np else array.index_select(1, order)
         (places,) = farthest(points, None, None, clouds=items, count=count, ceiling=_CEILING, repeat=True)
-    return (xp.asarray(order[places], dtype=xp.int32),)
+    return (cast(order[places], "int32"),)
 
 
 _furthest = Op("mmcv_furthest", _sample, lambda array, count, matrix: (Spec((array.shape[0], count), "int32"),))

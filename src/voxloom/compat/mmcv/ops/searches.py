@@ -13,7 +13,8 @@ from voxloom.frameworks.checks import as_integer
 from voxloom.neighbors.arguments import as_length, check_cloud, check_pairs, search_dtype
 from voxloom.neighbors.items import item_clouds, nearest_in_items
 from voxloom.neighbors.search import first_in_ball
-from voxloom.runtime.dispatch import Buffer, namespace
+from voxloom.runtime.buffers import arange, namespace
+from voxloom.runtime.dispatch import Buffer
 
 
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
@@ -47,7 +48,7 @@ def _ball(
     xp, shape, real = namespace(points), queries.shape[:-1], np.dtype(f"f{points.itemsize}").type
     check_pairs(math.prod(shape) * count)
     if counts is None:
-        firsts = xp.arange(math.prod(shape), device=points.device) // max(shape[1], 1) * points.shape[1]
+        firsts = arange(math.prod(shape), points, "int64") // max(shape[1], 1) * points.shape[1]
         spans = xp.stack([firsts, firsts + points.shape[1]], 1)
     else:
         spans = stacked_spans("ball_query", points, counts, queries, query_counts)

@@ -16,7 +16,8 @@ from voxloom.neighbors import items, tree
 from voxloom.neighbors.arguments import as_length, check_cloud, search_dtype
 from voxloom.neighbors.search import list_owners, list_shapes, within
 from voxloom.primitives import Edges, mix
-from voxloom.runtime.dispatch import Buffer, namespace
+from voxloom.runtime.buffers import arange, cast, full, namespace
+from voxloom.runtime.dispatch import Buffer
 
 _METRICS = {"L2": tree.L2, "L1": tree.L1, "Linf": tree.LINF}
 
@@ -197,9 +198,7 @@ def radius_search(
 
 
 def _one_cell_each(points: Buffer, splits: Buffer) -> tuple[Buffer, ...]:
-    xp, place = namespace(points), {"dtype": namespace(points).int32, "device": points.device}
-    cells = xp.asarray(splits, **place, copy=True)
-    return xp.arange(len(points), **place), cells, xp.arange(len(splits), **place)
+    return arange(len(points), points), cast(splits, "int32") + 0, arange(len(splits), points)
 
 
 _hash_table = Op(
@@ -239,8 +238,8 @@ def three_interpolate(points: Array, idx: Array, weights: Array) -> Array:
 
 _blank = Op(
     "open3d_blank_features",
-    lambda like, size: (namespace(like).zeros((len(like), 1, size), dtype=like.dtype, device=like.device),),
-    lambda like, size: (Spec((like.shape[0], 1, size), like.dtype),),
+    lambda like, size: (full((len(like), 1, size), 0, like, "float32"),),
+    lambda like, size: (Spec((like.shape[0], 1, size), "float32"),),
 )
 
 
@@ -250,7 +249,8 @@ def three_interpolate_grad(points: Array, idx: Array, weights: Array, N: int) ->
     framework = common_framework(caller, points=points, idx=idx)
     check_array(caller, "idx", framework, idx, ("B", "N", "k"), INTEGER_TYPES)
     check_array(caller, "points", framework, points, ("B", "C", idx.shape[1] or "N"), FLOAT_TYPES)
-    (blank,) = _blank(points, size=as_integer(caller, "N", N, 0, MAX_ROWS // (points.shape[0] or 1)))
+    size = as_integer(caller, "N", N, 0, MAX_ROWS // (points.shape[0] or 1))
+    blank = framework.astype(_blank(points, size=size)[0], framework.dtype(points))
     edges, weights = items.item_edges(caller, blank, idx, weights)
     rows = items.channels_last(framework.stop_gradient(points))
     return items.channels_first(mix(rows, weights, Edges(edges.backward, rows)), framework.permute(blank, (0, 2, 1)))

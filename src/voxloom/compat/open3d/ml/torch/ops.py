@@ -10,4 +10,13 @@ from voxloom.compat.open3d.ml._conv import (
     sparse_conv_transpose,
     sparse_conv_transpose_backprop_filter,
 )
+from voxloom.compat.open3d.ml.torch._search import (
+    build_spatial_hash_table,
+    fixed_radius_search,
+    knn_search,
+    radius_search,
+    three_interpolate,
+    three_interpolate_grad,
+    three_nn,
+)
 from voxloom.compat.open3d.ml.torch._voxels import ragged_to_dense, voxel_pooling, voxelize
