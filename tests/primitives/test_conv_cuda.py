@@ -84,6 +84,13 @@ def test_no_rows(device):
     assert y.shape == (0, 5) and dx.shape == (0, 4) and dw.equal(torch.zeros(3, 4, 5, device=device))
 
 
+def test_no_inputs(device):
+    x, weight = torch.empty(0, 4, device=device), torch.randn(3, 4, 5, device=device)
+    taps = Taps.from_table(torch.full((3, 7), -1, dtype=torch.int32, device=device), x)
+    y, _, dw = with_gradients(x, weight, taps, torch.ones(7, 5, device=device))
+    assert y.shape == (7, 5) and not y.any() and not dw.any()
+
+
 def test_nan_reaches_only_the_rows_it_feeds(device):
     x, weight, taps, _ = operands(4, 50, 4, 5, device)
     x[0] = torch.nan
@@ -158,3 +165,8 @@ def test_more_elements_than_int32_counts(device):
     exact = reference(x[-tail:], weight, (table[:, -tail:] - (rows - tail)).clamp(min=-1), g[-tail:])
     for ours, expected in zip((y[1 - tail :], dx[-tail:], dw), (exact[0][1:], *exact[1:])):
         assert (ours - expected).norm() / expected.norm() < 1e-3
+
+
+@pytest.mark.gpu
+def test_few_taps_are_scheduled_once_that_pays(device):
+    assert worst_error(*operands(8, 40_000, 256, 256, device, torch.float16)) < 1e-3

@@ -73,7 +73,7 @@ def conv_weight(x: Array, g: Array, taps: Taps, *, groups: int = 1) -> Array:
 class _Plan(NamedTuple):
     """A plan as flat arrays. The reversed ones are None if it is symmetric, or if nothing will read them.
 
-    A Triton kernel that is given None for its schedule or pairs works them out from the table.
+    A Triton kernel that is given None for its schedule or pairs works them out from the table, or does without.
     """
 
     table: Array

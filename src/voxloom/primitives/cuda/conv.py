@@ -36,10 +36,10 @@ def conv(
         width = min(next_power_of_2(channels), 128)
         height = min(2048 // width, 256)
         grid = cdiv(rows, height), cdiv(channels, width)
-        sizes = rows, taps, channels, strides[0], strides[2], int(mirror)
+        scalars = eps, int(relu), rows, taps, channels, strides[0], strides[2], int(mirror)
         constants = {"M": height, "N": width, "ALIGN": math.gcd(channels, 8), "SUM": tiles.sum_type(dtype)}
         arrays = x, weight, table, bias, mean, variance, scale, shift, residual, y
-        _depthwise(grid, *arrays, eps, int(relu), *sizes, **constants)
+        _depthwise(grid, *arrays, *scalars, **constants)
         return (y,)
     if strides[2] != 1 and strides[1] != 1:
         weight = weight.clone(memory_format=torch.contiguous_format)

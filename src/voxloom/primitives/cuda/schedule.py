@@ -8,6 +8,7 @@ A schedule is one int32 array, which starts as -1 throughout. It holds:
 
 The order is that of a counting sort on a 16-bit summary of the taps that an output uses. Within a bin it is left to
 integer atomics, and may vary. Results do not: an output sums its taps in ascending order wherever it is placed.
+(A weight that is not finite does spoil the other outputs of each tile that uses it, as 0 · inf is NaN.)
 """
 
 from functools import cache

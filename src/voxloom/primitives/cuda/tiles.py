@@ -62,5 +62,5 @@ def _fitted(tile: Tile, dtype: torch.dtype, device: int) -> Tile:
     """The tile with no more buffers than the device's shared memory holds."""
     if device < 0:
         return tile
-    room = torch.cuda.get_device_properties(device).shared_memory_per_block_optin - 2048
+    room = torch.cuda.get_device_properties(device).shared_memory_per_block_optin - 2048  # type: ignore[attr-defined]
     return tile._replace(buffers=max(1, min(tile.buffers, room // ((tile.m + tile.n) * tile.k * dtype.itemsize))))

@@ -153,8 +153,8 @@ def _enter_keys(
     # Row i is the site of keys[i + 1], and from `count` on, padding.
     lows, sizes = (low_x, low_y, low_z, low_w), (size_x, size_y, size_z, size_w)
     row = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    real, site = row < count, ()
-    at = keys + (row + 1).to(tl.int64) * words
+    site: tl.tuple = ()
+    real, at = row < count, keys + (row + 1).to(tl.int64) * words
     rest = tl.load(at + 1, real & (words == 2), 0).to(tl.int64) << 32 | tl.load(at, real, 0).to(tl.uint32).to(tl.int64)
     for axis in tl.static_range(NDIM - 1, -1, -1):
         size = tl.maximum(sizes[axis], 1)

@@ -175,8 +175,8 @@ def _copy_sites(
     row = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     inside, first = row < rows, row.to(tl.int64) * NDIM
     cloud = tl.full((BLOCK,), 0, tl.int32) if batch is None else tl.load(batch + row, inside, 0)
-    site, real = (cloud.to(tl.int32),), inside & (cloud != -1)
-    too_wide = site[0] != cloud
+    site: tl.tuple = (cloud.to(tl.int32),)
+    real, too_wide = inside & (cloud != -1), site[0] != cloud
     tl.store(new_batch + row, site[0], inside)
     for axis in tl.static_range(NDIM):
         value = tl.load(coords + first + axis, inside, 0)

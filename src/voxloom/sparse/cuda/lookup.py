@@ -91,7 +91,8 @@ def _look_up(
     inside, entry = tl.arange(0, BLOCK) < entries - first, first + tl.arange(0, BLOCK)
     tap, i = entry // rows, entry % rows
     cloud = tl.load(target_batch + i, inside, -1)
-    site, live, rest = (), cloud >= 0, tap
+    site: tl.tuple = ()
+    live, rest = cloud >= 0, tap
     for axis in tl.static_range(NDIM - 1, -1, -1):
         value = tl.load(target_coords + i.to(tl.int64) * NDIM + axis, inside, 0).to(tl.int64)
         reach = (rest % KERNEL[axis]).to(tl.int64) * DILATION[axis] - PADDING[axis]
