@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -203,6 +204,14 @@ def test_one_bad_file_stops_nothing_and_a_second_run_skips_the_finished(tmp_path
     assert run(*command).stdout.startswith("1 done, 2 skipped")
     assert run(*command, "--overwrite").stdout.startswith("3 done")
     assert "Wrote 2 points" in run("downsample", "a.ply", "one.ply", "--voxel-size", 1, *where).stdout
+
+
+def test_a_scheduler_that_does_not_answer_is_named(monkeypatch):
+    monkeypatch.setattr("voxloom.cli.batch._CONNECT_SECONDS", 0.5)
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
+        assert address in refused("downsample", "a.ply", "out/", "--voxel-size", 1, "--scheduler", address)
 
 
 def test_outputs_in_a_folder_never_clash_or_replace_inputs(tmp_path):

@@ -24,7 +24,7 @@ _PLANES = (
     ("lon", "lat"),
 )
 _HEIGHTS = ("z", "elevation", "elev", "height", "altitude", "alt", "up", "level", "h")
-_POSITIONS = [(*plane, height) for plane in _PLANES for height in _HEIGHTS]
+_POSITIONS: list[tuple[str, ...]] = [(*plane, height) for plane in _PLANES for height in _HEIGHTS]
 _POSITIONS += [tuple(map(form.format, AXES)) for form in ("{}m", "{}ft", "pos{}", "{}coord")]
 AXIS_WORDS = frozenset(word for plane in _PLANES for word in plane)
 _NORMALS = (NORMALS, ("normalx", "normaly", "normalz"))
