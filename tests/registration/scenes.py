@@ -120,7 +120,7 @@ def _sweeps(random, boxes, truth, beams, columns, noise):
     return Pair(*map(vl.PointCloud, clouds), truth)
 
 
-def street(columns=1800, noise=0.02, seed=0):
+def street(columns=1800, noise=0.02, truth=None, seed=0):
     """Two 64-beam sweeps of 100 m of a street with houses, parked cars and poles."""
     random = np.random.default_rng(seed)
     boxes = [[(-99, -99, -3), (99, 99, -1.7)]]
@@ -130,7 +130,8 @@ def street(columns=1800, noise=0.02, seed=0):
             boxes.append([(x, side * front, -2), (x + random.uniform(7, 10), side * 20, random.uniform(4, 12))])
             boxes.append([(along, side * kerb, -1.5), (along + 4.2, side * (kerb + 1.8), -0.2)])
             boxes.append([(x, side * 6.5, -2), (x + 0.2, side * 6.7, 4)])
-    return _sweeps(random, boxes, pose((0.3, -0.4, 4), (1.5, 0.2, 0.03)), np.linspace(-24, 2, 64), columns, noise)
+    truth = pose((0.3, -0.4, 4), (1.5, 0.2, 0.03)) if truth is None else truth
+    return _sweeps(random, boxes, truth, np.linspace(-24, 2, 64), columns, noise)
 
 
 def scanned_corridor(beams=32, columns=1024, noise=0.01, seed=0):

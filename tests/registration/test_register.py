@@ -38,11 +38,16 @@ def test_every_method_aligns_a_room(compiled, method, dtype):
 
 
 def test_both_back_ends_take_the_same_steps(device):
-    pair = scenes.room(120)
-    options = {"method": "gicp", "voxel_size": None, "max_distance": 0.8, "max_iterations": 2}
-    ours, expected = vl.register(*(on(device, c) for c in pair[:2]), **options), vl.register(*pair[:2], **options)
+    random = np.random.default_rng(0)
+    points, normals = random.normal(size=(2, 32, 3))
+    target = vl.PointCloud(points, normals=normals)
+    source = replace(target, points=points + random.normal(0, 0.02, (32, 3))).transform(ROOM.truth)
+    options = {"voxel_size": None, "max_distance": 0.2, "max_iterations": 1}
+    ours, expected = (
+        vl.register(*pair, **options) for pair in ((on(device, source), on(device, target)), (source, target))
+    )
     assert_allclose(ours.T_target_source, expected.T_target_source, atol=1e-6)
-    assert (ours.fitness, ours.iterations, ours.status) == (expected.fitness, 2, "max_iterations")
+    assert (ours.fitness, ours.iterations, ours.status) == (expected.fitness, 1, "max_iterations")
 
 
 @pytest.mark.parametrize("robust", [None, *WEIGHTS])

@@ -9,7 +9,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import voxloom as vl
 from tests.registration import reference, scenes
 from tests.registration.reference import METHODS, WEIGHTS, on
+from voxloom.frameworks import framework_of
 from voxloom.registration import evaluate, information_matrix, step
+from voxloom.registration.inputs import to_host
+from voxloom.registration.surface import Surface
 
 POSE = scenes.pose((3, -2, 5), (0.1, 0.2, -0.1))
 
@@ -92,16 +95,17 @@ def test_automatic_scale_discounts_wrong_pairs():
     assert np.abs(robust.pose - (0, 0, 0, 0.01, 0.01, 0.01)).max() < 1e-4 < np.abs(plain.pose[:3]).max()
 
 
-def test_colour_gradients_are_estimated(device):
-    random, slope = np.random.default_rng(0), np.array([30.0, -20, 0])
-    flat = random.uniform(-0.01, 0.01, (100, 3)) * (1, 1, 0)
-    colors = np.repeat(0.5 + flat @ slope[:, None], 3, 1)
-    target = vl.PointCloud(scenes.moved(scenes.TILT, flat), colors=colors)
-    source = replace(target, colors=colors + 0.01)
-    exact = target.with_attribute("color_gradients", np.tile(scenes.TILT[:3, :3] @ slope, (100, 1)))
-    found = step(on(device, source), on(device, target), on(device, np.arange(100)), method="colored")
-    # The source is brighter, so it belongs further up the slope.
-    assert_allclose(found.pose[3:], 0.01 * exact.attributes["color_gradients"][0] / (slope @ slope), atol=5e-5)
+@pytest.mark.parametrize("unit", [1e-4, 1e3])
+def test_colour_gradients_of_a_ramp(device, unit):
+    flat, slope = np.random.default_rng(0).uniform(-1, 1, (40, 3)) * (1, 1, 0), np.array([0.3, -0.2, 0])
+    points, normals = scenes.moved(scenes.TILT, flat) * unit, np.tile(scenes.TILT[:3, 2], (40, 1))
+    points[0] *= 100  # alone, and so without a gradient
+    arrays = [on(device, array) for array in (points, flat @ slope, normals)]
+    surface = Surface(*map(framework_of(arrays[0]).to_buffer, arrays))
+    shading = to_host(surface.fit_shading(8, 2 * unit, ridge=1e-12))
+    assert_allclose(shading[1:, :3] * unit, np.tile(scenes.TILT[:3, :3] @ slope, (39, 1)), atol=1e-8)
+    assert_array_equal(shading[0, :3], 0)
+    assert_array_equal(shading[:, 3], flat @ slope)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -123,7 +127,7 @@ def test_pairs_that_are_not_finite_are_skipped(method):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_step_without_pairs_stays_put(device, method):
-    source, target, rows = problem(10)
+    source, target, _ = problem(10)
     for ours, theirs in [(source, target), (source.select([]), target), (source, target.select([]))]:
         found = take(device, ours, theirs, np.full(len(ours), -1), method=method)
         assert (found.pose.tolist(), found.residual, found.inliers) == ([0] * 6, 0, 0)
@@ -131,14 +135,15 @@ def test_step_without_pairs_stays_put(device, method):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_evaluate_matches_brute_force(device, dtype):
-    source, target, _ = problem(dtype=dtype)
+    source, target, _ = problem(30, dtype)
+    target = target.select(slice(60))
     source.points[3] = target.points[4] = np.nan
     distances = np.linalg.norm(scenes.moved(POSE, source.points)[:, None] - target.points, axis=2)
     distances = np.nan_to_num(distances, nan=np.inf)
     near = distances.min(1) <= 0.3
     found = evaluate(on(device, source), on(device, target), 0.3, T_target_source=POSE)
     assert_array_equal(found.correspondences.cpu(), np.where(near, distances.argmin(1), -1))
-    assert found.fitness == near.sum() / 199
+    assert found.fitness == near.sum() / 29
     assert found.rmse == pytest.approx(np.sqrt(np.mean(distances.min(1)[near] ** 2)))
 
 

@@ -20,7 +20,7 @@ _KINDS = {
     "generalized": costs.GENERALIZED,
 }
 WIDTH = 5.6
-"""The width that automatic scales follow, in median residuals. Geman-McClure is then 95% efficient on Gaussian noise."""
+"""The width that automatic scales follow, in median residuals. It makes Geman-McClure 95% efficient on normal noise."""
 
 # The other weights' scales, in widths, for about the same efficiency. L1's only keeps its weight finite.
 _SPREADS = {costs.L1: 0.01, costs.HUBER: 0.36, costs.CAUCHY: 0.63, costs.TUKEY: 1.24, costs.GENERALIZED: 0.35}

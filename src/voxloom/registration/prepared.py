@@ -65,6 +65,8 @@ class Pyramid:
 
     def __init__(self, points: Buffer, intensities: Buffer, normals: Buffer) -> None:
         sample, extreme = _survey(points)
+        if intensities is not None:  # a point without a colour is grey
+            intensities = namespace(points).nan_to_num(intensities, nan=0.5, posinf=0.5, neginf=0.5)
         buffers = [points, intensities, normals]
         if not extreme < _LARGEST:
             buffers = _within(buffers, 0 * _OBLIQUE, _LARGEST)

@@ -84,7 +84,7 @@ def first_levels(source: Pyramid, target: Pyramid) -> list[Level]:
 
 
 def finer_level(source: Pyramid, target: Pyramid, level: Level) -> Level:
-    """Halve the voxels. Where the points run out, take nearly all of them, and keep the gate wider than their spacing."""
+    """Halve the voxels. Where the points run out, take nearly all of them, with a gate wider than their spacing."""
     size = level.size / 2
     if len(target.near(size)) < _SATURATED * len(level.target):
         return replace(level, source=source.near(size / 8), target=target.near(size / 8), whole=True)

@@ -8,6 +8,8 @@ from voxloom.neighbors.tree import BOX_VALUES
 from voxloom.registration.cuda.formulas import dot, plus, rotated, row
 from voxloom.runtime.launch import cdiv, cuda_kernel
 
+_BLOCK = 32
+
 
 def match_points(
     source: torch.Tensor,
@@ -21,9 +23,8 @@ def match_points(
 ) -> tuple[torch.Tensor]:
     rows, width = source.shape[0], boxes.numel() // BOX_VALUES
     matches = source.new_empty(rows, dtype=torch.int32)
-    block = 32 if source.is_cuda else 1024  # the interpreter's time goes by the program
     arrays = source, target, leaves, boxes, guesses, matches
-    _match_points(cdiv(rows, block), *arrays, rows, width, *pose, limit, BLOCK=block, num_warps=1)
+    _match_points(cdiv(rows, _BLOCK), *arrays, rows, width, *pose, limit, BLOCK=_BLOCK, num_warps=1)
     return (matches,)
 
 

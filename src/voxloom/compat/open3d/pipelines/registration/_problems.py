@@ -1,0 +1,114 @@
+"""Legacy clouds and estimators as problems to solve."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from voxloom.cloud import PointCloud
+from voxloom.compat.open3d import _icp
+from voxloom.compat.open3d.pipelines.registration._losses import robust_of
+from voxloom.neighbors import estimate_normals
+from voxloom.registration import costs, rigid
+from voxloom.registration.inputs import read_cloud
+from voxloom.registration.surface import Surface
+from voxloom.registration.system import Cost, System, linearize
+from voxloom.registration.updates import best_rotation, gauss_newton
+
+
+def as_surface(caller: str, name: str, cloud: Any) -> Surface:
+    if isinstance(cloud, PointCloud):
+        cloud = cloud.numpy()
+    elif not hasattr(cloud, "has_covariances"):
+        raise TypeError(f"{caller}: {name} is a {type(cloud).__name__}. Pass an open3d.geometry.PointCloud.")
+    points = np.asarray(cloud.points, np.float64)
+    extras = {key: np.asarray(getattr(cloud, key)) for key in ("normals", "colors")}
+    extras = {key: values for key, values in extras.items() if values.shape == points.shape}
+    return Surface(
+        *read_cloud(caller, name, PointCloud(points, normals=extras.get("normals"), colors=extras.get("colors")))
+    )
+
+
+class Problem(_icp.Problem):
+    """The legacy solver never gives up: it stays put without matches, and along a direction that is free."""
+
+    scaling = False
+
+    def solve(self, system: System) -> np.ndarray:
+        try:
+            return super().solve(system)
+        except RuntimeError:
+            return gauss_newton(system, np.eye(6))
+
+    def update(self, fit: _icp.Fit) -> np.ndarray:
+        if not fit.system.count:
+            if self.cost.method == costs.COLORED:
+                raise RuntimeError("Coloured ICP found no matches. Raise max_correspondence_distance.")
+            return np.eye(4)
+        if not self.scaling:
+            return super().update(fit)
+        linear, shift = best_rotation(fit.system, scaling=True)
+        return rigid.placed(linear, fit.system.pivot, fit.system.pivot + shift)
+
+
+class CovarianceProblem(Problem):
+    """GICP with any covariances, or a loss on each of a pair's three whitened residuals.
+
+    Each of those is a point-to-plane residual, with a row of (C_q + R C_p Rᵀ)^(-1/2) as its normal.
+    """
+
+    def __init__(self, cost: Cost, source: Surface, target: Surface, covariances: list[np.ndarray]) -> None:
+        super().__init__(Cost(costs.POINT_TO_POINT), source, target)
+        self._row_cost, self._covariances = replace(cost, method=costs.POINT_TO_PLANE), covariances
+
+    def update(self, fit: _icp.Fit) -> np.ndarray:
+        if not fit.system.count:
+            return np.eye(4)
+        rows, columns, whitening = self._whitening(fit.pose, fit.matches)
+        source = Surface(self.source.points[rows.repeat(3)])
+        target = Surface(self.target.points[columns.repeat(3)], normals=whitening.reshape(-1, 3))
+        matches = np.arange(len(source), dtype=np.int32)
+        system = linearize(self._row_cost, source, target, matches, fit.pose, fit.system.pivot)
+        return Problem(self._row_cost, source, target).update(replace(fit, system=system))
+
+    def rms_residual(self, matches: np.ndarray) -> float:
+        rows, columns, whitening = self._whitening(np.eye(4), matches)
+        offsets = self.source.points[rows] - self.target.points[columns]
+        return float(np.sqrt(np.einsum("ni,nij,nj", offsets, whitening, offsets) / max(len(rows), 1)))
+
+    def _whitening(self, pose: np.ndarray, matches: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        rows, rotation, (ours, theirs) = np.flatnonzero(matches >= 0), pose[:3, :3], self._covariances
+        values, vectors = np.linalg.eigh(theirs[matches[rows]] + rotation @ ours[rows] @ rotation.T)
+        return rows, matches[rows], vectors / np.sqrt(values)[:, None] @ vectors.swapaxes(1, 2)
+
+
+def as_problem(caller: str, estimation: Any, source: Any, target: Any, distance: float, rows: Any = None) -> Problem:
+    """Set up an estimator on two clouds. Given `rows`, the source is those rows of it."""
+    cost = _icp.cost_of(estimation, robust_of(getattr(estimation, "kernel", None)))
+    moving, fixed = as_surface(caller, "source", source), as_surface(caller, "target", target)
+    _icp.require(cost, moving, fixed)
+    given = [np.asarray(getattr(cloud, "covariances", ())) for cloud in (source, target)]
+    if cost.method == costs.GICP:
+        for surface in (moving, fixed):
+            if "normals" not in vars(surface):
+                surface.normals = estimate_normals(surface.points, k=20)
+            else:  # Open3D's covariance lies across x when the normal is near to -x
+                surface.normals = np.where(surface.normals[:, :1] < -0.99, (1.0, 0, 0), surface.normals)
+        if rows is not None or cost.robust.kind != costs.L2 or any(map(len, given)):
+            ours, theirs = (_covariances(*each, cost.epsilon) for each in zip((moving, fixed), given))
+            chosen = slice(None) if rows is None else rows
+            return CovarianceProblem(cost, Surface(moving.points[chosen]), fixed, [ours[chosen], theirs])
+    if rows is not None:
+        parts = moving.points, moving.intensities, vars(moving).get("normals")
+        moving = Surface(*(None if part is None else part[rows] for part in parts))
+    if cost.method == costs.COLORED:
+        moving, fixed.shading = _icp.without_gradients(moving), fixed.fit_shading(30, 2 * distance, ridge=1e-12)
+    problem = Problem(cost, moving, fixed)
+    problem.scaling = getattr(estimation, "with_scaling", False)
+    return problem
+
+
+def _covariances(surface: Surface, given: np.ndarray, epsilon: float) -> np.ndarray:
+    if len(given) == len(surface):
+        return given.reshape(-1, 3, 3)
+    return np.eye(3) - (1 - epsilon) * surface.normals[:, :, None] * surface.normals[:, None]
