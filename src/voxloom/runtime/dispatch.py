@@ -94,11 +94,6 @@ def host_buffer(tensor: Any) -> np.ndarray:
     return tensor.numpy(force=True)
 
 
-def namespace(buffer: Buffer) -> Any:
-    """NumPy or PyTorch, for the little work on buffers that both spell alike."""
-    return np if type(buffer) is np.ndarray else import_module("torch")
-
-
 def backend_for(device_type: str) -> object:
     """Return the back end that is registered or installed for a device type, or None."""
     if device_type not in _backends:

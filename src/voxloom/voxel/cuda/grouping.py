@@ -32,11 +32,12 @@ def sort_into_voxels(
 ) -> tuple[torch.Tensor, ...]:
     rows, axes = points.shape
     programs, run = _runs(rows)
-    cells, keys, volume = _keys(points, batch, caller, grid)
+    tallies = points.new_full((2 * axes + 3,), -CELL_LIMIT, dtype=torch.int32)  # the bounds, then the count of voxels
+    cells, keys, volume = _keys(points, batch, tallies, caller, grid)
     keys, wide_order = keys.sort(stable=True)
     starts, order, inverse = cells.new_empty(programs), cells.new_empty(rows), cells.new_empty(rows)
-    _count_voxels(programs, keys, starts, rows, run, volume)
-    voxels = sum(starts.tolist())
+    _count_voxels(programs, keys, starts, tallies, rows, run, volume, SLOT=2 * axes + 2)
+    voxels = tallies.tolist()[-1] + CELL_LIMIT
     splits = cells.new_empty(voxels + 1) if voxels else cells.new_zeros(1)
     _number_voxels(programs, keys, wide_order, starts, splits, order, inverse, rows, run, volume)
     coords, clouds, counts = cells.new_empty((voxels, axes)), cells.new_empty(voxels), cells.new_empty(voxels)
@@ -46,17 +47,17 @@ def sort_into_voxels(
 
 
 def _keys(
-    points: torch.Tensor, batch: torch.Tensor | None, caller: str, grid: Grid
+    points: torch.Tensor, batch: torch.Tensor | None, bounds: torch.Tensor, caller: str, grid: Grid
 ) -> tuple[torch.Tensor, torch.Tensor, int]:
     """Return each point's (cloud, *cell), keys that sort as those do, and the key of skipped points, above the rest."""
     rows, axes = points.shape
     programs, run = _runs(rows)
     cells = points.new_empty((rows, 1 + axes), dtype=torch.int32)
-    bounds = cells.new_full((2, 1 + axes), -CELL_LIMIT)
     arrays = points, batch, _rule(grid, points.dtype, points.device), cells, bounds
     layout = {"AXES": axes, "COLUMNS": next_power_of_2(1 + axes), "BACKWARDS": grid.backwards}
     _locate(programs, *arrays, rows, run, **layout, RECIPROCAL=grid.reciprocal, num_warps=8)
-    negated, highs = bounds.tolist()
+    maxima = bounds.tolist()
+    negated, highs = maxima[: 1 + axes], maxima[1 + axes : -1]
     check_extent(caller, points, batch, grid, [-low for low in negated], highs)
     volume = math.prod([max(high + low + 1, 0) for low, high in zip(negated, highs)])
     if volume >= 2**63:
@@ -135,13 +136,23 @@ def _opens_voxel(keys, i, rows, volume):
 
 
 @cuda_kernel
-def _count_voxels(keys: tl.tensor, starts: tl.tensor, rows: tl.int32, run: tl.int32, volume: tl.int64) -> None:
-    # starts[p] is the number of voxels that start in the run of program p.
+def _count_voxels(
+    keys: tl.tensor,
+    starts: tl.tensor,
+    tallies: tl.tensor,
+    rows: tl.int32,
+    run: tl.int32,
+    volume: tl.int64,
+    SLOT: tl.constexpr,
+) -> None:
+    # starts[p] is the number of voxels that start in the run of program p. Their sum is added to the tallies.
     count = tl.zeros((_BLOCK,), tl.int32)
     for done in range(0, run, _BLOCK):
         i = tl.program_id(0).to(tl.int64) * run + done + tl.arange(0, _BLOCK)
         count += _opens_voxel(keys, i, rows, volume)[1]
-    tl.store(starts + tl.program_id(0), tl.sum(count))
+    total = tl.sum(count)
+    tl.store(starts + tl.program_id(0), total)
+    tl.atomic_add(tallies + SLOT, total, sem="relaxed")
 
 
 @cuda_kernel
