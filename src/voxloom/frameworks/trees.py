@@ -12,14 +12,15 @@ Unflatten = Callable[[Any, Sequence[Any]], Any]
 _waiting: dict[str, list[tuple[Any, ...]]] = {"jax.tree_util": [], "torch.utils._pytree": []}
 
 
-def register_tree(cls: Any, flatten: Flatten, unflatten: Unflatten) -> None:
+def register_tree(cls: Any, flatten: Flatten, unflatten: Unflatten, *, uncached: Flatten | None = None) -> None:
     """Say how a value comes apart, as `(children, layout)`, and goes together again.
 
     Children are arrays, None or other trees. `unflatten` must not look at them: they may be placeholders.
+    If `flatten` includes a cache, `uncached` must leave it out: `tf.function` refuses an argument that grows.
     """
 
     def for_tensorflow(value: Any) -> tuple[Hashable, tuple[Any, ...]]:
-        children, layout = flatten(value)
+        children, layout = (uncached or flatten)(value)
         return layout, tuple(children)
 
     cls.__tf_flatten__ = for_tensorflow

@@ -94,7 +94,8 @@ class Sites:
         return self._arrays[1].shape[0]
 
     def __repr__(self) -> str:
-        return f"Sites(rows={self.coords.shape[0]}, ndim={self.ndim}, shape={self.shape}, batch_size={self.batch_size})"
+        rows, ndim = getattr(self.coords, "shape", "??")  # frameworks print trees of placeholders
+        return f"Sites(rows={rows}, ndim={ndim}, shape={self.shape}, batch_size={self.batch_size})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unflatten, _flatten(self)[::-1]
@@ -281,9 +282,9 @@ def require_torch(caller: str, array: Array) -> None:
         raise TypeError(f"{caller}: these are {name} arrays, and only PyTorch's have this method. Convert them first.")
 
 
-def _flatten(sites: Sites) -> tuple[list[Any], Hashable]:
+def _flatten(sites: Sites, *, maps: bool = True) -> tuple[list[Any], Hashable]:
     """The parts that mean the same on every device. Indexes and the kernels' own layouts are rebuilt on demand."""
-    windows, steps = tuple(sorted(sites._submanifold)), tuple(sorted(sites._generated, key=repr))
+    windows, steps = (tuple(sorted(keys, key=repr)) if maps else () for keys in (sites._submanifold, sites._generated))
     children = [sites.coords, sites.batch, *[sites._submanifold[window].table for window in windows]]
     for step in steps:
         children += sites._generated[step][0], sites._generated[step][1].table
@@ -298,4 +299,4 @@ def _unflatten(layout: Any, children: Sequence[Any]) -> Sites:
     return sites
 
 
-register_tree(Sites, _flatten, _unflatten)
+register_tree(Sites, _flatten, _unflatten, uncached=lambda sites: _flatten(sites, maps=False))

@@ -79,7 +79,8 @@ class SparseTensor:
         return self._sites.batch_size
 
     def __repr__(self) -> str:
-        return f"SparseTensor(channels={self._features.shape[1]}, sites={self._sites})"
+        channels = getattr(self._features, "shape", "?")[-1]  # frameworks print trees of placeholders
+        return f"SparseTensor(channels={channels}, sites={self._sites})"
 
     def with_features(self, features: Array) -> "SparseTensor":
         """Other features on the same sites."""
