@@ -44,10 +44,16 @@ def test_help_has_an_example(command):
 
 def test_help_imports_nothing_heavy():
     result = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "voxloom", "--help"], capture_output=True, text=True
+        [sys.executable, "-X", "importtime", "-m", "voxloom", "downsample", "--help"], capture_output=True, text=True
     )
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "downsample" in result.stdout and "typer" in imported and not imported & {"numpy", "numba", "torch"}
+    assert (
+        "downsample" in result.stdout and "typer" in imported and not imported & {"numpy", "numba", "pydantic", "torch"}
+    )
+
+
+def test_version():
+    assert run("--version").stdout == f"voxloom {vl.__version__}\n"
 
 
 def test_info_gives_the_count_bounds_attributes_and_coordinate_system():

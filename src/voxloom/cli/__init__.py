@@ -4,9 +4,10 @@ Those modules import NumPy and the rest of voxloom inside their functions, so th
 """
 
 import signal
+import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,7 +16,11 @@ from voxloom.cli.errors import reported
 
 COMMANDS = ("info", "convert", "downsample", "register", "train", "segment", "demo", "doctor")
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+_STYLE: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
+_CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
+_FUNCTIONS = {name: reported(import_module(f"voxloom.cli.{name}").command) for name in COMMANDS}
+
+app = typer.Typer(no_args_is_help=True, **_STYLE)
 
 
 def _show_version(asked: bool) -> None:
@@ -24,7 +29,7 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@app.callback(context_settings=_CONTEXT)
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
@@ -37,10 +42,17 @@ def _root(
 
 
 for _name in COMMANDS:
-    app.command(_name)(reported(import_module(f"voxloom.cli.{_name}").command))
+    app.command(_name)(_FUNCTIONS[_name])
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and exit with its status."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind as for Ctrl-C, removing scratch files
-    app(arguments, prog_name="voxloom")
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if words and words[0] in COMMANDS:
+        # Going through `app` would have Typer import its validators first, which trebles the wait for --help.
+        alone = typer.Typer(**_STYLE)
+        alone.command(context_settings=_CONTEXT)(_FUNCTIONS[words[0]])
+        alone(words[1:], prog_name=f"voxloom {words[0]}")
+    else:
+        app(words, prog_name="voxloom")
