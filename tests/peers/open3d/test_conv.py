@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import voxloom.compat.open3d.ml.torch as ours
+from tests.sparse.test_csr import peak_bytes
 
 NONE = torch.empty(0)
 
@@ -108,8 +109,6 @@ def test_bad_lists_are_refused(call, message):
 
 
 def test_max_temp_mem_is_honoured():
-    from tests.sparse.test_csr import peak_bytes
-
     edges = torch.arange(400_000)
     lists = (edges % 1000).int(), (edges % 8).byte(), torch.ones(len(edges)), torch.arange(0, len(edges) + 1, 400)
     arguments = torch.ones(8, 64, 4), torch.ones(1000, 64), NONE, *lists

@@ -5,10 +5,10 @@ import pytest
 import spconv.pytorch as theirs
 import torch
 
+import voxloom as vl
 import voxloom.compat.spconv.pytorch as ours
 from benchmarks.networks import SpconvUNet
 from tests.compat.backbone import second_backbone, settle_norms
-from voxloom import compat
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using a non-tuple sequence")
 
@@ -110,6 +110,17 @@ def test_strided_indices_and_eval_mode_with_a_bias_work():
         torch.testing.assert_close(actual.features, real(theirs.SparseConvTensor(features, indices, *grid)).features)
 
 
+def test_several_threads_give_what_spconv_gives_on_one():
+    arguments, threads = random_input([40, 40, 10], 20_000, 16), vl.get_num_threads()
+    vl.set_num_threads(4)
+    try:
+        real, mine = twins(lambda module: module.SubMConv3d(16, 16, 3))
+        actual = mine(ours.SparseConvTensor(*arguments)).features
+    finally:
+        vl.set_num_threads(threads)
+    torch.testing.assert_close(actual, real(theirs.SparseConvTensor(*arguments)).features)
+
+
 @pytest.mark.parametrize(("build", "shape"), [(SpconvUNet, [32, 32, 16]), (second_backbone, [41, 24, 24])])
 def test_a_checkpoint_gives_the_same_logits(build, shape):
     arguments, real, mine = random_input(shape, 1500, 4), build(theirs), build(ours)
@@ -122,7 +133,7 @@ def test_a_checkpoint_gives_the_same_logits(build, shape):
 
 def test_the_two_are_never_mixed():
     with pytest.raises(RuntimeError, match="imported already"):
-        compat.install("spconv")
+        vl.compat.install("spconv")
     x = theirs.SparseConvTensor(*random_input([4], 3, 1))
     with pytest.raises(TypeError, match="same package"):
         ours.SparseSequential(ours.SubMConv1d(1, 1, 3))(x)
