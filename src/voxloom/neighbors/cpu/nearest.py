@@ -10,9 +10,11 @@ from voxloom.neighbors.cpu.tree import NO_LABELS
 from voxloom.neighbors.cpu.walk import START, Query, next_leaf, row_in, scan_leaf
 from voxloom.neighbors.tree import L2, LEAF, NO_ROW, SLOT_VALUES
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
+from voxloom.runtime.simd import prefetch
 from voxloom.runtime.threads import parallel
 
 LONGEST_LIST = 96
+_AHEAD = 4  # queries between a row's prefetch and its use
 
 
 def nearest(
@@ -91,6 +93,10 @@ def _keep_sorted(
     best, span = np.empty(2 * size, leaves.dtype), (np.int64(0), np.int64(0))
     query, worst, worst_row = (real(0), real(0), real(0)), real(0), np.int64(NO_ROW)
     for i in range(start, stop):
+        if i + _AHEAD < len(order):
+            prefetch(queries, order[i + _AHEAD] * 3)
+            prefetch(distances, order[i + _AHEAD] * k)
+            prefetch(indices, order[i + _AHEAD] * k)
         q, before, span_before = order[i] if len(order) else i, query, span
         query, span = read_query(leaves, clouds, queries, labels, q, span)
         bound = _bound_from(leaves, before, worst, query) if worst_row != NO_ROW and span == span_before else limit

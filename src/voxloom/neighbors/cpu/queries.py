@@ -6,7 +6,7 @@ import numpy as np
 
 from voxloom.keys.cpu import sort_keys
 from voxloom.neighbors.cpu.tree import NO_LABELS, build_tree, cloud_span
-from voxloom.neighbors.tree import SLOT_VALUES, Tree
+from voxloom.neighbors.tree import LEAF, SLOT_VALUES, Tree
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.threads import parallel
 
@@ -43,19 +43,30 @@ def prepare(
     leaves, boxes, clouds = build_tree(points, batch) if tree[0] is None else tree
     clouds = clouds.astype(np.int64, copy=False)
     labels = NO_LABELS if labels is None else labels.astype(np.int64, copy=False)
-    worth_sorting = len(points) >= SORT_FROM and len(queries) >= SORT_FROM // 8
-    order = _spatial_order(queries, labels, clouds) if worth_sorting else NO_ORDER
-    return Search(leaves, boxes, clouds, queries, labels, order)
+    search = Search(leaves, boxes, clouds, queries, labels, NO_ORDER)
+    if len(points) < SORT_FROM or len(queries) < SORT_FROM // 8 or _in_order(search):
+        return search
+    return search._replace(order=_morton_order(queries, labels, clouds))
 
 
-def _spatial_order(queries: np.ndarray, labels: np.ndarray, clouds: np.ndarray) -> np.ndarray:
-    """An order along a Morton curve, unless each query lies near the one before it already."""
-    rows = np.linspace(0, len(queries) - 2, _SAMPLES).astype(np.intp)
-    sample, following = (np.nan_to_num(queries[at]).astype(np.float64) / 4 for at in (rows, rows + 1))
-    low, high = np.quantile(sample, [0.005, 0.995], axis=0)
-    step, stride = (np.median(abs(sample - other).max(1)) for other in (following, np.roll(sample, _SAMPLES // 3, 0)))
-    if step <= stride / 16 and (not len(labels) or np.mean(labels[rows] == labels[rows + 1]) > 0.9):
-        return NO_ORDER
+def _sample(array: np.ndarray, shift: int = 0) -> np.ndarray:
+    return array[np.linspace(0, len(array) - 2, _SAMPLES).astype(np.intp) + shift]
+
+
+def _in_order(search: Search) -> bool:
+    """Whether the step from one query to the next is mostly well within the size of a leaf."""
+    if len(search.labels) and np.mean(_sample(search.labels) != _sample(search.labels, 1)) > 0.1:
+        return False
+    leaves = _sample(search.leaves.reshape(-1, SLOT_VALUES, LEAF))[:, :3]
+    with np.errstate(all="ignore"):
+        steps, sizes = abs(_sample(search.queries) - _sample(search.queries, 1)).max(1), np.ptp(leaves, 2).max(1)
+        return bool(np.sort(steps)[_SAMPLES // 2] <= np.sort(sizes)[_SAMPLES // 2] / 3)
+
+
+def _morton_order(queries: np.ndarray, labels: np.ndarray, clouds: np.ndarray) -> np.ndarray:
+    """An order along a Morton curve, on a grid that a few stray queries do not stretch."""
+    sample = np.nan_to_num(_sample(queries)).astype(np.float64) / 4  # so that no difference overflows
+    low, high = np.sort(sample, 0)[[2, -3]]
     keys = np.empty(len(queries), np.int64)
     parallel(_morton_keys, len(queries), queries, labels, clouds, low, (high - low).max(), keys, grain=8192)
     return sort_keys(keys, 30 + (len(clouds) >> _SPAN_BITS).bit_length())[1]

@@ -144,7 +144,7 @@ def _search(
                 walk = next_leaf(boxes, width, walk, query, span, floor[0] if ROUNDS else None, best[SIZE - 1], METRIC)
                 slot = first_slot(walk, width)
             hits = tl.zeros((BLOCK,), tl.int32)
-            for lane in tl.static_range(LEAF):
+            for lane in range(LEAF):
                 found = _candidate(leaves, boxes, slot + lane, query, span, METRIC)
                 hit = found[0] <= best[SIZE - 1][0]
                 if ROUNDS:

@@ -67,7 +67,7 @@ def _count(
     while anywhere(walk[2]):
         walk = next_leaf(boxes, width, walk, query, span, None, worst, METRIC)
         first = first_slot(walk, width)
-        for lane in tl.static_range(LEAF):
+        for lane in range(LEAF):
             near = distance_to(load_four(leaves, first + lane), query, METRIC) <= worst[0]
             count += (walk[2] & near & (first + lane >= span[0]) & (first + lane < span[1])).to(tl.int32)
         walk = walk[0], walk[1], walk[2] & (count < most)
