@@ -75,6 +75,15 @@ def test_weights_with_any_strides(device, groups):
         torch.testing.assert_close(conv(x, view, taps, groups=groups), expected)
 
 
+@pytest.mark.parametrize("groups", [1, 4])
+def test_a_symmetric_table_lists_half_its_links(device, groups):
+    x, weight, taps, g = operands(1, 40, 4, 4, device, groups=groups)
+    table = torch.cat([taps.table, torch.arange(40, dtype=torch.int32, device=device)[None], taps.reversed().table])
+    plan = Taps.from_table(table, x, symmetric=True)
+    assert worst_error(x, torch.cat([weight, 2 * weight, -weight]), plan, g, groups) < 1e-5
+    assert len(plan.pairs) == 2 * 41
+
+
 def test_float16(device):
     assert worst_error(*operands(9, 140, 96, 40, device, torch.float16)) < 1e-3
 

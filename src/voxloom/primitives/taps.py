@@ -9,7 +9,7 @@ def _reversed_shapes(table: Spec, source: Spec) -> tuple[Spec]:
     return (Spec((table.shape[0], source.shape[0]), "int32"),)
 
 
-def _layout_shapes(table: Spec) -> tuple[Spec]:
+def _layout_shapes(table: Spec, **options: bool) -> tuple[Spec]:
     return (Spec((None,), "int32"),)
 
 
@@ -25,6 +25,7 @@ _list = Op("list_taps", Kernel("list_taps", "voxloom.primitives.{}.taps"), _list
 _reverse = Op("reverse_taps", Kernel("reverse_taps", "voxloom.primitives.{}.taps"), _reversed_shapes, strided=(1,))
 
 # (table,) -> (layout,): the forms of a table that the Triton kernels read, each packed into one array.
+# `pair_taps` also takes `symmetric`.
 _schedule = Op("schedule_taps", Kernel("schedule_taps", "voxloom.primitives.{}.schedule"), _layout_shapes)
 _pairs = Op("pair_taps", Kernel("pair_taps", "voxloom.primitives.{}.taps"), _layout_shapes)
 
@@ -68,7 +69,7 @@ class Taps:
     @property
     def pairs(self) -> Array:
         """The table laid out for `conv_weight` in Triton, or None elsewhere."""
-        return self._layout("pairs", _pairs)
+        return self._layout("pairs", _pairs, symmetric=self.symmetric)
 
     def edges(self, *, reversible: bool) -> Edges:
         """The same links without their taps, as pooling needs them; `reversible` if a gradient will."""
@@ -87,9 +88,9 @@ class Taps:
             store["splits", side], store["columns", side] = lists
         return Lists(store["splits", side], store["columns", side])
 
-    def _layout(self, name: str, op: Op) -> Array:
+    def _layout(self, name: str, op: Op, **options: bool) -> Array:
         key = name, self.side
         if key not in self.store:
             table = self.table
-            self.store[key] = op(table)[0] if framework_of(table).uses_triton(table) else None
+            self.store[key] = op(table, **options)[0] if framework_of(table).uses_triton(table) else None
         return self.store[key]

@@ -15,7 +15,7 @@ import triton.language as tl
 from voxloom.primitives.cuda.conv import aligned
 from voxloom.runtime.launch import Launcher, cdiv, cuda_kernel, next_power_of_2
 
-_TILE, _WARPS = 4096, 8
+_TILE = 2048
 _SEGMENTS = tl.constexpr(512)
 _COLUMNS = tl.constexpr(8)  # channels whose partial sums one program adds up
 
@@ -74,7 +74,7 @@ def _partition(rows: int, channels: int) -> tuple[_Kernels, tuple[int, int], int
 @cache
 def _kernels(channels: int) -> _Kernels:
     width = min(max(next_power_of_2(channels), 32), 128)
-    constants = {"M": _TILE // width, "N": width, "ALIGN": math.gcd(channels, 8), "num_warps": _WARPS}
+    constants = {"M": _TILE // width, "N": width, "ALIGN": math.gcd(channels, 8)}
     variants = (kernel.variant(**constants) for kernel in (_moments, _normalise, _gradient_sums, _input_gradient))
     return _Kernels(_TILE // width, cdiv(channels, width), *variants)
 

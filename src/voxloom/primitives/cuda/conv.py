@@ -72,6 +72,7 @@ def _layout(
         K=tile.k,
         WORDS=cdiv(taps, 32),
         BY_INPUT=by_input,
+        WHOLE_STEPS=depth % tile.k == 0,
         ALIGN=math.gcd(depth, width, strides[0], pitch, 8),
         PRECISION=precision,
         SUM=tiles.sum_type(dtype),
@@ -87,6 +88,18 @@ def _layout(
 def aligned(size: tl.tensor, ALIGN: tl.constexpr) -> tl.tensor:
     # Changes nothing, but shows the compiler that a size is a multiple of ALIGN, so that it loads whole vectors.
     return size // ALIGN * ALIGN
+
+
+@triton.jit
+def wrapped(channel: tl.tensor, count: tl.tensor, ALIGN: tl.constexpr) -> tl.tensor:
+    # Channels past the last read others again. What they sum is never stored, and the loop is spared a mask.
+    return tl.max_contiguous(tl.multiple_of(channel % count, ALIGN), ALIGN)
+
+
+@triton.jit
+def row_offsets(row: tl.tensor, channels: tl.tensor) -> tl.tensor:
+    # A column of 64-bit offsets. Unsigned factors take one instruction.
+    return (row.to(tl.uint32).to(tl.int64) * channels.to(tl.uint32).to(tl.int64))[:, None]
 
 
 @triton.jit
@@ -162,6 +175,7 @@ def _dense(
     K: tl.constexpr,
     WORDS: tl.constexpr,
     BY_INPUT: tl.constexpr,
+    WHOLE_STEPS: tl.constexpr,
     ALIGN: tl.constexpr,
     PRECISION: tl.constexpr,
     SUM: tl.constexpr,
@@ -175,9 +189,8 @@ def _dense(
     panels, places = tl.cdiv(width, N), rows.to(tl.int64)
     tile, panel = tl.program_id(0) // (groups * panels), tl.program_id(0) % (groups * panels)
     group, n = panel // panels, panel % panels * N + tl.arange(0, N)
-    place, column, k = tile * M + tl.arange(0, M), group * width + n, tl.arange(0, K)
+    place, k, column = tile * M + tl.arange(0, M), tl.arange(0, K), group * width + wrapped(n, width, ALIGN)
     x += group * depth
-    real = place < rows
     block = k[:, None] * pitch + column[None, :] if BY_INPUT else k[:, None] + column[None, :] * pitch
     sums = tl.zeros((M, N), SUM)
     for word in range(WORDS):
@@ -185,18 +198,21 @@ def _dense(
         unused = tl.load(strips, scheduled != 0, -1 << taps % 32)
         for strip in tl.static_range(1, M // STRIP):
             unused &= tl.load(strips + strip, scheduled != 0, -1)
-        links, left, first = schedule + 32 * word * places + place, ~unused, 0
+        links, left, first = schedule + 32 * word * places + tl.minimum(place, rows - 1), ~unused, 0
         for _ in range(_bit_count(left) * tl.cdiv(depth, K)):
             bit, start = _lowest_bit(left), first * K
-            j, within = tl.load(links + bit * places, real, 0), start + k < depth
-            inputs = (x + start + j.to(tl.int64) * (groups * depth))[:, None] + k[None, :]
-            a = tl.load(inputs, (real & (j >= 0))[:, None] & within[None, :], 0.0)
-            tap = tl.where(mirror != 0, taps - 1 - 32 * word - bit, 32 * word + bit)
-            step = tap * tap_stride + (start * pitch if BY_INPUT else start)
-            b = tl.load(weight + step + block, within[:, None] & (n < width)[None, :], 0.0)
+            j, tap = tl.load(links + bit * places), tl.where(mirror != 0, taps - 1 - 32 * word - bit, 32 * word + bit)
+            inputs = (x + start + k)[None, :] + row_offsets(j, groups * depth)
+            weights = weight + (tap * tap_stride + (start * pitch if BY_INPUT else start)) + block
+            if WHOLE_STEPS:
+                a, b = tl.load(inputs, (j >= 0)[:, None], 0.0), tl.load(weights)
+            else:
+                within = start + k < depth
+                a, b = tl.load(inputs, (j >= 0)[:, None] & within[None, :], 0.0), tl.load(weights, within[:, None], 0.0)
             more = start + K < depth
             first, left = tl.where(more, first + 1, 0), tl.where(more, left, left & (left - 1))
             sums = tl.dot(a, b, sums, input_precision=PRECISION, out_dtype=SUM)
+    real, column = place < rows, group * width + n
     i = tl.load(schedule + taps * places + place, real & (scheduled != 0), 0)
     offsets = tl.where(scheduled != 0, i, place).to(tl.int64) * (groups * width)
     _finish(sums, offsets, real, column, n < width, bias, mean, variance, scale, shift, residual, y, eps, relu)

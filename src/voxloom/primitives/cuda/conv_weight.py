@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 
 from voxloom.primitives.cuda import tiles
-from voxloom.primitives.cuda.conv import aligned
+from voxloom.primitives.cuda.conv import aligned, row_offsets, wrapped
 from voxloom.primitives.cuda.taps import pair_taps
 from voxloom.runtime.launch import Launcher, cdiv, cuda_kernel, next_power_of_2
 
@@ -31,10 +31,10 @@ def conv_weight(
     launch, panels, programs = _layout(slots, depth, width, groups, dtype, tiles.precision(dtype), x.get_device())
     pieces = max(min(programs // panels, cdiv(taps * rows, 8 * _GRAIN.value) + taps), 2 * taps)
     partial = x.new_empty((pieces, depth, channels), dtype=torch.promote_types(dtype, torch.float32))
-    sizes = rows, taps, pieces, depth, width, groups
-    launch(pieces * panels, x, g, table, pairs, partial, *sizes)
+    counts = taps, pairs.shape[0] // (rows + 1), pieces
+    launch(pieces * panels, x, g, table, pairs, partial, rows, *counts, depth, width, groups)
     dw, size = x.new_empty((taps, depth, channels)), depth * channels
-    _add_pieces(taps * cdiv(size, 256), partial, pairs, dw, taps, pieces, size, int(mirror), SLOTS=slots, BLOCK=256)
+    _add_pieces(taps * cdiv(size, 256), partial, pairs, dw, *counts, size, int(mirror), SLOTS=slots, BLOCK=256)
     return (dw,)
 
 
@@ -64,12 +64,22 @@ def _layout(
 
 
 @triton.jit
-def _cut(pairs: tl.tensor, taps: tl.tensor, pieces: tl.tensor, SLOTS: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+def _cut(
+    pairs: tl.tensor, taps: tl.tensor, listed: tl.tensor, pieces: tl.tensor, SLOTS: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
     # The length of a piece, and how many pieces each tap has. Each tap's last may be short, so `pieces` suffice.
     slot = tl.arange(0, SLOTS)
-    counts = tl.load(pairs + slot, slot < taps, 0)
+    counts = tl.load(pairs + tl.where(slot < listed, slot, taps - 1 - slot), slot < taps, 0)
     length = (tl.sum(counts.to(tl.int64)) // (pieces - taps) // _GRAIN + 1).to(tl.int32) * _GRAIN
     return length, tl.cdiv(counts, length)
+
+
+@triton.jit
+def _links(outputs: tl.tensor, inputs: tl.tensor, real: tl.tensor, swapped: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    # The input and the output of each link. Past the `listed` taps, those of the mirrored tap are read `swapped`.
+    i = tl.load(outputs, real, 0)
+    j = tl.load(inputs + i, real, 0)
+    return tl.where(swapped, i, j), tl.where(swapped, j, i)
 
 
 @cuda_kernel
@@ -81,6 +91,7 @@ def _sum_pieces(
     partial: tl.tensor,
     rows: tl.int64,
     taps: tl.int32,
+    listed: tl.int32,
     pieces: tl.int32,
     depth: tl.int32,
     width: tl.int32,
@@ -97,21 +108,22 @@ def _sum_pieces(
     SUM: tl.constexpr = partial.dtype.element_ty
     panels = tl.num_programs(0) // pieces
     piece, panel = tl.program_id(0) // panels, tl.program_id(0) % panels
-    length, shares = _cut(pairs, taps, pieces, SLOTS)
+    length, shares = _cut(pairs, taps, listed, pieces, SLOTS)
     before = tl.cumsum(shares, 0) <= piece
     tap = tl.sum(before.to(tl.int32))
     if tap >= taps:
         return
     start = (piece - tl.sum(tl.where(before, shares, 0))) * length
+    swapped, tap = tap >= listed, tl.where(tap < listed, tap, taps - 1 - tap)
     count = tl.minimum(tl.load(pairs + tap) - start, length)
-    outputs, inputs, k = pairs + taps + tap * rows + start, table + tap * rows, tl.arange(0, K)
+    outputs, inputs, k = pairs + listed + tap * rows + start, table + tap * rows, tl.arange(0, K)
     if DEPTHWISE:
         channels, c = aligned(groups, ALIGN).to(tl.int64), panel * N + tl.arange(0, N)
         products = tl.zeros((K, N), SUM)
         for first in range(0, count, K):
-            i = tl.load(outputs + first + k, first + k < count, -1)
-            j = tl.load(inputs + i, i >= 0, -1)
-            mask = (i >= 0)[:, None] & (c < channels)[None, :]
+            real = first + k < count
+            j, i = _links(outputs + first + k, inputs, real, swapped)
+            mask = real[:, None] & (c < channels)[None, :]
             a = tl.load(x + j[:, None] * channels + c[None, :], mask, 0.0)
             products += a.to(SUM) * tl.load(g + i[:, None] * channels + c[None, :], mask, 0.0).to(SUM)
         tl.store(partial + piece * channels + c, tl.sum(products, 0), c < channels)
@@ -119,14 +131,13 @@ def _sum_pieces(
         depth, width = aligned(depth, ALIGN), aligned(width, ALIGN)
         across, group, panel = tl.cdiv(width, N), panel // (panels // groups), panel % (panels // groups)
         m, n = panel // across * M + tl.arange(0, M), panel % across * N + tl.arange(0, N)
-        x, g = x + group * depth + m[None, :], g + group * width + n[None, :]
+        x, g = x + group * depth + wrapped(m, depth, ALIGN), g + group * width + wrapped(n, width, ALIGN)
         sums = tl.zeros((M, N), SUM)
         for first in range(0, count, K):
             real = first + k < count
-            i = tl.load(outputs + first + k, real, 0)
-            j = tl.load(inputs + i, real, 0)
-            a = tl.load(x + j.to(tl.int64)[:, None] * (groups * depth), real[:, None] & (m < depth)[None, :], 0.0)
-            b = tl.load(g + i.to(tl.int64)[:, None] * (groups * width), real[:, None] & (n < width)[None, :], 0.0)
+            j, i = _links(outputs + first + k, inputs, real, swapped)
+            a = tl.load(x[None, :] + row_offsets(j, groups * depth), real[:, None], 0.0)
+            b = tl.load(g[None, :] + row_offsets(i, groups * width), real[:, None], 0.0)
             sums = tl.dot(tl.trans(a), b, sums, input_precision=PRECISION, out_dtype=SUM)
         at = (piece.to(tl.int64) * depth + m[:, None]) * (groups * width) + group * width + n[None, :]
         tl.store(partial + at, sums, (m < depth)[:, None] & (n < width)[None, :])
@@ -138,6 +149,7 @@ def _add_pieces(
     pairs: tl.tensor,
     dw: tl.tensor,
     taps: tl.int32,
+    listed: tl.int32,
     pieces: tl.int32,
     size: tl.int64,
     mirror: tl.int32,
@@ -145,7 +157,7 @@ def _add_pieces(
     BLOCK: tl.constexpr,
 ) -> None:
     tap, at = tl.program_id(0) % taps, tl.program_id(0) // taps * BLOCK + tl.arange(0, BLOCK)
-    _, shares = _cut(pairs, taps, pieces, SLOTS)
+    _, shares = _cut(pairs, taps, listed, pieces, SLOTS)
     slot = tl.arange(0, SLOTS)
     stop = tl.sum(tl.where(slot <= tap, shares, 0))
     sums = tl.zeros((BLOCK,), partial.dtype.element_ty)

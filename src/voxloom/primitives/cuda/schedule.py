@@ -24,7 +24,7 @@ _KEY_BITS = tl.constexpr(16)
 _SCAN = tl.constexpr(4096)  # a run of bins, summed by one program; a short table uses only one
 _SCANS = tl.constexpr(16)
 _BINS = tl.constexpr(1 << 16)
-_BLOCK, _WARPS = 256, 8
+_BLOCK = 128
 
 
 def schedule_taps(table: torch.Tensor) -> tuple[torch.Tensor]:
@@ -33,9 +33,9 @@ def schedule_taps(table: torch.Tensor) -> tuple[torch.Tensor]:
     size += -size % 4  # the bins follow, to be filled by the same launch
     schedule, tickets = table.new_full((size + _BINS.value + _SCANS.value,), -1), table.new_empty(2 * rows)
     blocks, runs = cdiv(rows, _BLOCK), _SCANS.value if rows > 1024 else 1
-    _take_tickets(blocks, table, schedule, tickets, rows, size, taps, _side(taps), runs, BLOCK=_BLOCK, num_warps=_WARPS)
+    _take_tickets(blocks, table, schedule, tickets, rows, size, taps, _side(taps), runs, BLOCK=_BLOCK)
     _sum_bins(runs, schedule, size)
-    _place(blocks, table, schedule, tickets, rows, size, taps, BLOCK=_BLOCK, num_warps=_WARPS)
+    _place(blocks, table, schedule, tickets, rows, size, taps, BLOCK=_BLOCK)
     return (schedule,)
 
 

@@ -16,9 +16,12 @@ def reverse_taps(table: torch.Tensor, source: torch.Tensor) -> tuple[torch.Tenso
     return (reverse,)
 
 
-def pair_taps(table: torch.Tensor) -> tuple[torch.Tensor]:
-    """Pack K counts, then (K, M): the outputs that each tap feeds, ascending. The rest of each row is undefined."""
-    taps, rows = table.shape
+def pair_taps(table: torch.Tensor, *, symmetric: bool = False) -> tuple[torch.Tensor]:
+    """Pack K counts, then (K, M): the outputs that each tap feeds, ascending. The rest of each row is undefined.
+
+    Of a symmetric table, only the taps up to the centre are listed.
+    """
+    taps, rows = cdiv(table.shape[0], 2) if symmetric else table.shape[0], table.shape[1]
     if not rows:
         return (table.new_zeros(taps),)
     length = cdiv(rows, _SEGMENTS * _BLOCK) * _BLOCK

@@ -37,7 +37,10 @@ def conv_tile(inputs: int, outputs: int, dtype: torch.dtype, precision: str, dev
     elif precision == "tf32":
         tile = Tile(64, _cover(outputs, 128), _cover(inputs, 32), 4, 3)
     else:
-        tile = Tile(64, _cover(outputs, 64 if dtype is torch.float64 else 128), 16, 4 if outputs > 32 else 2, 3)
+        n = _cover(outputs, 64 if dtype is torch.float64 else 128)
+        tile = (
+            Tile(64, n, _cover(inputs, 32), 4, 2) if n > 32 and dtype is torch.float32 else Tile(64, n, 16, n // 16, 3)
+        )
     return _fitted(tile, dtype, device)
 
 

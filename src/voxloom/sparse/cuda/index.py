@@ -16,7 +16,7 @@ from voxloom.sparse.window import Axes
 
 EMPTY = tl.constexpr(-(2**31))
 HEADER = tl.constexpr(16)
-BLOCK = 256  # a lane per site: compare-and-swap has no mask
+BLOCK = 128  # a lane per site: compare-and-swap has no mask
 _LEAST, _PADDED, _REPEATED, _TOO_WIDE = map(tl.constexpr, (5, 10, 11, 12))  # places in the header
 _FLAGS = slice(_PADDED.value, _TOO_WIDE.value + 1)
 

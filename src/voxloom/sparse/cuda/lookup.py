@@ -11,8 +11,6 @@ from voxloom.runtime.launch import Launcher, cdiv, cuda_kernel
 from voxloom.sparse.cuda.index import find, slot_mask
 from voxloom.sparse.limits import check_table
 
-_BLOCK, _PER_WARP = 128, 128
-
 
 def plan_submanifold(
     index: torch.Tensor, coords: torch.Tensor, batch: torch.Tensor, *, window: Any
@@ -37,7 +35,7 @@ def look_up(
     transposed: bool = False,
 ) -> torch.Tensor:
     """The table from the indexed sites to the targets."""
-    block = _BLOCK if index.is_cuda else 4096  # the interpreter pays by the program
+    block = 64 if index.is_cuda else 4096  # the interpreter pays by the program
     rows, (taps, launch) = target_batch.shape[0], _variant(window, symmetric, transposed, block)
     check_table(taps, rows)
     table = index.new_full((taps, rows), -1) if symmetric and taps > 1 else index.new_empty((taps, rows))
@@ -60,7 +58,7 @@ def _variant(window: Any, symmetric: bool, transposed: bool, block: int) -> tupl
         SYMMETRIC=symmetric,
         TRANSPOSED=transposed,
         BLOCK=block,
-        num_warps=block // _PER_WARP,
+        num_warps=cdiv(block, 128),
     )
 
 
