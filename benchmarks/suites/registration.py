@@ -37,7 +37,8 @@ def _as_accurate(pair: Pair, voxel: float):
     def agree(ours: np.ndarray, theirs: np.ndarray, peer: str) -> None:
         (shift, turn), (their_shift, their_turn) = pair.error(ours), pair.error(theirs)
         print(f"  error: voxloom {shift * 1e3:.1f} mm {turn:.2f}°, {peer} {their_shift * 1e3:.1f} mm {their_turn:.2f}°")
-        assert shift < their_shift + voxel / 10 and turn < their_turn + 0.2
+        # The poses that come with real scans are themselves uncertain by some tenths of a degree.
+        assert shift < their_shift + voxel / 10 and turn < max(their_turn + 0.1, 0.75)
 
     return agree
 

@@ -142,14 +142,6 @@ def scanned_corridor(beams=32, columns=1024, noise=0.01, seed=0):
     return _sweeps(np.random.default_rng(seed), boxes, truth, np.linspace(-22, 22, beams), columns, noise)
 
 
-def poles(seed=0):
-    """Two sweeps of a flat field with fifteen poles."""
-    random = np.random.default_rng(seed)
-    boxes = [[(x, y, -2), (x + 0.25, y + 0.25, 5)] for x, y in random.uniform(-20, 20, (15, 2))]
-    boxes.append([(-99, -99, -3), (99, 99, -1.7)])
-    return _sweeps(random, boxes, pose((0, 0, 2), (0.6, 0.3, 0)), np.linspace(-24, 10, 32), 1024, 0.01)
-
-
 def lidar(data):
     """The two 32-beam sweeps, with the pose that came with them."""
     folder = data / "lidar/hdl32"

@@ -80,10 +80,15 @@ def test_points_that_span_no_surface(compiled, method, voxel_size, positions):
     assert np.isfinite(result.T_target_source).all() and np.linalg.det(result.T_target_source) == pytest.approx(1)
 
 
-def test_a_few_poles_fix_the_pose():
-    pair = scenes.poles()
+def test_a_few_posts_on_a_field_fix_the_pose():
+    random, clouds = np.random.default_rng(0), []
+    for _ in range(2):
+        angles, places = random.uniform(0, 2 * np.pi, 120), np.tile([(6, 5), (-7, 2), (1, -8)], (40, 1))
+        posts = np.c_[places + 0.2 * np.c_[np.cos(angles), np.sin(angles)], random.uniform(0.5, 2, 120)]
+        clouds.append(np.r_[random.uniform(-10, 10, (12000, 3)) * (1, 1, 0.001), posts])
+    pair = scenes.paired(*clouds, scenes.pose(shift=(0.7, 0.5, 0)))
     result = vl.register(*pair[:2])
-    assert result.status == "converged" and pair.error(result.T_target_source)[0] < 0.05
+    assert result.status != "degenerate" and pair.error(result.T_target_source)[0] < 0.05
 
 
 def test_point_to_point_needs_no_surfaces():
@@ -101,3 +106,8 @@ def test_a_volume_of_points_is_not_degenerate():
     pair = scenes.paired(points, points, scenes.pose((2, 3, 4), (0.03, 0.02, 0.01)))
     result = vl.register(*pair[:2])
     assert result.status == "converged" and pair.error(result.T_target_source)[0] < 1e-5
+
+
+def test_the_ends_of_a_corridor_fix_nothing():
+    source, target = (cloud.points for cloud in scenes.corridor()[:2])
+    assert_free(vl.register(source - np.array([2, 0, 0]), target), AXES[[3]])

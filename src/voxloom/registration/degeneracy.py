@@ -6,6 +6,7 @@ Noise in estimated normals would give every twist some share, so the motion alon
 multiplied by that along the target's: the noise in the two is independent, and averages out.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,9 +16,11 @@ from voxloom.neighbors import PointIndex
 from voxloom.registration import costs, rigid
 from voxloom.registration.inputs import to_host
 from voxloom.registration.samples import Sample
+from voxloom.registration.schedule import Level
 from voxloom.registration.surface import NEIGHBORS, Surface
-from voxloom.registration.system import Cost
+from voxloom.registration.system import Cost, System
 from voxloom.registration.updates import units
+from voxloom.runtime.dispatch import Buffer
 
 _WEAK_SHARE = 0.005
 _DOUBTFUL_SHARE = 0.03
@@ -38,8 +41,42 @@ class Weakness:
     collinear: bool
 
 
-def find_weakness(cost: Cost, sample: Sample, target: Surface, pivot: np.ndarray, basis: np.ndarray) -> Weakness:
-    """Look for weak twists among combinations of the columns of `basis`."""
+def find_weakness(
+    cost: Cost, level: Level, matches: Buffer, pose: np.ndarray, system: System, basis: np.ndarray
+) -> Weakness | None:
+    """Look for weak twists among combinations of the columns of `basis`. A small sample clears most scenes."""
+    for size in (384, 3072):
+        sample = Sample(level, matches, system.count, pose, cost.method == costs.COLORED, size)
+        shares, weakness = _analyse(cost, sample, system.pivot, basis)
+        if (shares >= _DOUBTFUL_SHARE).all():
+            return None
+    if len(sample) and ((shares >= _WEAK_SHARE) & (shares < _DOUBTFUL_SHARE)).any():
+        shares, weakness = _analyse(cost, sample, system.pivot, basis, _well_sampled(level.target, sample.partners.T))
+    return weakness
+
+
+def slide_was_needed(method: int, level: Level, slid: np.ndarray, held: np.ndarray) -> bool:
+    """Whether a pose that kept off the weak twists fits plainly worse, as it does where a few posts fix the pose."""
+    source, target = level.source, level.target
+    free, bound = (
+        Sample(level, target.match(source, pose, math.inf), len(source), pose, size=8192) for pose in (slid, held)
+    )
+    if method == costs.POINT_TO_POINT:  # which needs no surfaces, and serves for flat scans and landmarks too
+        ours, theirs = (np.quantile(sample.distances(), (0.5, 0.7)) for sample in (free, bound))
+        return bool((theirs > 2 * ours + 1e-3 * level.size).any())
+
+    def mended(after: Sample, before: Sample) -> int:
+        # A point that only hangs over the end of a surface is not off it.
+        off = before.gaps() > np.maximum(level.size, 0.7 * before.distances())
+        return np.count_nonzero(off & (after.gaps() < 0.5 * level.size))
+
+    return mended(free, bound) >= 10 + 3 * mended(bound, free)
+
+
+def _analyse(
+    cost: Cost, sample: Sample, pivot: np.ndarray, basis: np.ndarray, trusted: np.ndarray | float = 1.0
+) -> tuple[np.ndarray, Weakness | None]:
+    """Return the shares of a full set of twists, and those that are weak."""
     levers, count = sample.points - pivot[:, None], max(len(sample), 1)
     motion, spread = np.eye(6), levers @ levers.T / count
     motion[:3, :3], motion[:3, 3:] = np.eye(3) * spread.trace() - spread, rigid.skew(levers.sum(1) / count)
@@ -48,22 +85,17 @@ def find_weakness(cost: Cost, sample: Sample, target: Surface, pivot: np.ndarray
     sizes, axes = np.linalg.eigh(basis.T @ motion @ basis)
     unit_motions = basis @ axes / np.sqrt(sizes + 1e-9)
 
-    def shares_and_twists(trusted: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
-        resisted = _agreement(levers, sample.normals[0] * trusted, sample.normals[1]) / count
-        if sample.gradients is not None:
-            # Colour gradients count as normals do, unless they are so faint that the cost cannot feel them.
-            strength = np.square(sample.gradients).sum() / 2 * cost.photometric + 1e-6 * count * cost.geometric
-            colors = _agreement(levers, *sample.gradients) * cost.photometric / (strength or 1)
-            resisted = resisted * (cost.geometric > 0) + colors
-        shares, modes = np.linalg.eigh(unit_motions.T @ resisted @ unit_motions)
-        return shares, unit_motions @ modes
-
-    shares, twists = shares_and_twists(1.0)
-    if len(sample) and ((shares >= _WEAK_SHARE) & (shares < _DOUBTFUL_SHARE)).any():
-        shares, twists = shares_and_twists(_well_sampled(target, sample.partners.T))
-    weak = twists[:, shares < _WEAK_SHARE].T
-    dual = np.linalg.pinv(unit_motions) if len(weak) else unit_motions.T
-    return Weakness(weak, weak @ dual.T @ dual, bool((sizes < 1e-9).any()))
+    resisted = _agreement(levers, sample.normals[0] * trusted, sample.normals[1]) / count
+    if sample.gradients is not None:
+        # Colour gradients count as normals do, unless they are so faint that the cost cannot feel them.
+        strength = np.square(sample.gradients).sum() / 2 * cost.photometric + 1e-6 * count * cost.geometric
+        colors = _agreement(levers, *sample.gradients) * cost.photometric / (strength or 1)
+        resisted = resisted * (cost.geometric > 0) + colors
+    shares, modes = np.linalg.eigh(unit_motions.T @ resisted @ unit_motions)
+    weak = modes[:, shares < _WEAK_SHARE].T
+    if not len(weak):
+        return shares, None
+    return shares, Weakness(weak @ unit_motions.T, weak @ np.linalg.pinv(unit_motions), bool((sizes < 1e-9).any()))
 
 
 def _well_sampled(target: Surface, points: np.ndarray) -> np.ndarray:
@@ -89,8 +121,6 @@ def _agreement(levers: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> np.n
 
 def name_directions(twists: np.ndarray, pivot: np.ndarray, radius: float) -> np.ndarray:
     """Restate weak twists as unit rows about the origin: first the pure slides, then the turns."""
-    if not len(twists):
-        return np.zeros((0, 6))
     scale = units(radius)
     span = np.linalg.svd(twists / scale, full_matrices=False)[2]
     mixing, turning, _ = np.linalg.svd(span[:, :3])

@@ -69,7 +69,7 @@ def _best_trial(loop: Loop, levels: Sequence[Level], freedom: Freedom) -> tuple[
 
 def _sample(level: Level, state: State, colored: bool = False) -> Sample:
     matches = level.target.match(level.source, state.pose, level.gate**2)
-    return Sample(level.source, level.target, matches, int((matches >= 0).sum()), state.pose, colored)
+    return Sample(level, matches, int((matches >= 0).sum()), state.pose, colored)
 
 
 def _worth_halving(level: Level, number: int, sample: Sample, coarser: Sample, coarser_points: int) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from voxloom.frameworks.checks import as_integer
 from voxloom.registration import costs, rigid
-from voxloom.registration.degeneracy import find_weakness, name_directions
+from voxloom.registration.degeneracy import find_weakness, name_directions, slide_was_needed
 from voxloom.registration.descent import align_as_given, align_automatically
 from voxloom.registration.freedom import Freedom, as_locks
 from voxloom.registration.inputs import check_colors, check_one_device
@@ -18,7 +18,6 @@ from voxloom.registration.loop import Loop, State, measure
 from voxloom.registration.options import RobustOption, as_lambda, as_method, as_number, as_robust, is_auto
 from voxloom.registration.prepared import as_pyramid
 from voxloom.registration.results import Progress, Registration, Status
-from voxloom.registration.samples import Sample
 from voxloom.registration.schedule import Level, as_lengths, check_level_counts, given_levels
 from voxloom.registration.system import Cost
 
@@ -113,31 +112,15 @@ def _conclude(loop: Loop, align: Callable[[Freedom], tuple[State, Level]], freed
     matches, system = measure(cost, state, level, freedom.center, level.gate)
     if state.status == Status.NO_OVERLAP or not system.count:
         return _apart(freedom.init, loop.iterations)
-    sample = Sample(level.source, level.target, matches, system.count, state.pose, cost.method == costs.COLORED)
-    weakness = find_weakness(cost, sample, level.target, system.pivot, freedom.basis(state.pose))
-    weak = name_directions(weakness.twists, system.pivot, freedom.radius)
-    if len(weak):
+    weakness = find_weakness(cost, level, matches, state.pose, system, freedom.basis(state.pose))
+    weak = np.zeros((0, 6))
+    if weakness is not None:
         held, held_level = align(replace(freedom, held=weakness.held))
-        if not weakness.collinear and _slide_was_needed(cost, state, held, level, freedom):
-            weak = weak[:0]
-        else:
+        if weakness.collinear or not slide_was_needed(cost.method, level, state.pose, held.pose):
+            weak = name_directions(weakness.twists, system.pivot, freedom.radius)
             state, level = replace(held, status=Status.DEGENERATE), held_level
             system = measure(cost, state, level, freedom.center, level.gate)[1]
     to_pivot = rigid.shift_pivot(system.pivot)
     information, fitness = to_pivot.T @ system.matrix @ to_pivot, system.count / len(level.source)
     information = (information + information.T) / 2
     return Registration(state.pose, fitness, system.rmse, state.status, loop.iterations, information, weak)
-
-
-def _slide_was_needed(cost: Cost, free: State, held: State, level: Level, freedom: Freedom) -> bool:
-    """Whether holding the weak directions spoils the fit, as it does where a few poles alone fix the pose."""
-    method = costs.POINT_TO_POINT if cost.method == costs.POINT_TO_POINT else costs.POINT_TO_PLANE
-    slid, stayed = (measure(Cost(method), State(s.pose), level, freedom.center, math.inf)[1] for s in (free, held))
-    if method == costs.POINT_TO_POINT:
-        return (
-            stayed.median_residual() > 2 * slid.median_residual() + 1e-3 * level.size
-            or stayed.rmse > 3 * slid.rmse + 1e-3 * level.size
-        )
-    on, off = (0.3 * level.size) ** 2, level.size**2
-    gained, lost = (np.sum((a.errors < on) & (b.errors > off)) for a, b in ((slid, stayed), (stayed, slid)))
-    return bool(gained >= 5 + 2 * lost)

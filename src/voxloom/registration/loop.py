@@ -57,18 +57,22 @@ class Loop:
         cost = cost or self.cost
         tolerance = _TOLERANCE[finest] * level.size if self._tolerance is None else self._tolerance
         state = replace(state, width=min(2 * state.width, level.reach, _WIDEST * level.size), matches=None)
-        scale, pace = units(freedom.radius), _Pace()
+        scale, basis, pace = units(freedom.radius), freedom.basis(state.pose), _Pace()
         for _ in range(self._max_iterations):
             gate = min(max(3 * state.width, level.gate), level.reach)
             matches, system = measure(cost, state, level, freedom.center, gate)
             if not system.matrix.trace() > 0:
                 return replace(state, status=Status.NO_OVERLAP)
-            basis = freedom.basis(state.pose)
-            twist = free_step(cost.method, system, basis) if freedom.complete else gauss_newton(system, basis)
+            if freedom.complete:
+                twist = free_step(cost.method, system, basis)
+            else:
+                twist = gauss_newton(system, freedom.basis(state.pose))
             motion = pace.step(twist / scale, gate)
             pose, length = freedom.advance(state.pose, system.pivot, motion * scale), math.hypot(*motion)
 
-            narrowest = max(WIDTH * system.median_residual(), _NARROWEST[finest] * level.size) * cost.robust.adapts
+            narrowest = 0.0
+            if cost.robust.adapts:
+                narrowest = max(WIDTH * system.median_residual(), _NARROWEST[finest] * level.size)
             settled = gate == level.gate and (not narrowest or state.width <= 1.5 * narrowest)
             width = max(narrowest, min(state.width, max(state.width / 3, 3 * length)))
             color_width = 3 * system.rms_color_residual() if cost.method == costs.COLORED else 0.0

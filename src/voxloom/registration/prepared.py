@@ -116,21 +116,27 @@ def _survey(points: Buffer) -> tuple[np.ndarray, float]:
     """An even sample of the points, and the largest size of a coordinate, in one transfer."""
     if not len(points):
         return np.zeros((1, 3)), 0.0
-    extreme = abs(points).max().reshape(1)
-    values = to_host(framework_of(points).concat([points[:: len(points) // _SAMPLES | 1].reshape(-1), extreme], 0))
-    return values[:-1].reshape(-1, 3), values[-1]
+    parts = [points[:: len(points) // _SAMPLES | 1], points.min(), points.max()]
+    values = to_host(framework_of(points).concat([part.reshape(-1) for part in parts], 0))
+    return values[:-2].reshape(-1, 3), np.abs(values[-2:]).max()
 
 
 def _center_and_radius(sample: np.ndarray) -> tuple[np.ndarray, float]:
-    # Many scanners report each missed return as one and the same point.
-    sample = sample[np.sort(np.unique((sample - sample[0]) @ _OBLIQUE, return_index=True)[1])]
-    offsets = sample - np.partition(sample, len(sample) // 2, axis=0)[len(sample) // 2]
-    squares = np.einsum("ij,ij->i", offsets, offsets)
-    most = len(squares) * 9 // 10
-    sample = sample[squares <= 100 * np.partition(squares, most)[most]]
-    center = sample.mean(0)
-    radius = float(np.linalg.norm(sample - center)) / math.sqrt(len(sample))
-    return center, radius if radius > 1 / _LARGEST else 1.0
+    # Many scanners report each missed return as one and the same point, so repeats count once.
+    x, y, z = columns = sample.T.copy()
+    keys = x * _OBLIQUE[0] + y * _OBLIQUE[1] + z * _OBLIQUE[2]
+    order = keys.argsort()
+    keys, new = keys[order], np.ones(len(keys), bool)
+    new[1:] = keys[1:] > keys[:-1]
+    columns = columns.take(order[new], 1)
+    middle = columns[:, columns.shape[1] // 2]
+    offsets = columns - middle[:, None]
+    squares = (offsets * offsets).sum(0)
+    usual = squares <= 100 * np.sort(squares)[len(squares) * 9 // 10]
+    count = np.count_nonzero(usual)
+    mean = offsets.compress(usual, 1).sum(1) / count
+    radius = math.sqrt(max(squares[usual].sum() / count - mean @ mean, 0))
+    return middle + mean, radius if radius > 1 / _LARGEST else 1.0
 
 
 def _within(buffers: list[Buffer], center: np.ndarray, reach: float) -> list[Buffer]:

@@ -5,6 +5,8 @@ from enum import StrEnum
 
 import numpy as np
 
+from voxloom.frameworks import Array
+
 
 class Status(StrEnum):
     """How a registration ended. Each member equals its name in lower case.
@@ -81,7 +83,7 @@ class Evaluation:
 
     fitness: float
     rmse: float
-    correspondences: object
+    correspondences: Array
 
 
 @dataclass(frozen=True, eq=False)

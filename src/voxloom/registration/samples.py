@@ -4,14 +4,12 @@ import numpy as np
 
 from voxloom.frameworks import framework_of
 from voxloom.registration.inputs import to_host
-from voxloom.registration.surface import Surface
+from voxloom.registration.schedule import Level
 from voxloom.runtime.dispatch import Buffer
-
-_SAMPLES = 2048
 
 
 class Sample:
-    """About 2,000 of `count` pairs, in the target's frame. Vectors are stored by component, as (3, n).
+    """About `size` of the `count` pairs, in the target's frame. Vectors are stored by component, as (3, n).
 
     Attributes:
         stride: The sample takes every so-many-th source row.
@@ -24,9 +22,9 @@ class Sample:
     """
 
     def __init__(
-        self, source: Surface, target: Surface, matches: Buffer, count: int, pose: np.ndarray, colored: bool
+        self, level: Level, matches: Buffer, count: int, pose: np.ndarray, colored: bool = False, size: int = 2048
     ) -> None:
-        self.stride = count // _SAMPLES | 1
+        source, target, self.stride = level.source, level.target, count // size | 1
         rows, glue = slice(None, None, self.stride), framework_of(matches)
         paired = matches[rows]
         columns = [paired[:, None], source.points[rows], target.points[paired]]
@@ -34,7 +32,7 @@ class Sample:
         if colored:
             columns += [source.shading[rows], target.shading[paired]]
         table = to_host(glue.concat(columns, 1))
-        table, rotation = np.ascontiguousarray(table[table[:, 0] >= 0, 1:].T), pose[:3, :3]
+        table, rotation = table.T[1:].compress(table[:, 0] >= 0, 1), pose[:3, :3]
         self.points, self.partners = rotation @ table[:3] + pose[:3, 3:], table[3:6]
         ours, theirs = rotation @ table[6:9], table[9:12]
         cosines = (ours * theirs).sum(0)
@@ -49,13 +47,16 @@ class Sample:
         """The distances along the target's normals."""
         return np.abs(((self.points - self.partners) * self.normals[1]).sum(0))
 
+    def distances(self) -> np.ndarray:
+        return np.linalg.norm(self.points - self.partners, axis=0)
+
     def support(self, size: float) -> float:
         """How much speaks for the pose, at this voxel size. Only comparisons mean anything.
 
         A wrong pose may match more points than the right one, by laying ground on ground. So only snug pairs
         with parallel normals count, and they count for more when they face three ways and leave few loose ones.
         """
-        snug = (self.cosines > 0.95) & (np.linalg.norm(self.points - self.partners, axis=0) < size)
+        snug = (self.cosines > 0.95) & (self.distances() < size)
         weights = snug / (1 + (self.gaps() / (0.2 * size)) ** 2 + (self.contrasts / 0.1) ** 2) ** 2
         facing = (self.normals[1] * weights) @ self.normals[1].T + 0.003 * weights.sum() * np.eye(3)
         return float(np.cbrt(np.linalg.det(facing)) * self.stride * weights.sum() / max(len(self), 1))

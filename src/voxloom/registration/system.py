@@ -44,18 +44,18 @@ class System:
         self.count = int(values[costs.COUNT])
         self.rmse = math.sqrt(values[costs.SQUARED_DISTANCE] / self.count) if self.count else math.inf
         self.moments = values[costs.MOMENTS : costs.SLOTS].reshape(3, 3)
-        self.errors, self.color_errors = values[costs.SLOTS :].reshape(-1, 2).T
+        self._errors, self._color_errors = values[costs.SLOTS :: 2], values[costs.SLOTS + 1 :: 2]
 
     def median_residual(self) -> float:
         """The median length of the residuals in an even sample of the pairs."""
-        errors = self.errors[self.errors >= 0]
+        errors = self._errors[self._errors >= 0]
         if not len(errors):
             return self.rmse
         errors.partition(len(errors) // 2)
         return math.sqrt(errors[len(errors) // 2])
 
     def rms_color_residual(self) -> float:
-        errors = self.color_errors[self.errors >= 0]
+        errors = self._color_errors[self._errors >= 0]
         return math.sqrt(errors.sum() / max(len(errors), 1))
 
 

@@ -1,6 +1,10 @@
 """Summing a cost over matched pairs."""
 
+from typing import Any
+
 import numpy as np
+from numba import types
+from numba.extending import intrinsic
 
 from voxloom.registration.costs import SLOTS
 from voxloom.registration.cpu.formulas import Vector, pair_sums, plus, rotated, row, unpack_pose
@@ -34,6 +38,20 @@ def sum_pairs(
     parallel(_sum_pairs, len(partial), *sources, *targets, matches, *options, partial, values[SLOTS:], grain=4)
     partial.sum(0, out=values[:SLOTS])
     return (values,)
+
+
+@intrinsic
+def _add_to_row(_: Any, array: Any, index: Any, values: Any) -> Any:
+    """array[index] += values, for a tuple. Numba's own loop over one takes a jump per item."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        first = builder.gep(data, [builder.mul(args[1], args[1].type(len(values)))])
+        for slot in range(len(values)):
+            at = builder.gep(first, [args[1].type(slot)])
+            builder.store(builder.fadd(builder.load(at), builder.extract_value(args[2], slot)), at)
+
+    return types.void(array, types.intp, values), codegen
 
 
 @cpu_kernel
@@ -72,8 +90,7 @@ def _sum_pairs(
                 h, contrast = row(target_shading, j), np.float64(target_shading[j, 3]) - source_shading[i, 3]
             a, d = plus(p, -1.0, pivot), plus(p, -1.0, row(target, j))
             sums, error, color_error = pair_sums(method, kind, settings, a, d, n, m, h, contrast)
-            for slot in range(SLOTS):
-                partial[i // _BLOCK, slot] += sums[slot]
+            _add_to_row(partial, i // _BLOCK, sums)
         if i == sample * stride:
             errors[2 * sample], errors[2 * sample + 1] = error, color_error
             sample += 1
