@@ -10,6 +10,7 @@ from benchmarks import scenes
 from benchmarks.harness import Row, compare
 
 CHANNELS = 32
+ROOM_VOXEL = 1 / 64  # depths are whole millimetres, so many lie on the borders of a decimal size, where peers disagree
 PILLARS = {"size": (0.16, 0.16, 4.0), "box": (0, -39.68, -3, 69.12, 39.68, 1), "points": 32, "voxels": 40_000}
 
 
@@ -65,7 +66,7 @@ def cpu_street() -> Iterator[Row]:
 
 
 def cpu_room() -> Iterator[Row]:
-    return _cpu_rows("room", scenes.room(), 0.02)
+    return _cpu_rows("room", scenes.room(), ROOM_VOXEL)
 
 
 def cpu_shuffled() -> Iterator[Row]:
@@ -160,8 +161,14 @@ def cuda_million() -> Iterator[Row]:
     return _cuda_mean_rows("1 million points", scenes.enlarged(scenes.street(), 8), 0.1)
 
 
+def cuda_million_on_one_thread() -> Iterator[Row]:
+    """Handing the backward pass to autograd's own thread can take as long as all of voxloom's work."""
+    with torch.autograd.set_multithreading_enabled(False):
+        yield from _cuda_mean_rows("1 million points, one host thread", scenes.enlarged(scenes.street(), 8), 0.1)
+
+
 def cuda_room() -> Iterator[Row]:
-    return _cuda_mean_rows("room × 4", scenes.enlarged(scenes.room(), 4), 0.02)
+    return _cuda_mean_rows("room × 4", scenes.enlarged(scenes.room(), 4), ROOM_VOXEL)
 
 
 def cuda_shuffled() -> Iterator[Row]:

@@ -131,9 +131,9 @@ def test_open3d_keeps_points_on_the_upper_border_apart(device):
 
 
 def test_open3d_caps_and_padding(device):
-    points = torch.tensor([[2.5], [0.5], [1.5], [0.1], [0.2], [1.5]], device=device)
+    points = on_axis([2.5, 0.5, 1.5, 0.1, 0.2, 1.5], device)
     result = voxelize(points, torch.tensor([0, 5, 6], device=device), [1], [0], [9], 2, 2)
-    assert_all_equal(result, [[[0], [1], [1]], [1, 3, 2, 5], [0, 2, 3, 4], [0, 2, 3]])
+    assert_all_equal(result, [[[0, 0, 0], [1, 0, 0], [1, 0, 0]], [1, 3, 2, 5], [0, 2, 3, 4], [0, 2, 3]])
     assert ragged_to_dense(*result[1:3], torch.tensor(2), torch.tensor(-1)).tolist() == [[1, 3], [2, -1], [5, -1]]
 
 

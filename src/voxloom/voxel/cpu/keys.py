@@ -8,7 +8,7 @@ from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.threads import parallel
 from voxloom.voxel.grid import CELL_LIMIT, Grid, check_extent
 
-# Kernels take what belongs to an axis in tuples, whose length the compiler knows: it unrolls the loop over axes,
+# `_pack` takes what belongs to an axis in tuples, whose length the compiler knows: it unrolls the loop over axes,
 # and can then vectorise the one over points.
 Rule = tuple[tuple[float, ...], ...]
 """For each axis, its column of `Grid.table`."""
@@ -22,8 +22,9 @@ _ONE_CLOUD = np.empty(0, np.int64)
 
 
 @lru_cache(64)
-def _rule(grid: Grid, dtype: np.dtype) -> Rule:
-    return tuple(map(tuple, grid.table(dtype.name).T.tolist()))
+def _rule(grid: Grid, dtype: np.dtype) -> tuple[np.ndarray, Rule]:
+    table = grid.table(dtype.name)
+    return table, tuple(map(tuple, table.T.tolist()))
 
 
 def voxel_keys(
@@ -33,11 +34,12 @@ def voxel_keys(
 
     Where 63 bits are too few, the keys are rows of a table of (cloud, *cell), which comes last.
     """
-    (rows, axes), rule = points.shape, _rule(grid, points.dtype)
+    (rows, axes), (limits, rule) = points.shape, _rule(grid, points.dtype)
     flat, clouds = points.reshape(-1), _ONE_CLOUD if batch is None else batch.astype(np.int64, copy=False)
     blocks = rows // _BLOCK + 1
     bounds = np.empty((blocks, 2, 1 + axes), np.int64)
-    parallel(_bound, blocks, flat, clouds, rule, grid.reciprocal, bounds)
+    lanes = np.empty((2 * blocks, _LANES * axes), points.dtype)
+    parallel(_bound, blocks, flat, clouds, limits, grid.reciprocal, lanes, bounds)
     lows, highs = bounds[0].tolist() if blocks == 1 else (bounds[:, 0].min(0).tolist(), bounds[:, 1].max(0).tolist())
     packable = check_extent(caller, points, batch, grid, lows, highs)
     fields, shift, skipped = [(0, 0, 0)] * (1 + axes), 0, 1
@@ -57,49 +59,49 @@ def voxel_keys(
 
 
 @cpu_inline
-def _cell(p: float, column: tuple[float, ...], reciprocal: bool) -> tuple[float, bool]:
-    """A coordinate's cell, and whether it lies on the grid."""
-    number = type(p)
-    offset, scale = p - number(column[0]), number(column[1])
-    cell = np.floor(offset * scale if reciprocal else offset / scale)
-    return cell, (p >= number(column[2])) & (p <= number(column[3])) & (cell <= number(column[4]))
-
-
-@cpu_inline
-def _widen(flat: np.ndarray, base: int, count: int, lows: np.ndarray, highs: np.ndarray) -> None:
-    for k in range(count):
-        p, low, high = flat[np.uintp(base + k)], lows[k], highs[k]
-        p += p - p  # an infinity becomes a NaN, which compares false
-        lows[k], highs[k] = p if p < low else low, p if p > high else high
+def _cell(p: float, origin: float, scale: float, reciprocal: bool) -> float:
+    return np.floor((p - origin) * scale if reciprocal else (p - origin) / scale)
 
 
 @cpu_kernel
 def _bound(
-    start: int, stop: int, flat: np.ndarray, batch: np.ndarray, rule: Rule, reciprocal: bool, bounds: np.ndarray
+    start: int,
+    stop: int,
+    flat: np.ndarray,
+    batch: np.ndarray,
+    table: np.ndarray,
+    reciprocal: bool,
+    lanes: np.ndarray,
+    bounds: np.ndarray,
 ) -> None:
     # bounds[b] becomes the least and the greatest (cloud, *cell) in block b, with cells clamped to ±CELL_LIMIT.
     # Each axis is taken by itself, so the finite coordinates of a skipped point count too.
-    number, axes = flat.dtype.type, len(rule)
-    width, infinity = _LANES * axes, number(np.inf)
-    lows, highs = np.empty(width, flat.dtype), np.empty(width, flat.dtype)
+    axes, width, limit = table.shape[1], lanes.shape[1], float(CELL_LIMIT)
     for block in range(start, stop):
         first, last = block * _BLOCK, min((block + 1) * _BLOCK, len(flat) // axes)
+        lows, highs = np.uintp(2 * block), np.uintp(2 * block + 1)
         for k in range(width):
-            lows[k], highs[k] = infinity, -infinity
+            lanes[lows, k], lanes[highs, k] = np.inf, -np.inf
         for base in range(first * axes, last * axes, width):
-            _widen(flat, base, min(width, last * axes - base), lows, highs)
-        least, greatest = (CELL_LIMIT, 0) if len(batch) else (0, 0)
+            for k in range(min(width, last * axes - base)):
+                p, low, high = flat[np.uintp(base + k)], lanes[lows, k], lanes[highs, k]
+                p += p - p  # an infinity becomes a NaN, which compares false
+                lanes[lows, k], lanes[highs, k] = p if p < low else low, p if p > high else high
+        least, greatest = CELL_LIMIT if len(batch) else 0, 0
         for i in range(np.uintp(first), np.uintp(last if len(batch) else 0)):
-            least, greatest = min(least, batch[i]), max(greatest, batch[i])
+            least, greatest = batch[i] if batch[i] < least else least, batch[i] if batch[i] > greatest else greatest
         bounds[block, 0, 0], bounds[block, 1, 0] = least, greatest
-        for axis in range(axes):
-            low, high, column = infinity, -infinity, rule[axis]
+        for end in range(2 * axes):
+            side, axis = end // axes, end % axes
+            sign, p = 2 * side - 1, lanes[2 * block + side, axis]
             for k in range(axis, width, axes):
-                low, high = min(low, lows[k]), max(high, highs[k])
-            low = _cell(max(low, number(column[2])), column, reciprocal)[0]
-            high = min(_cell(min(high, number(column[3])), column, reciprocal)[0], number(column[4]))
-            bounds[block, 0, 1 + axis] = min(max(np.float64(low), -CELL_LIMIT), CELL_LIMIT)
-            bounds[block, 1, 1 + axis] = min(max(np.float64(high), -CELL_LIMIT), CELL_LIMIT)
+                if sign * lanes[2 * block + side, k] > sign * p:
+                    p = lanes[2 * block + side, k]
+            if sign * p > sign * table[2 + side, axis]:
+                p = table[2 + side, axis]
+            cell = np.float64(_cell(p, table[0, axis], table[1, axis], reciprocal))
+            cell = table[4, axis] if cell > table[4, axis] else cell
+            bounds[block, side, 1 + axis] = limit if cell > limit else cell if cell > -limit else -limit
 
 
 @cpu_kernel
@@ -114,12 +116,14 @@ def _pack(
     skipped: int,
     keys: np.ndarray,
 ) -> None:
-    axes = np.uintp(len(rule))
+    axes, number = np.uintp(len(rule)), flat.dtype.type
     for i in range(np.uintp(start), np.uintp(stop)):
         key, inside = 0, True
         for axis in range(len(rule)):
-            cell, within = _cell(flat[i * axes + np.uintp(axis)], rule[axis], reciprocal)
-            key |= (np.int32(cell if within else type(cell)(0)) - fields[1 + axis][0]) << fields[1 + axis][1]
+            p, (origin, scale, least, greatest, last) = flat[i * axes + np.uintp(axis)], rule[axis]
+            cell = _cell(p, number(origin), number(scale), reciprocal)
+            within = (p >= number(least)) & (p <= number(greatest)) & (cell <= number(last))
+            key |= (np.int32(cell if within else number(0)) - fields[1 + axis][0]) << fields[1 + axis][1]
             inside &= within
         keys[i] = key if inside else skipped
     if len(batch):

@@ -136,7 +136,7 @@ def _named_voxels(given: np.ndarray, pooled: np.ndarray, coords: np.ndarray, gri
     A mean can round into the next cell, so a position that is a voxel's own, but for rounding, names that voxel.
     """
     by_cell = PointIndex(coords.astype(float)).knn(grid.cells(given).astype(float), 1, max_distance=0.5).indices[:, 0]
-    closest = PointIndex(pooled).knn(given, 1)
+    closest = PointIndex(pooled.astype(float)).knn(given.astype(float), 1)
     rounding = 16 * np.finfo(given.dtype).eps * np.abs(given).max(1)
     voxels = np.where(closest.distances[:, 0] <= rounding, closest.indices[:, 0], by_cell)
     repeated = np.bincount(voxels + 1)[voxels + 1] > 1
