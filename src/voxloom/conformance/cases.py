@@ -36,7 +36,7 @@ def _voxel_overflow(inputs: Inputs) -> Sequence[Any]:
 
 
 def _voxelize(inputs: Inputs) -> Sequence[Any]:
-    caps = {"max_points": 3, "max_voxels": 12, "bounds": [(-1, -1, -1), (1, 0.5, 1)]}
+    caps: dict[str, Any] = {"max_points": 3, "max_voxels": 12, "bounds": [(-1, -1, -1), (1, 0.5, 1)]}
     voxels = vl.voxelize(inputs.points(300), inputs.features(300, 4), 0.5, batch=inputs.integers(2, 300), **caps)
     return list(vars(voxels).values())
 

@@ -22,7 +22,7 @@ def list_sizes(splits: torch.Tensor | None, columns: torch.Tensor) -> tuple[int,
 
 
 @triton.jit
-def list_span(splits, width, i, real):
+def list_span(splits: tl.tensor, width: tl.tensor, i: tl.tensor, real: tl.tensor) -> tl.tuple:
     """Where the lists `i` start and stop."""
     if splits is None:
         first = tl.where(real, i * width, 0)
@@ -34,7 +34,7 @@ def list_span(splits, width, i, real):
 
 
 @triton.jit
-def owning_list(splits, width, rows, edge):
+def owning_list(splits: tl.tensor, width: tl.tensor, rows: tl.tensor, edge: tl.tensor) -> tl.tensor:
     """The list that holds each edge, or `rows` for an edge past the last split."""
     if splits is None:
         low = edge // width
@@ -95,7 +95,7 @@ def reduce_lists(
 
 
 @triton.jit
-def _neutral(HOW: tl.constexpr, TOTAL: tl.constexpr):
+def _neutral(HOW: tl.constexpr, TOTAL: tl.constexpr) -> tl.tensor:
     if HOW == SUM:
         value = tl.full((1, 1, 1), 0, TOTAL)
     elif HOW == LOWEST_ROW:
@@ -108,7 +108,7 @@ def _neutral(HOW: tl.constexpr, TOTAL: tl.constexpr):
 
 
 @triton.jit
-def _combine(held, value, HOW: tl.constexpr):
+def _combine(held: tl.tensor, value: tl.tensor, HOW: tl.constexpr) -> tl.tensor:
     if HOW == SUM:
         held += value
     elif HOW == MAX:
@@ -119,7 +119,7 @@ def _combine(held, value, HOW: tl.constexpr):
 
 
 @triton.jit
-def _collapse(held, HOW: tl.constexpr):
+def _collapse(held: tl.tensor, HOW: tl.constexpr) -> tl.tensor:
     if HOW == SUM:
         value = tl.sum(held, 1, keep_dims=True)
     else:
@@ -132,9 +132,24 @@ def _collapse(held, HOW: tl.constexpr):
 
 @triton.jit
 def _reduce_edges(
-    x, weights, slots, column_counts, a, b, columns, i, c, first, count, gap_at, gap,
-    HOW: tl.constexpr, TOTAL: tl.constexpr, CHANNELS: tl.constexpr, DEPTH: tl.constexpr,
-):  # fmt: skip
+    x: tl.tensor,
+    weights: tl.tensor,
+    slots: tl.tensor,
+    column_counts: tl.tensor,
+    a: tl.tensor,
+    b: tl.tensor,
+    columns: tl.tensor,
+    i: tl.tensor,
+    c: tl.tensor,
+    first: tl.tensor,
+    count: tl.tensor,
+    gap_at: tl.tensor,
+    gap: tl.tensor,
+    HOW: tl.constexpr,
+    TOTAL: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> tl.tuple:
     # Tiles are (lists, edges, channels). Reduces `count` edges from `first`, stepping over `gap` edges after `gap_at`.
     # Returns the result, and the highest row that was met, or -1.
     held = tl.broadcast_to(_neutral(HOW, TOTAL), (i.shape[0], DEPTH, c.shape[2]))
@@ -168,7 +183,7 @@ def _reduce_edges(
 
 
 @triton.jit
-def _program_tile(CHANNELS: tl.constexpr, LANES: tl.constexpr, ROWS: tl.constexpr):
+def _program_tile(CHANNELS: tl.constexpr, LANES: tl.constexpr, ROWS: tl.constexpr) -> tl.tuple:
     blocks: tl.constexpr = (CHANNELS + LANES - 1) // LANES
     program = tl.program_id(0)
     rows = program // blocks * ROWS + tl.arange(0, ROWS)[:, None, None]

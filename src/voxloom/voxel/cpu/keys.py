@@ -16,7 +16,7 @@ Rule = tuple[tuple[float, ...], ...]
 Fields = tuple[tuple[int, int, int], ...]
 """For each column of (cloud, *cell): its least value, and the shift and mask of its bits in a key."""
 
-_BLOCK = 131072  # rows with bounds of their own
+_BLOCK = 65536  # rows with bounds of their own
 _LANES = 64  # rows that are compared side by side
 _ONE_CLOUD = np.empty(0, np.int64)
 
@@ -54,7 +54,7 @@ def voxel_keys(
         table, keys[inside] = np.unique(table[inside].astype(np.int32), axis=0, return_inverse=True)
         return keys, rows, ((0, 0, 0),) * (1 + axes), table
     keys, packing = np.empty(rows, np.int64), tuple(fields)
-    parallel(_pack, rows, flat, clouds, rule, grid.reciprocal, packing, skipped, keys, grain=_BLOCK // 4)
+    parallel(_pack, rows, flat, clouds, rule, grid.reciprocal, packing, skipped, keys, grain=_BLOCK // 2)
     return keys, skipped, (fields[0], *fields[:0:-1]) if grid.backwards else packing, None
 
 
@@ -123,7 +123,8 @@ def _pack(
             p, (origin, scale, least, greatest, last) = flat[i * axes + np.uintp(axis)], rule[axis]
             cell = _cell(p, number(origin), number(scale), reciprocal)
             within = (p >= number(least)) & (p <= number(greatest)) & (cell <= number(last))
-            key |= (np.int32(cell if within else number(0)) - fields[1 + axis][0]) << fields[1 + axis][1]
+            low, shift, _ = fields[1 + axis]
+            key |= int(np.int32(cell if within else number(0)) - low) << shift
             inside &= within
         keys[i] = key if inside else skipped
     if len(batch):

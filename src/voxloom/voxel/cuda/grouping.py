@@ -128,7 +128,7 @@ def _pack(
 
 
 @triton.jit
-def _opens_voxel(keys, i, rows, volume):
+def _opens_voxel(keys: tl.tensor, i: tl.tensor, rows: tl.tensor, volume: tl.tensor) -> tl.tuple:
     """Whether each sorted position holds a point that is not skipped, and whether it is the first of its voxel."""
     key = tl.load(keys + i, i < rows, 0)
     kept = (i < rows) & (key.to(tl.int64) < volume)
