@@ -123,6 +123,12 @@ def test_gathers_and_their_gradients_equal_indexing(device):
         assert gradients[0][1] is None
 
 
+def test_operators_import_from_their_own_modules():
+    from voxloom.compat.mmcv.ops.knn import knn
+
+    assert knn is ops.knn and callable(knn)
+
+
 def test_grouping_layers():
     points, features = torch.tensor(on_x([0, 1, 2, 5])[None]), torch.tensor([[[10.0, 11, 12, 15]]])
     layer = ops.QueryAndGroup(2.0, 3, normalize_xyz=True, return_grouped_xyz=True, return_grouped_idx=True)

@@ -46,9 +46,10 @@ def as_length(caller: str, name: str, value: Any) -> float:
 
 
 @lru_cache(256)
-def squared_limit(distance: float, dtype: str) -> float:
+def squared_limit(distance: float, itemsize: int) -> float:
     """The greatest finite square whose root, rounded as results are, is no more than `distance`."""
-    real, largest = np.dtype(dtype).type, float(np.finfo(dtype).max)
+    real = np.dtype(f"f{itemsize}").type
+    largest = float(np.finfo(real).max)
     if distance >= math.sqrt(largest):
         return largest
     with np.errstate(all="ignore"):

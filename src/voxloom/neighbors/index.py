@@ -6,7 +6,7 @@ from typing import Any
 
 from voxloom.frameworks import Array, array_tree, common_framework, framework_of
 from voxloom.frameworks.checks import MAX_ROWS, as_integer
-from voxloom.neighbors.arguments import as_length, check_both_batched, check_cloud, search_dtype, squared_limit
+from voxloom.neighbors.arguments import as_length, check_both_batched, check_cloud, search_dtype
 from voxloom.neighbors.distances import differentiable
 from voxloom.neighbors.search import find_nearest, find_within
 from voxloom.neighbors.tree import NO_TREE, plan_tree
@@ -81,11 +81,11 @@ class PointIndex:
             max_distance: Points beyond it are left out; one at exactly this distance is kept.
         """
         caller = "PointIndex.knn"
-        queries, dtype = self._checked(caller, queries, batch)
+        queries = self._checked(caller, queries, batch)
         k = as_integer(caller, "k", k, 1, MAX_ROWS)
-        limit = squared_limit(as_length(caller, "max_distance", max_distance), dtype)
+        reach = as_length(caller, "max_distance", max_distance)
         arrays = queries, self._points, batch, self._batch, *self._tree
-        distances, indices = find_nearest(*arrays, k=k, limit=limit, root=True, may_move=self._may_move)
+        distances, indices = find_nearest(*arrays, k=k, reach=reach, root=True, may_move=self._may_move)
         return Neighbors(indices, self._finished(distances, indices, None, queries))
 
     def radius(
@@ -106,21 +106,20 @@ class PointIndex:
         ([3, 1, 2], [0, 3])
         """
         caller = "PointIndex.radius"
-        queries, dtype = self._checked(caller, queries, batch)
+        queries = self._checked(caller, queries, batch)
         most = MAX_ROWS if max_neighbors is None else as_integer(caller, "max_neighbors", max_neighbors, 1, 2**63)
-        limit = squared_limit(as_length(caller, "radius", radius), dtype)
+        reach = as_length(caller, "radius", radius)
         arrays = queries, self._points, batch, self._batch, *self._tree
         distances, indices, splits = find_within(
-            *arrays, limit=limit, most=min(most, MAX_ROWS), may_move=self._may_move
+            *arrays, reach=reach, most=min(most, MAX_ROWS), may_move=self._may_move
         )
         return NeighborLists(indices, self._finished(distances, indices, splits, queries), splits)
 
-    def _checked(self, caller: str, queries: Array, batch: Array) -> tuple[Array, str]:
+    def _checked(self, caller: str, queries: Array, batch: Array) -> Array:
         framework = common_framework(caller, points=self._points, queries=queries, batch=batch)
         check_cloud(caller, framework, "queries", queries, "batch", batch)
         check_both_batched(caller, self._batch, batch)
-        dtype = search_dtype(self._dtype)
-        return framework.astype(queries, dtype), dtype
+        return framework.astype(queries, search_dtype(self._dtype))
 
     def _finished(self, distances: Array, indices: Array, splits: Array, queries: Array) -> Array:
         framework = framework_of(distances)

@@ -6,7 +6,7 @@ from typing import Any
 from voxloom.frameworks import Array, Op, Spec, common_framework
 from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array, check_same_rows
-from voxloom.neighbors.arguments import as_length, check_both_batched, check_cloud, search_dtype, squared_limit
+from voxloom.neighbors.arguments import as_length, check_both_batched, check_cloud, search_dtype
 from voxloom.neighbors.search import find_nearest
 from voxloom.neighbors.tree import NO_TREE
 from voxloom.primitives import Edges, mix
@@ -68,6 +68,6 @@ def interpolate(
     k, power = as_integer(caller, "k", k, 1, MAX_ROWS), as_length(caller, "power", power)
     dtype = search_dtype(framework.dtype(points))
     arrays = framework.astype(queries, dtype), framework.astype(points, dtype), query_batch, batch, *NO_TREE
-    found = find_nearest(*arrays, k=k, limit=squared_limit(math.inf, dtype), root=False)
+    found = find_nearest(*arrays, k=k, reach=math.inf, root=False)
     weights, columns = _weights(*found, power=power, dtype=weight_dtype(framework.dtype(features)))
     return mix(features, weights, Edges(Lists(None, columns), features))

@@ -8,7 +8,7 @@ import math
 from voxloom.frameworks import Array, Op, Spec, common_framework, framework_of
 from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES
 from voxloom.frameworks.checks import MAX_ROWS, check_array
-from voxloom.neighbors.arguments import search_dtype, squared_limit
+from voxloom.neighbors.arguments import search_dtype
 from voxloom.neighbors.search import find_nearest
 from voxloom.neighbors.tree import NO_TREE
 from voxloom.primitives import Edges, mix
@@ -23,8 +23,8 @@ def _size(array: Array, axis: int) -> int | str:
 
 
 def _check_total(caller: str, name: str, *sizes: int | None) -> None:
-    total = math.prod(size or 0 for size in sizes)
-    if total > MAX_ROWS:
+    total = math.prod([0 if size is None else size for size in sizes])
+    if type(total) is int and total > MAX_ROWS:
         raise ValueError(f"{caller}: {name} has {total:,} rows in all, and the limit is {MAX_ROWS:,}. Split the batch.")
 
 
@@ -42,8 +42,7 @@ def item_clouds(caller: str, **clouds: Array) -> list[Array]:
 def nearest_in_items(points: Array, queries: Array, k: int, root: bool) -> tuple[Array, Array]:
     """(B, Q, k) distances and int32 indices, given `item_clouds`. A missing neighbour is 0, at distance inf."""
     framework = framework_of(points)
-    limit = squared_limit(math.inf, framework.dtype(points))
-    distances, indices = find_nearest(queries, points, None, None, *NO_TREE, k=k, limit=limit, root=root)
+    distances, indices = find_nearest(queries, points, None, None, *NO_TREE, k=k, reach=math.inf, root=root)
     return distances, framework.astype(framework.where(indices < 0, 0, indices), "int32")
 
 

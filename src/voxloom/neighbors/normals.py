@@ -5,6 +5,7 @@ covariance's adjugate, which the kernels square until one direction is left: no 
 """
 
 import math
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array, check_s
 from voxloom.frameworks.lookup import find_framework
 from voxloom.neighbors.arguments import as_length, check_cloud, search_dtype, squared_limit
 from voxloom.neighbors.tree import plan_tree
-from voxloom.runtime.dispatch import Kernel
+from voxloom.runtime.dispatch import Buffer, Kernel
 
 RIDGE = 1e-10
 """Added to a covariance of trace 1. It turns no eigenvector, and gives a line or a lone point an adjugate."""
@@ -26,7 +27,13 @@ SQUARINGS = 16
 
 # (points, viewpoints, *tree, k, limit) -> (normals,). `viewpoints` is None, (1, 3) or (N, 3); `limit` is squared.
 fit_normals = Kernel("fit_normals", "voxloom.neighbors.{}.normals")
-_fit_normals = Op("fit_normals", fit_normals, lambda points, *_, **options: (Spec(points.shape, points.dtype),))
+
+
+def _fit(points: Buffer, *others: Buffer, k: int, reach: float) -> tuple[Buffer, ...]:
+    return fit_normals(points, *others, k=k, limit=squared_limit(reach, points.itemsize))
+
+
+_fit_normals = Op("fit_normals", _fit, lambda points, *_, **options: (Spec(points.shape, points.dtype),))
 
 
 def estimate_normals(
@@ -60,18 +67,18 @@ def estimate_normals(
     framework = common_framework(caller, points=points, batch=batch)
     check_cloud(caller, framework, "points", points, "batch", batch)
     k, dtype = as_integer(caller, "k", k, 1, MAX_ROWS), framework.dtype(points)
-    limit = squared_limit(as_length(caller, "max_distance", max_distance), search_dtype(dtype))
+    reach = as_length(caller, "max_distance", max_distance)
     points = framework.astype(points, search_dtype(dtype))
     viewpoints = None if viewpoint is None else _viewpoints(caller, framework, viewpoint, points)
-    return framework.astype(_fit_normals(points, viewpoints, *plan_tree(points, batch), k=k, limit=limit)[0], dtype)
+    return framework.astype(_fit_normals(points, viewpoints, *plan_tree(points, batch), k=k, reach=reach)[0], dtype)
 
 
 def _viewpoints(caller: str, framework: Framework, viewpoint: Any, points: Array) -> Array:
     if find_framework(viewpoint) is None or (isinstance(viewpoint, np.ndarray) and viewpoint.ndim < 2):
-        position = np.array(viewpoint)
-        if position.shape != (3,) or position.dtype.kind not in "fiu" or not np.isfinite(position).all():
+        position = list(viewpoint) if isinstance(viewpoint, Sequence) or getattr(viewpoint, "ndim", 0) else []
+        if len(position) != 3 or not all(isinstance(x, numbers.Real) and math.isfinite(x) for x in position):
             raise ValueError(f"{caller}: viewpoint is {viewpoint!r}. Pass three finite numbers, or an (N, 3) array.")
-        viewpoint = framework.from_buffer(position.astype(framework.dtype(points)), points)
+        viewpoint = framework.from_buffer(np.array(position, framework.dtype(points)), points)
     common_framework(caller, points=points, viewpoint=viewpoint)
     single = len(viewpoint.shape) == 1
     check_array(caller, "viewpoint", framework, viewpoint, (3,) if single else ("N", 3), FLOAT_TYPES + INTEGER_TYPES)

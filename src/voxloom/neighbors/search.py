@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from voxloom.frameworks import Op, Spec
-from voxloom.neighbors.arguments import check_pairs
+from voxloom.neighbors.arguments import check_pairs, squared_limit
 from voxloom.neighbors.tree import L2, local_tree
 from voxloom.runtime.buffers import arange, namespace
 from voxloom.runtime.dispatch import Buffer, Kernel
@@ -34,8 +34,9 @@ def _root(squared: Buffer) -> Buffer:
     return namespace(squared).sqrt(squared, out=squared)
 
 
-def _nearest(*arrays: Buffer, k: int, limit: float, root: bool, may_move: bool = False) -> tuple[Buffer, Buffer]:
+def _nearest(*arrays: Buffer, k: int, reach: float, root: bool, may_move: bool = False) -> tuple[Buffer, Buffer]:
     check_pairs(math.prod(arrays[0].shape[:-1]) * k)
+    limit = squared_limit(reach, arrays[0].itemsize)
     squared, indices = nearest(*arrays[:4], *local_tree(arrays[4:], may_move), k=k, limit=limit)
     return _root(squared) if root else squared, indices
 
@@ -45,8 +46,8 @@ def _nearest_shapes(queries: Spec, *_: Spec | None, k: int, **options: Any) -> t
     return Spec(shape, queries.dtype), Spec(shape, "int64")
 
 
-def _within(*arrays: Buffer, limit: float, most: int, may_move: bool) -> tuple[Buffer, ...]:
-    options = {"limit": limit, "most": most, "metric": L2, "ordered": True}
+def _within(*arrays: Buffer, reach: float, most: int, may_move: bool) -> tuple[Buffer, ...]:
+    options = {"limit": squared_limit(reach, arrays[0].itemsize), "most": most, "metric": L2, "ordered": True}
     squared, indices, splits = within(*arrays[:4], None, *local_tree(arrays[4:], may_move), **options)
     return _root(squared), indices, splits
 

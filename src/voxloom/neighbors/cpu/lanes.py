@@ -163,7 +163,8 @@ def measure_boxes(_: Any, boxes: Any, group: Any, query: Any, metric: Any, nodes
         first, last = (e.splat(b.trunc(b.sub(node, b.mul(group, _I64(FAN))), _I32), FAN) for node in nodes)
         lane = first.type(list(range(FAN)))
         outside = b.or_(b.icmp_signed("<", lane, first), b.icmp_signed(">", lane, last))
-        e.store(*out, b.select(outside, floats([inf] * FAN), e.norm(offsets, metric)))
+        gaps, at = out
+        e.store(gaps, at, b.select(outside, floats([inf] * FAN), e.norm(offsets, metric)))
 
     return _step(types.void, (boxes, group, query, metric, nodes, gaps, at), emit)
 

@@ -79,7 +79,7 @@ def _sample(
                     queued += (trail[lane] < reach[at]) | (rows[at] == sample) | (reach[at] == np.inf)
                 done += 1
             for i in range(queued - 1, -1, -1):
-                node, size = np.int64(queue[i]), FAN
+                node, size = int(queue[i]), FAN
                 child = node * FAN
                 if i >= done:
                     child, size = node * LEAF - shift, LEAF
@@ -89,10 +89,10 @@ def _sample(
                         lowered = trail[lane] if trail[lane] < reach[at] else reach[at]
                         reach[at] = real(-1) if (rows[at] == sample) & (not repeat) else lowered
                 most, row = real(-1), NO_ROW
-                for at in range(np.uintp(child), np.uintp(child + size)):
-                    most = reach[at] if reach[at] > most else most
-                for at in range(np.uintp(child), np.uintp(child + size)):
-                    row = min(row, rows[at] if (reach[at] == most) & (most >= 0) else NO_ROW)
+                for j in range(np.uintp(child), np.uintp(child + size)):
+                    most = reach[j] if reach[j] > most else most
+                for j in range(np.uintp(child), np.uintp(child + size)):
+                    row = min(row, rows[j] if (reach[j] == most) & (most >= 0) else NO_ROW)
                 if i:
                     reach[np.uintp(node)], rows[np.uintp(node)] = most, row
 

@@ -1,5 +1,8 @@
 """The k nearest points, kept by each lane in a sorted list in registers. A longer list is found in several rounds."""
 
+# Triton unrolls the loops that grow tuples here, which mypy cannot follow.
+# mypy: disable-error-code="assignment, misc"
+
 import torch
 import triton
 import triton.language as tl
@@ -33,7 +36,7 @@ def nearest(
     k: int,
     limit: float,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    found: Tree = tree  # type: ignore[assignment]
+    found: Tree = tree
     if tree[0] is None:
         small = batch is None and 0 < points.shape[-2] <= SCAN_UP_TO and queries.numel() * points.shape[-2] < 2**30
         found = (points, None, points.new_empty(0, dtype=torch.int64)) if small else whole_tree(points, batch)

@@ -167,8 +167,11 @@ def _split_blocks(
         place |= tl.maximum(tl.load(starts + first + lane, live, NO_ROW) - first, 0) % BLOCK << 32 + BITS
     for level in tl.static_range(BITS - 3):
         if BLOCK >> level <= total:
-            point = x.reshape(1 << level, BLOCK >> level), y.reshape(1 << level, BLOCK >> level)
-            point += (z.reshape(1 << level, BLOCK >> level),)
+            point = (
+                x.reshape(1 << level, BLOCK >> level),
+                y.reshape(1 << level, BLOCK >> level),
+                z.reshape(1 << level, BLOCK >> level),
+            )
             bx, by, bz = _bounds(point[0]), _bounds(point[1]), _bounds(point[2])
             lowest = tl.min(row.reshape(1 << level, BLOCK >> level), 1)[:, None]
             within = tl.arange(0, 1 << level)[:, None]

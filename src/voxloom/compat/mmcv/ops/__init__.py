@@ -1,5 +1,7 @@
 """mmcv's point cloud operators, on any device."""
 
+import sys
+
 from voxloom.compat.mmcv.ops.group_points import (
     GroupAll,
     QueryAndGroup,
@@ -28,3 +30,7 @@ __all__ = [
     "three_nn",
     "voxelization",
 ]
+
+# mmcv has a module for nearly every operator, and callers import from those too.
+_MODULES = "ball_query furthest_point_sample gather_points knn scatter_points three_interpolate three_nn voxelize"
+sys.modules.update({f"{__name__}.{name}": sys.modules[__name__] for name in _MODULES.split()})

@@ -47,7 +47,7 @@ _furthest = Op("mmcv_furthest", _sample, lambda array, count, matrix: (Spec((arr
 
 
 def _count(caller: str, num_points: int, array: Tensor) -> int:
-    return as_integer(caller, "num_points", num_points, 0, MAX_ROWS // max(len(array), 1))
+    return as_integer(caller, "num_points", num_points, 0, MAX_ROWS // max(array.shape[0], 1))
 
 
 def furthest_point_sample(points_xyz: Tensor, num_points: int) -> Tensor:
