@@ -26,7 +26,7 @@ def test_shape_and_height_match_brute_force():
         column = points[(points[:, :2] // 2 == points[row, :2] // 2).all(1), 2]
         heights = points[row, 2] - [near[:, 2].mean(), near[:, 2].min(), near[:, 2].max(), column.min(), column.max()]
         expected = [*spreads, abs(vectors[2, 0]), *np.arcsinh(10 * heights) / 2]
-        np.testing.assert_allclose(features[row, [*range(8, 16), 40, 41]], expected, atol=2e-3)
+        np.testing.assert_allclose(features[row, [*range(8), 32, 33]], expected, atol=2e-3)
 
 
 @pytest.mark.parametrize(
@@ -60,10 +60,10 @@ def test_placeholders_are_no_inputs():
 @pytest.mark.parametrize(
     ("side", "count", "unit", "least", "most"),
     [
-        (60, 36_000, None, 0.4, 0.6),  # 10 points per square metre, from the air
-        (60_000, 36_000, 0.001, 400, 600),
+        (60, 36_000, None, 0.6, 0.8),  # 10 points per square metre, from the air
+        (60_000, 36_000, 0.001, 600, 800),
         (8, 320_000, None, 0.05, 0.05),  # a floor, scanned densely
-        (0.2, 30_000, None, 0.0015, 0.002),  # a small object
+        (0.2, 30_000, None, 0.0025, 0.003),  # a small object
     ],
 )
 def test_voxel_size_suits_the_density(side, count, unit, least, most):

@@ -45,10 +45,10 @@ def test_colour_tells_apart_what_shape_cannot():
     points = np.random.default_rng(0).random((1200, 3)) * (8, 8, 0)
     red = (points[:, 0] // 2 + points[:, 1] // 2) % 2
     cloud = vl.PointCloud(points, colors=red[:, None] * [0.8, 0, 0], attributes={"classification": red + 1})
-    model = train(cloud, steps=25, device="cpu")
+    model = train(cloud, voxel_size=0.25, steps=25, device="cpu")
     assert model.inputs == ("color",)
     swapped = replace(cloud, colors=(1 - red[:, None]) * [0.8, 0, 0])
-    assert evaluate(model.predict(swapped, device="cpu"), 2 - red).accuracy > 0.65
+    assert evaluate(model.predict(swapped, device="cpu"), 2 - red).accuracy > 0.75
     with pytest.warns(UserWarning, match="learnt from color"):
         assert set(model.predict(points, device="cpu")) <= {1, 2}
     assert train(cloud, steps=1, shape_only=True, device="cpu").inputs == ()

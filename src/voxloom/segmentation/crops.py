@@ -20,7 +20,7 @@ _POOL_POINTS = 2_000_000  # whose features are kept
 _DRAWS_PER_TILE = 50
 _STRETCH, _TILT = 0.12, 0.02
 _THINNING = 0.6  # the least share of a tile's points that is kept
-_SHIFT, _DROP = 0.1, 0.25  # of a column of features
+_SHIFT, _DROP = 0.1, 0.35  # of a column of features
 _BLIND = 0.2  # the share of crops that go without colour, intensity and returns
 
 
@@ -110,7 +110,6 @@ class Crops:
         """Shift and drop whole columns, so that the network leans on none of them."""
         random, width = self._random, features.shape[1]
         gain, shift = (random.random(width) >= _DROP) / (1 - _DROP), random.normal(0, _SHIFT, width)
-        if random.random() < _BLIND:
-            gain[SHAPE_FEATURES:] = shift[SHAPE_FEATURES:] = 0
+        gain[SHAPE_FEATURES:] = random.random() >= _BLIND
         shift, gain = features.new_tensor(np.array([shift, gain]))
         return torch.addcmul(shift, features, gain)

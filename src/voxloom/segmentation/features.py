@@ -19,7 +19,7 @@ PERIOD = 64
 MARGIN = 48
 """How much context a point is given."""
 
-_SHAPE_CELLS = (FINEST, 1, 2, 4, 8)
+_SHAPE_CELLS = (1, 2, 4, 8)
 _COLUMN_CELLS = (2, 8, 16)
 _NEIGHBORS, _REACH = 16, 40
 _CHUNK = 1 << 16

@@ -11,7 +11,7 @@ from voxloom.voxel import voxel_pool
 
 _SIZES = [float(f"{digits}e{power}") for power in range(-9, 9) for digits in (1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8)]
 _SAMPLE = 300_000
-_POINTS_PER_VOXEL = 2.5
+_POINTS_PER_VOXEL = 5
 _DETAIL = 0.05  # metres: smaller voxels would leave a building's or a street's network with too little context
 _ENOUGH_VOXELS = 20_000
 _MISMATCH = 25

@@ -20,9 +20,9 @@ from voxloom.segmentation.network import Network
 from voxloom.segmentation.scan import Scan, as_cloud, converted, unit_of
 from voxloom.segmentation.spacing import choose_voxel_size
 
-_CHANNELS = (16, 32, 48, 64, 64)
-_CROPS, _CROP_VOXELS = 2, 7000  # per step
-_MIX = 0.8
+_CHANNELS = (16, 32, 48, 64)
+_CROPS, _CROP_VOXELS = 1, 12000  # per step
+_MIX = 0
 _STEPS, _STEP_POINTS = 400, 100_000
 _RATE, _DECAY, _WARMUP = 0.01, 0.05, 0.15
 _BALANCE = 0.25
