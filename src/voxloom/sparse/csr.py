@@ -80,7 +80,7 @@ def csr_conv(
         if scale is not None:
             check_array(caller, name, framework, scale, (size,), FLOAT_TYPES)
             check_same_rows(caller, name, scale, *other)
-    least = csr_blocks.least_scratch(*weight.shape, framework.dtype(x))
+    least = csr_blocks.least_scratch(weight.shape, framework.dtype(x))
     scratch = max(least, _DEFAULT_SCRATCH)
     if max_scratch_bytes is not None:
         scratch = as_integer(caller, "max_scratch_bytes", max_scratch_bytes, least, 2**62)

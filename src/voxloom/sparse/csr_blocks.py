@@ -4,7 +4,7 @@ Where edges have no factors and share no tap, a block's table points at the feat
 each (output, tap) are first merged into one row.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -41,8 +41,9 @@ def _costs(count: int, inputs: int, outputs: int, itemsize: int) -> tuple[int, i
     return _FIXED_BYTES + 4 * weight, per_row, _EDGE_BYTES + 2 * inputs * itemsize
 
 
-def least_scratch(count: int, inputs: int, outputs: int, dtype: str) -> int:
-    """The smallest cap that can be kept, forward and backward, for a (count, inputs, outputs) weight."""
+def least_scratch(shape: Sequence[int], dtype: str) -> int:
+    """The smallest cap that can be kept, forward and backward, for a weight of this shape."""
+    count, inputs, outputs = shape
     widest = max(inputs, outputs)
     itemsize = 8 if dtype == "float64" else 4
     _, per_row, per_edge = _costs(count, widest, widest, itemsize)

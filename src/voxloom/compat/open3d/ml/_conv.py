@@ -37,7 +37,7 @@ class Convolution(NamedTuple):
     @classmethod
     def of(cls, caller: str, filters: Array, features: Array, max_temp_mem_MB: int) -> "Convolution":
         x, weight = csr.checked_operands(caller, features, filters, None)
-        least = csr_blocks.least_scratch(*weight.shape, framework_of(x).dtype(x))  # type: ignore[call-arg]
+        least = csr_blocks.least_scratch(weight.shape, framework_of(x).dtype(x))
         scratch = as_integer(caller, "max_temp_mem_MB", max_temp_mem_MB, 0, 2**40) << 20
         return cls(caller, x, weight, tuple(filters.shape), max(scratch, least))
 

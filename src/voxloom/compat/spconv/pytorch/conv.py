@@ -27,6 +27,8 @@ class SparseConvolution(WindowLayer):
     `algo`, `fp32_accum` and `large_kernel_fast_algo` choose among spconv's kernels, and have no effect.
     """
 
+    bias: nn.Parameter | None
+
     def __init__(
         self,
         ndim: int,
