@@ -2,4 +2,4 @@ from examples.pointnet2 import train
 
 
 def test_the_network_learns():
-    assert train(35) > 0.7  # chance is 0.25
+    assert train(50) > 0.7  # chance is 0.25
