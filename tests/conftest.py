@@ -31,7 +31,28 @@ def device(request, monkeypatch):
     if HAS_GPU:
         return "cuda"
     monkeypatch.setattr("voxloom.runtime.dispatch.interpreting", True)
+    patch_language_once_per_launch(monkeypatch)
     return "cpu"
+
+
+def patch_language_once_per_launch(monkeypatch):
+    """The interpreter patches `triton.language` at every call of a device function, which takes half its time."""
+    from triton.runtime.interpreter import InterpretedFunction
+
+    launch, call, patched = InterpretedFunction.run, InterpretedFunction.__call__, set()
+
+    def fresh_launch(self, *args, **kwargs):
+        patched.clear()
+        return launch(self, *args, **kwargs)
+
+    def quick_call(self, *args, **kwargs):
+        if self.fn.__module__ in patched:
+            return self.rewrite()(*args, **kwargs)
+        patched.add(self.fn.__module__)
+        return call(self, *args, **kwargs)
+
+    monkeypatch.setattr(InterpretedFunction, "run", fresh_launch)
+    monkeypatch.setattr(InterpretedFunction, "__call__", quick_call)
 
 
 @pytest.fixture
