@@ -52,7 +52,7 @@ _HOMES = {
     "voxelize": "voxel",
     "write": "io",
 }
-_SUBPACKAGES = ("compat", "nn", "registration")
+_SUBPACKAGES = ("compat", "nn", "registration", "segmentation")
 
 __all__ = sorted(_HOMES)
 
