@@ -18,6 +18,7 @@ C_q + R C_p Rᵀ = 2I - (1 - ε)(nnᵀ + mmᵀ), which gives its inverse without
 """
 
 from math import exp, log, sqrt
+from types import FunctionType
 from typing import Any
 
 METHODS = ("point_to_point", "point_to_plane", "symmetric", "colored", "gicp")
@@ -155,5 +156,5 @@ def compiled(decorator: Any, **names: Any) -> dict[str, Any]:
     """Return this module's functions as a back end compiles them, with its own versions of some global names."""
     scope = {**globals(), **names}
     for function in (dot, cross, plus, rotated, weight, pair_sums, tangent_slope):
-        scope[function.__name__] = decorator(type(function)(function.__code__, scope))
+        scope[function.__name__] = decorator(FunctionType(function.__code__, scope))
     return scope

@@ -68,7 +68,7 @@ def slide_was_needed(method: int, level: Level, slid: np.ndarray, held: np.ndarr
     def mended(after: Sample, before: Sample) -> int:
         # A point that only hangs over the end of a surface is not off it.
         off = before.gaps() > np.maximum(level.size, 0.7 * before.distances())
-        return np.count_nonzero(off & (after.gaps() < 0.5 * level.size))
+        return int(np.count_nonzero(off & (after.gaps() < 0.5 * level.size)))
 
     return mended(free, bound) >= 10 + 3 * mended(bound, free)
 

@@ -35,7 +35,7 @@ def sum_pairs(
     sources = [source[:0] if array is None else array for array in (source, source_normals, source_shading)]
     targets = [target[:0] if array is None else array for array in (target, target_normals, target_shading)]
     options = method, kind, pose, pivot, settings, stride
-    parallel(_sum_pairs, len(partial), *sources, *targets, matches, *options, partial, values[SLOTS:], grain=4)
+    parallel(_sum_pairs, len(partial), *sources, *targets, matches, *options, partial, values[SLOTS:], grain=2)
     partial.sum(0, out=values[:SLOTS])
     return (values,)
 
