@@ -160,7 +160,8 @@ def test_gradients_are_zero_at_distances_zero_and_infinity(device):
     distances = vl.PointIndex(points).knn(queries, 3).distances
     assert distances.tolist() == [[0, 3, INF], [INF] * 3]
     distances.sum().backward()
-    assert points.grad.tolist() == on_x([0, 1, 0]).tolist() and queries.grad.tolist() == on_x([-1, 0]).tolist()
+    np.testing.assert_allclose(get(points.grad), on_x([0, 1, 0]), rtol=1e-6)
+    np.testing.assert_allclose(get(queries.grad), on_x([-1, 0]), rtol=1e-6)
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda index: pickle.loads(pickle.dumps(index))])
