@@ -52,7 +52,7 @@ def _view(tensor: torch.Tensor | None) -> np.ndarray:
 def _moments(start: int, stop: int, x: np.ndarray, partial: np.ndarray) -> None:
     # A block's mean, and its sum of squared deviations from that.
     for block in range(np.uintp(start), np.uintp(stop)):
-        first, last = np.uintp(block * _BLOCK), np.uintp(min(np.intp(block + 1) * _BLOCK, len(x)))
+        first, last = np.uintp(block * _BLOCK), np.uintp(min(int(block + 1) * _BLOCK, len(x)))
         for c in range(x.shape[1]):
             partial[block, 0, c] = partial[block, 1, c] = 0
         for i in range(first, last):
@@ -96,7 +96,7 @@ def _gradient_sums(
     for block in range(np.uintp(start), np.uintp(stop)):
         for c in range(x.shape[1]):
             partial[block, 0, c] = partial[block, 1, c] = 0
-        for i in range(np.uintp(block * _BLOCK), np.uintp(min(np.intp(block + 1) * _BLOCK, len(x)))):
+        for i in range(np.uintp(block * _BLOCK), np.uintp(min(int(block + 1) * _BLOCK, len(x)))):
             if len(y):
                 for c in range(x.shape[1]):
                     gradient = g[i, c]

@@ -53,7 +53,7 @@ def compact(table: np.ndarray, tap: int, start: int, stop: int, inputs: np.ndarr
             for i in range(first, stop):
                 linked |= np.uint64(table[row, np.uintp(i)] >= 0) << np.uint64(i - first)
         while linked:
-            i = first + np.intp(trailing_zeros(linked))
+            i = first + int(np.intp(trailing_zeros(linked)))
             inputs[count], outputs[count] = table[row, np.uintp(i)], i - start
             count += np.uintp(1)
             linked &= linked - np.uint64(1)

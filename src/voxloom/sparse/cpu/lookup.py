@@ -20,7 +20,8 @@ def plan_submanifold(index: np.ndarray, coords: np.ndarray, batch: np.ndarray, *
 
 
 def plan_onto(*sites: np.ndarray, window: Any) -> tuple[np.ndarray]:
-    return _plan(sites[0], *sites[3:], window=window, symmetric=False)  # type: ignore[misc]
+    index, _, _, target_index, coords, batch = sites
+    return _plan(index, target_index, coords, batch, window, symmetric=False)
 
 
 def _plan(
@@ -92,7 +93,7 @@ def _sweep(
             for axis in range(np.uintp(last)):
                 field = axis + np.uintp(1)
                 value = corner[axis] + lines[line, axis]
-                inside &= np.uint64(value) <= np.uint64(layout[1, field] - layout[0, field])
+                inside &= (value >= 0) & (value <= layout[1, field] - layout[0, field])
                 key |= value << layout[2, field]
             if not inside:
                 continue

@@ -151,7 +151,8 @@ def _named_voxels(given: np.ndarray, pooled: np.ndarray, coords: np.ndarray, gri
 
 def _spread_forward(*buffers: Buffer, reduce: str) -> tuple[Buffer]:
     framework = framework_of(buffers[0])
-    x, g, given, pooled, size, nearest, *plan = (b if b is None else framework.to_numpy(b) for b in buffers)
+    on_host: list[Buffer] = [buffer if buffer is None else framework.to_numpy(buffer) for buffer in buffers]
+    x, g, given, pooled, size, nearest, *plan = on_host
     groups = Groups(*plan)
     gradient = np.zeros((len(pooled) + 1, x.shape[1]), g.dtype)  # the last row is for skipped points
     gradient[_named_voxels(given, pooled, groups.coords, _pooling_grid("voxel_pooling_grad", size))] = g
