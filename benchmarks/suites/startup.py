@@ -24,18 +24,6 @@ _OPERATORS = {
     "estimate_normals": "vl.estimate_normals(points)",
     "register": "vl.register(points + 0.01, points)",
 }
-_UNET = """
-import torch, voxloom as vl
-from benchmarks import networks, scenes
-indices = networks.voxels(scenes.street(), 0.05)[0].cuda()
-features = torch.randn(len(indices), 4, device="cuda")
-net = vl.nn.SparseUNet(4, 19, channels=networks.DOWN, up_channels=networks.UP, blocks=2).cuda()
-def step():
-    with torch.autocast("cuda"):
-        loss = net(vl.SparseTensor(features, indices[:, 1:])).features.float().square().mean()
-    loss.backward()
-    torch.cuda.synchronize()
-"""
 
 
 def _timed(name: str, setup: str, statement: str, cache: str, limit: float) -> Row:
@@ -46,17 +34,11 @@ start = time.perf_counter()
 {statement}
 elapsed = time.perf_counter() - start
 print(elapsed * 1e3, int(re.findall(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[0]) / 1024)"""
-    environment = {**os.environ, "VOXLOOM_CACHE_DIR": cache, "TRITON_CACHE_DIR": cache}
+    environment = {**os.environ, "VOXLOOM_CACHE_DIR": cache}
     milliseconds, peak = map(float, subprocess.check_output([sys.executable, "-c", code], env=environment).split())
     row = Row(name, Timing(milliseconds, 0, milliseconds, peak), {}, limit=limit)
     print(row, flush=True)
     return row
-
-
-def _cold_and_warm(name: str, setup: str, statement: str, limits: tuple[float, float]) -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as cache:
-        for state, limit in zip(("empty", "warm"), limits):
-            yield _timed(f"First {name}, {state} cache", setup, statement, cache, limit)
 
 
 def cpu_import() -> Iterator[Row]:
@@ -65,8 +47,6 @@ def cpu_import() -> Iterator[Row]:
 
 def cpu_first_calls() -> Iterator[Row]:
     for name, statement in _OPERATORS.items():
-        yield from _cold_and_warm(f"`{name}`", _CLOUD, statement, (10_000, 1_000))
-
-
-def cuda_first_step() -> Iterator[Row]:
-    yield from _cold_and_warm("MinkUNet-18 training step", _UNET, "step()", (60_000, 5_000))
+        with tempfile.TemporaryDirectory() as cache:
+            for state, limit in ("empty", 10_000), ("warm", 1_000):
+                yield _timed(f"First `{name}`, {state} cache", _CLOUD, statement, cache, limit)
