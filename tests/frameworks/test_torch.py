@@ -54,6 +54,14 @@ def test_func_transforms_agree_with_autograd(place):
     assert_close(tangent, 3 * energy(weight), rtol=1e-4, atol=1e-4)
 
 
+def test_plans_outlive_nested_transforms(device):
+    x = scan(0, 10, device)
+    energy = lambda scale: vl.sparse_pool(x.with_features(scale * x.features), 2).features.square().sum()  # noqa: E731
+    one = x.features.new_ones(())
+    assert_close(torch.func.grad(torch.func.grad(energy))(one), torch.func.grad(energy)(one))  # both are 2 · energy(1)
+    assert_close(torch.func.grad(energy)(one), 2 * energy(one))
+
+
 def test_what_func_cannot_do_is_refused():
     energy, weight = pooled_energy(scan(0, 40))
     with pytest.raises(NotImplementedError, match="forward mode inside forward mode"):

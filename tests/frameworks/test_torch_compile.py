@@ -46,8 +46,10 @@ def test_inference_compiles_with_inductor(place):
     assert counts[0] == counts[-1] > 0
 
 
-@pytest.mark.parametrize("fullgraph", [True, False])
-@pytest.mark.parametrize("name", ["sparse_conv_transpose", "voxel_pool_max", "knn"])
+@pytest.mark.parametrize(
+    ("name", "fullgraph"),
+    [("sparse_conv_transpose", True), ("voxel_pool_max", True), ("knn", True), ("sparse_conv", False)],
+)
 def test_planning_compiles_too(name, fullgraph):
     case = CASES[name]
     variables = [torch.tensor(array, requires_grad=True) for array in case.variables]

@@ -38,7 +38,7 @@ def _sees_gpu() -> bool:
 
 @cache
 def _load_triton() -> None:
-    """TensorFlow exports its own LLVM to the whole process, and Triton crashes on loading unless it keeps to its own."""
+    """TensorFlow exports its LLVM to the whole process, and Triton crashes on loading unless it keeps to its own."""
     dlpack.cuda_torch()
     flags = sys.getdlopenflags()
     sys.setdlopenflags(flags | os.RTLD_DEEPBIND)

@@ -11,7 +11,7 @@ from torch.compiler import is_dynamo_compiling
 
 from voxloom.frameworks.base import Array, Framework
 from voxloom.frameworks.op import Op
-from voxloom.frameworks.torch.autograd import record, transformed
+from voxloom.frameworks.torch.autograd import lasting_copy, record, transformed
 from voxloom.frameworks.torch.kernels import run
 from voxloom.frameworks.torch.library import NO_EXPORT, registered
 from voxloom.runtime import dispatch
@@ -77,6 +77,8 @@ class Torch(Framework):
         return array if _NAMES[array.dtype] == dtype else array.to(getattr(torch, dtype))
 
     def copy(self, array: Array) -> Array:
+        if _are_functorch_transforms_active():
+            return lasting_copy(array)
         return array.detach().clone(memory_format=torch.contiguous_format)
 
     def stop_gradient(self, array: Array) -> Array:

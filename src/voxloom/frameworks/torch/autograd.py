@@ -73,7 +73,7 @@ class _Transformable(torch.autograd.Function):
         stack = _functorch.get_interpreter_stack() or ()
         if sum(level.key() == _functorch.TransformType.Jvp for level in stack) > 1:
             raise NotImplementedError(
-                f"voxloom's {ctx.op.name} does not support forward mode inside forward mode, such as jacfwd(jacfwd(f)). "
+                f"voxloom's {ctx.op.name} does not support forward mode inside forward mode, as in jacfwd(jacfwd(f)). "
                 "Make one of the two reverse mode, as torch.func.hessian does."
             )
         op, saved, tangent = ctx.op, ctx.saved_tensors, None
@@ -106,6 +106,15 @@ def transformed(op: Op, arrays: Sequence[Array], options: dict[str, Any]) -> tup
                 return run(op, [array if array is None else array.detach() for array in bare], options)
         arrays = [array if array is None else array.detach() for array in arrays]
     return _Transformable.apply(op, options, *arrays)
+
+
+def lasting_copy(array: Array) -> Array:
+    """A contiguous copy with no gradient, made inside a `torch.func` transform to outlive it."""
+    bare = _unwrapped(array)
+    if _functorch.is_functorch_wrapped_tensor(bare):
+        return array.detach().clone()
+    with torch._C._DisableFuncTorch():
+        return bare.detach().clone(memory_format=torch.contiguous_format)
 
 
 def _unwrapped(array: Array) -> Array:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from voxloom.frameworks.base import Array
 from voxloom.frameworks.lookup import framework_of
@@ -15,6 +16,8 @@ _HALVES = (torch.float16, torch.bfloat16)
 
 
 def run(op: Op, arrays: Sequence[Array], options: dict[str, Any]) -> tuple[Array, ...]:
+    if is_dynamo_compiling():  # after a graph break; it must not take the kernels' NumPy code for its own
+        return torch.compiler.disable(run)(op, arrays, options)
     tensors = [
         tensor if tensor is None or position in op.strided else tensor.contiguous()
         for position, tensor in enumerate(arrays[: op.arity])

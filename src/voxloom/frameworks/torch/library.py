@@ -96,7 +96,7 @@ def _define(op: Op) -> None:
 
     name = f"voxloom::{op.name}"
     _library.define(f"{op.name}(Tensor[] arrays, str call) -> Tensor[]", tags=(torch.Tag.pt2_compliant_tag,))
-    _library.impl(op.name, compute, "CompositeExplicitAutograd")
+    _library.impl(op.name, torch.compiler.disable(compute), "CompositeExplicitAutograd")
     torch.library.register_fake(name, describe, lib=_library)
     if op.wrt:
         torch.library.register_autograd(name, backward, setup_context=setup_context, lib=_library)
