@@ -97,7 +97,7 @@ def _layer(
     dtype: torch.dtype = torch.float16,
     fresh: bool = False,
     backward: bool = False,
-    peers: tuple[str, ...] = ("spconv",),
+    peer: str = "spconv",
 ) -> Row:
     """One 3³ layer: wall time with its map if `fresh`, else kernel time on a map already built."""
     x = scene.features(channels, dtype).requires_grad_(backward)
@@ -105,7 +105,8 @@ def _layer(
     job = scene, x, weight, scene.features(channels, dtype) if backward else None, fresh
     what = "with its map" if fresh else "forward and backward kernels" if backward else "kernel"
     name = f"Submanifold layer, {channels} × {str(dtype).removeprefix('torch.')}, {scene.name}, {what}"
-    others = {peer: _foreign_layer(peer, *job) for peer in peers}
+    name += "" if peer == "spconv" else ", against autotuned Triton"
+    others = {peer: _foreign_layer(peer, *job)}
     return compare(name, _native_layer(*job), others, _agree, device="cuda", target=target, kernel_time=not fresh)
 
 
@@ -183,7 +184,7 @@ def cuda_tenfold() -> Iterator[Row]:
 def cuda_layer_kernel() -> Iterator[Row]:
     for scene in _scene(), _scene(size=0.1, clouds=8):
         for channels in WIDTHS:
-            yield _layer(scene, channels, 1.5, peers=tuple(PEERS))
+            yield _layer(scene, channels, 1.5)
 
 
 def cuda_layer_backward() -> Iterator[Row]:
@@ -194,6 +195,12 @@ def cuda_layer_backward() -> Iterator[Row]:
 def cuda_layer_float32() -> Iterator[Row]:
     for channels in WIDTHS:
         yield _layer(_scene(), channels, 1, dtype=torch.float32)
+
+
+def cuda_layer_autotuned() -> Iterator[Row]:
+    """With an empty cache, spconv-triton spends over half a minute tuning itself for each width."""
+    for channels in WIDTHS:
+        yield _layer(_scene(), channels, 1.5, peer="spconv-triton")
 
 
 def cuda_start_up() -> Iterator[Row]:
