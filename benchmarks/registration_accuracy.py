@@ -22,6 +22,7 @@ def _open3d(
 ) -> np.ndarray:
     import open3d as o3d
 
+    o3d.utility.set_verbosity_level(o3d.utility.VerbosityLevel.Error)
     module, clouds = o3d.t.pipelines.registration, []
     for cloud in pair[:2]:
         tensor = o3d.t.geometry.PointCloud(o3d.core.Tensor(cloud.points.astype(np.float32)))

@@ -102,7 +102,7 @@ def command(
         result = register(
             _on_device(moving, device),
             _on_device(fixed, device),
-            callback=lambda step: advance(status=f"level {step.level + 1}, fit {step.fitness:.0%}"),
+            callback=lambda step: advance(status=f"(level {step.level + 1}, fit {step.fitness:.0%})"),
             **settings,
         )
         if result.status != "no_overlap" and (output or plot):
