@@ -22,7 +22,8 @@ def test_a_version_1_file_opens_and_gives_the_labels_it_always_gave():
     model, sample = Model.load(STORED / "version1.safetensors"), np.load(STORED / "version1.npz")
     assert (model.classes, model.inputs) == ((BUSH, GROUND, WALL), ("color", "intensity", "returns"))
     attributes = {name: sample[name] for name in ("intensity", "return_number", "number_of_returns")}
-    labels = model.predict(PointCloud(sample["points"], colors=sample["colors"] / 255, attributes=attributes))
+    cloud = PointCloud(sample["points"], colors=sample["colors"] / 255, attributes=attributes)
+    labels = model.predict(cloud, views=1)
     assert (labels == sample["truth"])[sample["truth"] != 0].mean() > 0.9
     # The points without a true label are clutter, whose labels shift with any change to the features.
     assert (labels == sample["labels"]).mean() > 0.995

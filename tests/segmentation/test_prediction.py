@@ -16,7 +16,7 @@ def test_tiles_agree_with_the_whole(monkeypatch):
     points = np.concatenate([yard(seed).points + np.array([8 * seed, 0, 0]) for seed in range(16)])
     whole = model.predict(points)
     monkeypatch.setattr("voxloom.segmentation.model._TILE_POINTS", 12_000)
-    monkeypatch.setattr("voxloom.segmentation.model._MOST_SCORES", 32 * 3000)
+    monkeypatch.setattr("voxloom.segmentation.model._MOST_SCORES", 32 * 6000)
     tiled = model.predict(points, callback=lambda new, total: tiles.append(new))
     assert len(tiles) >= 4 and sum(tiles) == len(points)
     assert (tiled == whole).mean() > 0.999

@@ -36,6 +36,9 @@ def command(
     attribute: Annotated[
         str, typer.Option(metavar="NAME", help="The attribute to write, such as classification for LAS viewers.")
     ] = "label",
+    views: Annotated[
+        int, typer.Option(min=1, max=16, metavar="N", help="Turned copies to average; 1 is fastest, and less accurate.")
+    ] = 4,
     device: options.Device = "auto",
     format: options.Format = None,
     scheduler: options.Scheduler = None,
@@ -77,7 +80,14 @@ def command(
         model, labels, plot = model.absolute(), labels and labels.absolute(), plot and plot.absolute()
     reading = {"columns": columns, "delimiter": delimiter, "decimal": decimal}
     job = functools.partial(
-        _segment, model=model, labels=labels, plot=plot, attribute=attribute, device=device, reading=reading
+        _segment,
+        model=model,
+        labels=labels,
+        plot=plot,
+        attribute=attribute,
+        views=views,
+        device=device,
+        reading=reading,
     )
     if many:
         choices: dict[str, Any] = {"format": format, "scheduler": scheduler, "overwrite": overwrite, "as_json": as_json}
@@ -100,6 +110,7 @@ def _segment(
     labels: Path | None,
     plot: Path | None,
     attribute: str,
+    views: int,
     device: str,
     reading: Mapping[str, Any],
     advance: Callable[..., None] = lambda *_, **__: None,
@@ -121,7 +132,9 @@ def _segment(
         truth = None
         if labels:
             warnings.warn(f"{labels}: every label is 0, which means unlabelled, so nothing is scored.", stacklevel=1)
-    predicted = Model.load(model).predict(cloud, device=device, callback=lambda new, total: advance(new, total=total))
+    predicted = Model.load(model).predict(
+        cloud, views=views, device=device, callback=lambda new, total: advance(new, total=total)
+    )
     write(output, _with_labels(source, cloud, attribute, predicted))
     if plot:
         _draw(plot, cloud.points, predicted, truth)

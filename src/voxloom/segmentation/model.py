@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from voxloom.frameworks.checks import as_integer
 from voxloom.neighbors import interpolate
 from voxloom.segmentation.features import MARGIN
 from voxloom.segmentation.inputs import gather_inputs
@@ -73,19 +74,21 @@ class Model:
         return cls(settings, network)
 
     def predict(
-        self, cloud: Any, *, device: Any = None, callback: Callable[[int, int], object] | None = None
+        self, cloud: Any, *, views: int = 4, device: Any = None, callback: Callable[[int, int], object] | None = None
     ) -> np.ndarray:
         """Label every point. A large cloud goes through the network in overlapping tiles.
 
         Args:
             cloud: A `PointCloud` or (N, 3) points, with z up, anywhere. Its unit must be that of the
                 training scans, unless both it and they name a coordinate system.
+            views: How many turned and shifted copies of the cloud to average, up to 16. One is fastest.
             device: The PyTorch device to work on; by default the GPU if there is one.
             callback: Called after each tile, with the number of points in it and in the cloud.
 
         Returns:
             (N,) class codes in NumPy, int32 unless they need int64. A point that is not finite gets 0.
         """
+        views = as_integer("predict", "views", views, 1, 16)
         cloud, device, classes = as_cloud("predict", cloud), default_device(device), np.array(self.classes, np.int64)
         labels = np.zeros(len(cloud), np.int32 if (classes.astype(np.int32) == classes).all() else np.int64)
         if not np.isfinite(cloud.points).all(1).any():
@@ -101,13 +104,24 @@ class Model:
         network = copy.deepcopy(self._network).to(device)
         most = _MOST_SCORES // max(len(classes), 32)
         with torch.no_grad():
-            for rows, asked in cut_tiles(scan.points, cloud.points, MARGIN * size, min(_TILE_POINTS, 4 * most)):
-                points = scan.local(scan.points[rows], rows, device)
-                logits, voxels = network(points, network.standardized(scan.features(rows, points, self.inputs)))
-                scores = logits.softmax(1)
+            for rows, asked in cut_tiles(
+                scan.points, cloud.points, MARGIN * size, min(_TILE_POINTS, 8 * most // views)
+            ):
+                scored = [self._score(network, scan, rows, device, view) for view in range(views)]
                 for part in np.split(asked, range(most, len(asked), most)):
-                    shares = interpolate(voxels.points, scores, scan.local(cloud.points[part], rows, device))
+                    shares: Any = sum(
+                        interpolate(*voxels, scan.local(cloud.points[part], rows, device, view))
+                        for view, voxels in enumerate(scored)
+                    )
                     labels[part] = classes[shares.argmax(1).cpu().numpy()]
                 if callback is not None:
                     callback(len(asked), len(cloud))
         return labels
+
+    def _score(
+        self, network: Network, scan: Scan, rows: np.ndarray, device: torch.device, view: int
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return the mean point of each voxel in one view of a tile, and its probability of each class."""
+        points = scan.local(scan.points[rows], rows, device, view)
+        logits, voxels = network(points, network.standardized(scan.features(rows, points, self.inputs)))
+        return voxels.points, logits.softmax(1)

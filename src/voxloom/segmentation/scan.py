@@ -1,5 +1,6 @@
 """A cloud made ready for the network: thinned, measured in voxels, and cut into tiles."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -10,6 +11,8 @@ from voxloom.io import crs
 from voxloom.segmentation.features import FINEST, PERIOD, describe
 from voxloom.segmentation.inputs import WIDTHS
 from voxloom.voxel import voxel_pool
+
+_GOLDEN = (3 - math.sqrt(5)) / 2  # its multiples spread evenly, modulo 1
 
 
 def as_cloud(caller: str, cloud: object) -> PointCloud:
@@ -63,11 +66,16 @@ class Scan:
             known = (labels != 0) & (pooled.inverse >= 0)
             self.labels[pooled.inverse[known]] = labels[known]
 
-    def local(self, points: np.ndarray, rows: np.ndarray, device: torch.device) -> torch.Tensor:
-        """Return points as float32 voxels from a corner near the tile with these rows. All tiles' grids line up."""
-        step = PERIOD * self.size
-        corner = self._origin + np.round((self.points[rows[len(rows) // 2]] - self._origin) / step) * step
-        return torch.from_numpy(((points - corner) / self.size).astype(np.float32)).to(device)
+    def local(self, points: np.ndarray, rows: np.ndarray, device: torch.device, view: int = 0) -> torch.Tensor:
+        """Return points as float32 voxels from a corner near the tile with these rows. All tiles' grids line up.
+
+        Each view after the first turns the cloud about z and shifts it, so that it meets the grids in a new way.
+        """
+        cos, sin = math.cos(view * _GOLDEN * math.tau), math.sin(view * _GOLDEN * math.tau)
+        turn = np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]]) / self.size
+        corner = np.round((self.points[rows[len(rows) // 2]] - self._origin) @ turn / PERIOD) * PERIOD
+        moved = (points - self._origin) @ turn + (view * (2 + _GOLDEN) - corner)
+        return torch.from_numpy(moved.astype(np.float32)).to(device)
 
     def features(self, rows: np.ndarray, points: torch.Tensor, inputs: Sequence[str]) -> torch.Tensor:
         """Describe some rows, given their local positions. An input that the scan lacks is all 0."""

@@ -21,9 +21,8 @@ from voxloom.segmentation.scan import Scan, as_cloud, converted, unit_of
 from voxloom.segmentation.spacing import choose_voxel_size
 
 _CHANNELS = (16, 32, 48, 64)
-_CROPS, _CROP_VOXELS = 1, 12000  # per step
-_MIX = 0
-_STEPS, _STEP_POINTS = 400, 100_000
+_CROPS, _CROP_VOXELS = 2, 6000  # per step
+_STEPS, _STEP_POINTS = 600, 100_000
 _RATE, _DECAY, _WARMUP = 0.01, 0.05, 0.15
 _BALANCE = 0.25
 
@@ -44,7 +43,7 @@ def train(
         clouds: One or more clouds with z up, each with whole numbers in a `label` or `classification`
             attribute, where 0 means unlabelled. They are read once, in order, so a generator will do.
         voxel_size: A voxel's edge, in the first cloud's unit. By default it suits that cloud's density.
-        steps: How many crops of the clouds to learn from, in pairs. By default more for more labels.
+        steps: Training steps, each on two crops of the clouds. By default more for more labels.
         shape_only: Ignore colour, intensity and returns, which are otherwise used if every cloud has them.
         seed: The same seed gives the same model on one machine.
         device: The PyTorch device to work on; by default the GPU if there is one.
@@ -59,7 +58,7 @@ def train(
     seed, device = as_integer("train", "seed", seed, 0, 2**63 - 1), default_device(device)
     scans, settings, counts = _survey([clouds] if isinstance(clouds, PointCloud) else clouds, voxel_size, shape_only)
     steps = steps or round(_STEPS * min(max(math.sqrt(counts.sum() / _STEP_POINTS), 1), 10))
-    crops, random = Crops(scans, settings, seed, device), np.random.default_rng([seed, 1])
+    crops = Crops(scans, settings, seed, device)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         network = Network(settings).to(device)
@@ -73,8 +72,7 @@ def train(
         points, features, targets = zip(*(crops.draw(_CROP_VOXELS, network.standardized) for _ in range(_CROPS)))
         batch = torch.cat([torch.full_like(part, number) for number, part in enumerate(targets)])
         with torch.enable_grad():
-            # Crops that share their voxels put things in new surroundings.
-            logits, voxels = network(torch.cat(points), torch.cat(features), None if random.random() < _MIX else batch)
+            logits, voxels = network(torch.cat(points), torch.cat(features), batch)
             loss = _loss(logits, voxels.inverse, torch.cat(targets), weights)
             optimizer.zero_grad()
             loss.backward()
