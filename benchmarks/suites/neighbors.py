@@ -69,7 +69,7 @@ def _radius_row(scene: str, cloud: np.ndarray, radius: float) -> Row:
 
     search, tensor = ml.layers.FixedRadiusSearch(return_distances=True), torch.from_numpy(cloud)
     name = f"Neighbours within {radius} m, {scene}: {len(cloud):,} points"
-    peers = {"Open3D": lambda: search(tensor, tensor, radius)}
+    peers = {"Open3D": lambda: search(tensor, tensor, radius, hash_table_size_factor=4)}  # 3 times its default speed
     return compare(name, lambda: vl.PointIndex(cloud).radius(cloud, radius), peers, agree, target=2)
 
 

@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from voxloom.neighbors.tree import L1, L2, LEAF, SLOT_VALUES
+from voxloom.neighbors.tree import L1, L2, LEAF, NO_ROW, SLOT_VALUES
 
 FAN = 8
 """The boxes of a node's great-grandchildren form a group, and are measured at once."""
@@ -58,6 +58,13 @@ class _Emitter:
         """a where it compares so with b, and elsewhere b."""
         compare = self.builder.fcmp_ordered if a.type.element == self.real else self.builder.icmp_signed
         return self.builder.select(compare(comparison, a, b), a, b)
+
+    def extreme(self, comparison: str, values: Any) -> Any:
+        """The least or the greatest of the values, in every lane."""
+        lanes = values.type.count
+        for shift in reversed(range(lanes.bit_length() - 1)):
+            values = self.pick(comparison, self.shuffle(values, values, (i ^ 1 << shift for i in range(lanes))), values)
+        return values
 
     def bits(self, flags: Any) -> Any:
         return self.builder.zext(self.builder.bitcast(flags, ir.IntType(flags.type.count)), _I64)
@@ -187,9 +194,8 @@ def _taker(lanes: int) -> Any:
     @intrinsic
     def take(_: Any, values: Any, at: Any) -> Any:
         def emit(e: _Emitter, b: Any, values: Any, at: Any) -> Any:
-            least = loaded = e.load(values, at, lanes, kind=e.whole)
-            for shift in reversed(range(lanes.bit_length() - 1)):
-                least = e.pick("<", e.shuffle(least, least, (lane ^ 1 << shift for lane in range(lanes))), least)
+            loaded = e.load(values, at, lanes, kind=e.whole)
+            least = e.extreme("<", loaded)
             lane = b.cttz(e.bits(b.icmp_signed("==", loaded, least)), cgutils.true_bit)
             taken = b.icmp_signed("==", loaded.type(list(range(lanes))), e.splat(b.trunc(lane, e.whole), lanes))
             e.store(values, at, b.select(taken, e.splat(b.bitcast(e.real(inf), e.whole), lanes), loaded))
@@ -227,3 +233,34 @@ def insert(_: Any, best: Any, size: Any, distance: Any, row: Any) -> Any:
             )
 
     return _step(types.void, (best, size, distance, row), emit)
+
+
+@intrinsic
+def lower_reach(_: Any, reach: Any, rows: Any, at: Any, distances: Any, taken: Any) -> Any:
+    """Lower a leaf's entries of `reach` to its distances, and to -1 where the int32 `rows` hold `taken`."""
+
+    def emit(e: _Emitter, b: Any, reach: Any, rows: Any, at: Any, distances: Any, taken: Any) -> None:
+        found, old = e.load(distances, _I64(0), LEAF, kind=e.whole), e.load(reach, at, LEAF, kind=e.whole)
+        never = e.splat(b.bitcast(e.real(-1), e.whole), LEAF)
+        is_taken = b.icmp_signed("==", e.load(rows, at, LEAF, kind=_I32), e.splat(b.trunc(taken, _I32), LEAF))
+        e.store(reach, at, e.pick("<", b.select(is_taken, never, found), old))
+
+    return _step(types.void, (reach, rows, at, distances, taken), emit)
+
+
+def _farthest_finder(lanes: int) -> Any:
+    @intrinsic
+    def find(_: Any, reach: Any, rows: Any, at: Any) -> Any:
+        def emit(e: _Emitter, b: Any, reach: Any, rows: Any, at: Any) -> Any:
+            loaded, own = e.load(reach, at, lanes), e.load(rows, at, lanes, kind=_I32)
+            most = e.extreme(">", loaded)
+            tied = b.select(b.fcmp_ordered("==", loaded, most), own, own.type([NO_ROW] * lanes))
+            return b.extract_element(most, _I32(0)), b.sext(b.extract_element(e.extreme("<", tied), _I32(0)), _I64)
+
+        return _step(types.Tuple((reach.dtype, types.int64)), (reach, rows, at), emit)
+
+    return find
+
+
+# (reach, rows, at) -> the greatest reach of a run, and the lowest of the int32 rows that have it.
+farthest_box, farthest_point = _farthest_finder(FAN), _farthest_finder(LEAF)

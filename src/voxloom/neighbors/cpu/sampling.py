@@ -5,7 +5,16 @@ A point's *reach* is its squared distance to the nearest sample, or -1 if it can
 
 import numpy as np
 
-from voxloom.neighbors.cpu.lanes import FAN, LEAF_VALUES, measure_boxes, measure_leaf, stack
+from voxloom.neighbors.cpu.lanes import (
+    FAN,
+    LEAF_VALUES,
+    farthest_box,
+    farthest_point,
+    lower_reach,
+    measure_boxes,
+    measure_leaf,
+    stack,
+)
 from voxloom.neighbors.cpu.queries import item_labels
 from voxloom.neighbors.cpu.tree import NO_LABELS, build_tree, cloud_span
 from voxloom.neighbors.cpu.walk import row_in, top_height
@@ -47,7 +56,7 @@ def _sample(
     chosen: np.ndarray,
 ) -> None:
     # Slots continue the heap of nodes: the entries of leaf node n are 16 n to 16 n + 15, less `shift`.
-    real, width, trail = leaves.dtype.type, len(boxes) // BOX_VALUES, stack(leaves)
+    width, trail = len(boxes) // BOX_VALUES, stack(leaves)
     top, entries, shift = top_height(width), 2 * width + len(leaves) // SLOT_VALUES, (LEAF - 2) * width
     reach, rows = np.empty(entries, leaves.dtype), np.empty(entries, np.int32)
     queue, heights = np.empty(2 * width, np.int32), np.empty(2 * width, np.int8)
@@ -79,20 +88,14 @@ def _sample(
                     queued += (trail[lane] < reach[at]) | (rows[at] == sample) | (reach[at] == np.inf)
                 done += 1
             for i in range(queued - 1, -1, -1):
-                node, size = int(queue[i]), FAN
-                child = node * FAN
-                if i >= done:
-                    child, size = node * LEAF - shift, LEAF
+                node = np.int64(queue[i])
+                if i < done:
+                    most, row = farthest_box(reach, rows, node * FAN)
+                else:
                     measure_leaf(leaves, node - width, query, L2, 0.0, trail)
-                    for lane in range(LEAF):
-                        at = np.uintp(child + lane)
-                        lowered = trail[lane] if trail[lane] < reach[at] else reach[at]
-                        reach[at] = real(-1) if (rows[at] == sample) & (not repeat) else lowered
-                most, row = real(-1), NO_ROW
-                for j in range(np.uintp(child), np.uintp(child + size)):
-                    most = reach[j] if reach[j] > most else most
-                for j in range(np.uintp(child), np.uintp(child + size)):
-                    row = min(row, rows[j] if (reach[j] == most) & (most >= 0) else NO_ROW)
+                    lower_reach(reach, rows, node * LEAF - shift, trail, -1 if repeat else sample)
+                    most, row = farthest_point(reach, rows, node * LEAF - shift)
+                row = row if most >= 0 else NO_ROW
                 if i:
                     reach[np.uintp(node)], rows[np.uintp(node)] = most, row
 
