@@ -88,7 +88,7 @@ def _sample(
                     queued += (trail[lane] < reach[at]) | (rows[at] == sample) | (reach[at] == np.inf)
                 done += 1
             for i in range(queued - 1, -1, -1):
-                node = np.int64(queue[i])
+                node = np.int64(queue[i])  # type: ignore[assignment]
                 if i < done:
                     most, row = farthest_box(reach, rows, node * FAN)
                 else:
