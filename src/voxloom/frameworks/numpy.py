@@ -24,7 +24,7 @@ def kernel_view(array: np.ndarray, strided: bool = False) -> np.ndarray:
     flags = array.flags
     if type(array) is np.ndarray and array.dtype.isnative and (flags.carray or (strided and flags.behaved)):
         return array
-    array = np.require(array, array.dtype.newbyteorder("="), "CAE")
+    array = np.require(array, array.dtype.newbyteorder("="), ["C", "A", "E"])  # type: ignore[list-item]
     if array.flags.writeable:
         return array
     # No kernel writes to its inputs, but Numba would compile a second time for a read-only array.

@@ -116,7 +116,8 @@ def _compute(op: Op, tensors: Sequence[Array], options: dict[str, Any]) -> tuple
 
 
 def _record(op: Op, tensors: Sequence[Array], options: dict[str, Any]) -> tuple[Array, ...]:
-    places, rest = [place for place, tensor in enumerate(tensors) if tensor is not None], []
+    places = [place for place, tensor in enumerate(tensors) if tensor is not None]
+    rest: list[Array] = []
 
     @tf.custom_gradient
     def function(*present: Array) -> tuple[Array, Any]:
@@ -226,7 +227,7 @@ class TensorFlow(Framework):
     def concat(self, arrays: Sequence[Array], axis: int) -> Array:
         return tf.concat(list(arrays), axis)
 
-    def where(self, condition: Array, a: Array | float, b: Array | float) -> Array:
+    def where(self, condition: Array, a: Array, b: Array) -> Array:
         dtype = next((value.dtype for value in (a, b) if tf.is_tensor(value)), None)
         return tf.where(condition, tf.convert_to_tensor(a, dtype), tf.convert_to_tensor(b, dtype))
 

@@ -38,7 +38,7 @@ def copy_sites(sites: "Sites", source: "Sites") -> None:
 
     levels: list[Sites] = []
     copies = list(_site_copies(sites, source, levels))  # all planning comes first, as it may raise
-    torch._foreach_copy_(*map(list, zip(*copies)))
+    torch._foreach_copy_([tensor for tensor, _ in copies], [original for _, original in copies])
     for tensor, original in copies:
         tensor.__dict__ = dict(vars(original))  # what a back end has noted about an index
     for level in levels:

@@ -94,7 +94,7 @@ class Sites:
         return self._arrays[1].shape[0]
 
     def __repr__(self) -> str:
-        rows, ndim = getattr(self.coords, "shape", "??")  # frameworks print trees of placeholders
+        rows, ndim = getattr(self.coords, "shape", ("?", "?"))  # frameworks print trees of placeholders
         return f"Sites(rows={rows}, ndim={ndim}, shape={self.shape}, batch_size={self.batch_size})"
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -284,7 +284,8 @@ def require_torch(caller: str, array: Array) -> None:
 
 def _flatten(sites: Sites, *, maps: bool = True) -> tuple[list[Any], Hashable]:
     """The parts that mean the same on every device. Indexes and the kernels' own layouts are rebuilt on demand."""
-    windows, steps = (tuple(sorted(keys, key=repr)) if maps else () for keys in (sites._submanifold, sites._generated))
+    windows = tuple(sorted(sites._submanifold)) if maps else ()
+    steps = tuple(sorted(sites._generated, key=repr)) if maps else ()
     children = [sites.coords, sites.batch, *[sites._submanifold[window].table for window in windows]]
     for step in steps:
         children += sites._generated[step][0], sites._generated[step][1].table
