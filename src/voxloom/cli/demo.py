@@ -36,7 +36,7 @@ def command(
         "voxloom-demo.png"
     ),
     sweeps: Annotated[int, typer.Option(min=2, max=30, metavar="N", help="How many sweeps go into the map.")] = 10,
-    steps: Annotated[int, typer.Option(min=1, metavar="N", help="Training steps.")] = 150,
+    steps: Annotated[int, typer.Option(min=1, metavar="N", help="Training steps.")] = 300,
     device: options.Device = "auto",
     as_json: options.Json = False,
 ) -> None:
