@@ -5,10 +5,10 @@ shares an index file between processes that compile at once. Here each compiled 
 named by a hash of everything that went into it.
 """
 
-import ast
 import hashlib
 import os
 import pickle
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -27,6 +27,8 @@ from platformdirs import user_cache_path
 from voxloom.runtime.atomic import atomic_path
 
 _SOURCE_ROOT = Path(__file__).parents[2]
+# Not `ast.parse`, which is slower and, on Python 3.11, fails when two threads run it at once.
+_IMPORT = re.compile(r"^from (voxloom\.[\w.]+) import (\([^)]*|.*)", re.MULTILINE)
 
 
 def cache_folder() -> Path:
@@ -39,9 +41,8 @@ def _scan(path: Path) -> tuple[bytes, frozenset[Path]]:
     """Return a source file's hash, and the files of the voxloom modules that it imports."""
     source = path.read_bytes()
     names = []
-    for node in ast.parse(source).body:
-        if isinstance(node, ast.ImportFrom) and node.module and node.module.startswith("voxloom."):
-            names += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
+    for module, members in _IMPORT.findall(source.decode()):
+        names += [module, *(f"{module}.{member}" for member in re.findall(r"\w+", members))]
     files = (_SOURCE_ROOT / f"{name.replace('.', '/')}.py" for name in names)
     return hashlib.sha256(source).digest(), frozenset(file for file in files if file.is_file())
 
