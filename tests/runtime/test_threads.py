@@ -1,6 +1,8 @@
 """The thread pool, and the promise that results do not depend on it."""
 
 import multiprocessing
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -74,3 +76,18 @@ def test_a_forked_child_gets_its_own_pool():
 def test_bad_thread_counts(count):
     with pytest.raises(ValueError, match=str(count)):
         vl.set_num_threads(count)
+
+
+def test_a_thread_may_outlive_the_main_one():
+    code = """
+import threading
+from voxloom.runtime.threads import parallel, set_num_threads
+set_num_threads(2)
+def job():
+    threading.main_thread().join()
+    sizes = []
+    parallel(lambda start, stop: sizes.append(stop - start), 100)
+    print(sum(sizes))
+threading.Thread(target=job).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "100"

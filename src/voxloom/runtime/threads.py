@@ -8,6 +8,7 @@ import operator
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 MAX_THREADS = 1024
@@ -70,7 +71,10 @@ def parallel(kernel: Callable[..., Any], count: int, *args: Any, grain: int = 1)
         for block in tickets:
             kernel(count * block // blocks, count * (block + 1) // blocks, *args)
 
-    helpers = [_pool.submit(drain) for _ in range(min(_threads, blocks) - 1)]
+    helpers = []
+    with suppress(RuntimeError):  # the pool closes when the main thread ends, and other threads then work alone
+        for _ in range(min(_threads, blocks) - 1):
+            helpers.append(_pool.submit(drain))
     try:
         drain()
     finally:
