@@ -94,6 +94,10 @@ class Framework(ABC):
         """The length of the first axis, in a form that `reshape` takes even while tracing."""
         return array.shape[0]
 
+    def require_same_rows(self, array: Array, other: Array, message: str) -> None:
+        """Have a traced function fail, before any later operator runs, if two row counts turn out to differ."""
+        raise NotImplementedError(f"{self.name} arrays must have a known number of rows.")
+
     def autocast_dtype(self, array: Array) -> str | None:
         """The type that mixed precision asks matrix products on this array to use, if any."""
         return None

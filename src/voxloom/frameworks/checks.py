@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from voxloom.frameworks.base import Array, Framework
+from voxloom.frameworks.lookup import framework_of
 
 MAX_ROWS = 2**31 - 2**16
 """Plans number rows with 32 bits; the margin lets kernels round a count up to whole tiles."""
@@ -30,9 +31,12 @@ def check_array(
 
 
 def check_same_rows(caller: str, name: str, array: Array, other_name: str, other: Array) -> None:
-    """Require as many rows in `array` as in `other`, where both counts are known."""
+    """Require as many rows in `array` as in `other`. Counts that are not known yet are compared when they are."""
     rows, wanted = array.shape[0], other.shape[0]
-    if rows is not None and wanted is not None and rows != wanted:
+    if rows is None or wanted is None:
+        message = f"{caller}: {name} and {other_name} differ in their number of rows. Pass one row for each."
+        framework_of(array).require_same_rows(array, other, message)
+    elif rows != wanted:
         raise ValueError(
             f"{caller}: {name} has {rows} rows, but {other_name} has {wanted}. Pass one row for each of those."
         )

@@ -86,6 +86,11 @@ def _run(op: Op, tensors: Sequence[Array], options: dict[str, Any]) -> tuple[Arr
     return tuple(map(_adopt, results))
 
 
+def _checks() -> list[Any]:
+    """The current graph's latest assertion, if any. Kernels trust their sizes, and so must wait for it."""
+    return vars(tf.compat.v1.get_default_graph()).setdefault("_voxloom_checks", [])
+
+
 def _stage(op: Op, tensors: Sequence[Array], options: dict[str, Any]) -> tuple[Array, ...]:
     if tf.__internal__.get_enclosing_xla_context() is not None:
         raise NotImplementedError(_NO_XLA)
@@ -102,10 +107,11 @@ def _stage(op: Op, tensors: Sequence[Array], options: dict[str, Any]) -> tuple[A
         return HOST.apply(op, tuple(array if array is None else np.asarray(array) for array in arrays), options)
 
     inputs, types = [tf.stop_gradient(t) for t in tensors if t is not None], [tf.as_dtype(s.dtype) for s in specs]
-    if on_gpu:
-        results = tf.py_function(callback, inputs, types, name=f"voxloom_{op.name}")
-    else:
-        results = tf.numpy_function(callback, inputs, types, stateful=False, name=f"voxloom_{op.name}")
+    with tf.control_dependencies(_checks()):
+        if on_gpu:
+            results = tf.py_function(callback, inputs, types, name=f"voxloom_{op.name}")
+        else:
+            results = tf.numpy_function(callback, inputs, types, stateful=False, name=f"voxloom_{op.name}")
     for result, spec in zip(results, specs):
         result.set_shape(spec.shape)
     return tuple(results)
@@ -239,6 +245,10 @@ class TensorFlow(Framework):
 
     def rows(self, array: Array) -> Any:
         return tf.shape(array)[0] if array.shape[0] is None else array.shape[0]
+
+    def require_same_rows(self, array: Array, other: Array, message: str) -> None:
+        with _beside(array, other, constant=True), tf.control_dependencies(_checks()):
+            _checks()[:] = [tf.debugging.Assert(tf.equal(self.rows(array), self.rows(other)), [message])]
 
 
 FRAMEWORK = TensorFlow()
