@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.utils._pytree import tree_map
 
 import voxloom as vl
 from tests.sparse.reference import assert_same_with_gradients, line, random_tensor, scatter, site_list
@@ -64,3 +65,15 @@ def test_refusals():
         x + x.with_features(torch.ones(2, 2))
     with pytest.raises(ValueError, match="limit"):
         vl.SparseTensor(np.ones((1, 1)), np.zeros((1, 3), int), shape=2000).dense()
+
+
+def test_tampered_tensors_are_refused():
+    x = line([0, 1, 2], [1, 2, 3], "cpu", shape=3)
+    with pytest.raises(ValueError, match="1 rows"):
+        vl.subm_conv(tree_map(lambda features: features[:1], x), torch.ones(3, 1, 1))
+    x.batch.add_(10**9)
+    for read in (vl.global_pool, vl.SparseTensor.dense):
+        with pytest.raises(ValueError, match="edited in place"):
+            read(x)
+    with pytest.raises(TypeError, match="uint64"):
+        vl.Sites(np.array([[2**64 - 1]], np.uint64))

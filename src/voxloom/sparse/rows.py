@@ -10,9 +10,20 @@ from voxloom.sparse.window import Axes
 
 
 def _count_clouds(batch: Buffer, batch_size: int | None) -> int:
-    if batch_size is not None:
+    if batch_size is not None and _capturing(batch):
         return batch_size
-    return int(batch.max()) + 1 if len(batch) else 0
+    count = int(batch.max()) + 1 if len(batch) else 0
+    if batch_size is not None and count > batch_size:
+        raise ValueError(
+            f"batch reaches {count - 1}, but batch_size is {batch_size}: it has been edited in place. "
+            "Sites are immutable, so make new ones from a copy."
+        )
+    return count if batch_size is None else batch_size
+
+
+def _capturing(buffer: Buffer) -> bool:
+    """Whether a CUDA graph is being recorded, during which no value can be read."""
+    return getattr(buffer, "is_cuda", False) and namespace(buffer).cuda.is_current_stream_capturing()
 
 
 def _clouds(batch: Buffer, *, batch_size: int | None) -> tuple[Buffer]:
@@ -26,10 +37,10 @@ def _dense_cells(coords: Buffer, batch: Buffer, *, shape: Axes, batch_size: int 
             f"dense: {clouds} grids of shape {shape} have {clouds * volume:,} cells, and the limit is {MAX_ROWS:,}. "
             "Downsample first."
         )
-    cells = batch
+    cells, inside = batch, batch >= 0
     for axis, size in enumerate(shape):
-        cells = cells * size + coords[:, axis]
-    cells = namespace(batch).where(batch < 0, -1, cells)
+        cells, inside = cells * size + coords[:, axis], inside & (coords[:, axis] >= 0) & (coords[:, axis] < size)
+    cells = namespace(batch).where(inside, cells, -1)
     rows = full((clouds * volume + 1,), -1, batch)  # padding lands in the last cell
     rows[cells] = arange(len(cells), batch)
     return rows[:-1].reshape(clouds, volume), cells

@@ -5,7 +5,6 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from voxloom.frameworks import Array, Op, common_framework, framework_of
-from voxloom.frameworks.base import INTEGER_TYPES
 from voxloom.frameworks.checks import MAX_ROWS, as_integer, as_integers, check_array, check_same_rows
 from voxloom.frameworks.trees import register_tree
 from voxloom.primitives import Taps
@@ -15,6 +14,8 @@ from voxloom.sparse.kernel_map import KernelMap
 from voxloom.sparse.window import MAX_STEP, Axes, Window, centered_window, make_window
 
 Size = int | Sequence[int]
+
+_INDEX_TYPES = ("int64", "int32", "int16", "int8", "uint8", "uint16")  # wider unsigned ones could wrap around
 
 
 class Sites:
@@ -35,11 +36,11 @@ class Sites:
         self, coords: Array, *, batch: Array = None, shape: Size | None = None, batch_size: int | None = None
     ) -> None:
         framework = common_framework("Sites", coords=coords, batch=batch)
-        check_array("Sites", "coords", framework, coords, ("M", "D"), INTEGER_TYPES)
+        check_array("Sites", "coords", framework, coords, ("M", "D"), _INDEX_TYPES)
         if not 1 <= coords.shape[1] <= 4:
             raise ValueError(f"Sites: coords has shape {tuple(coords.shape)}. Pass 1 to 4 columns, one per axis.")
         if batch is not None:
-            check_array("Sites", "batch", framework, batch, ("M",), INTEGER_TYPES)
+            check_array("Sites", "batch", framework, batch, ("M",), _INDEX_TYPES)
             check_same_rows("Sites", "batch", batch, "coords", coords)
         if shape is not None:
             shape = as_integers("Sites", "shape", shape, coords.shape[1], 1)

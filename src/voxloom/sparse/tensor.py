@@ -32,7 +32,7 @@ class SparseTensor:
     [[[7.0, 0.0, 5.0, 0.0]]]
     """
 
-    __slots__ = ("__weakref__", "_features", "_sites")
+    __slots__ = ("__weakref__", "_checked", "_features", "_sites")
     _features: Array
 
     def __init__(
@@ -51,7 +51,7 @@ class SparseTensor:
         framework = common_framework("SparseTensor", features=features, coords=coords.coords)
         check_array("SparseTensor", "features", framework, features, ("M", "C"), FLOAT_TYPES)
         check_same_rows("SparseTensor", "features", features, "coords", coords.coords)
-        self._features, self._sites = features, coords
+        self._features, self._sites, self._checked = features, coords, True
 
     @property
     def features(self) -> Array:
@@ -124,6 +124,7 @@ class SparseTensor:
 
     def prune(self, keep: Array) -> "SparseTensor":
         """The rows where `keep`, (M,) bool, is true, in their order."""
+        check_tensor("prune", self)
         framework = common_framework("prune", features=self._features, keep=keep)
         check_array("prune", "keep", framework, keep, ("M",), ("bool",))
         check_same_rows("prune", "keep", keep, "features", self._features)
@@ -134,6 +135,8 @@ class SparseTensor:
         """The sum, a missing site counting as zero. Unless both share one `Sites`, it is on their sorted union."""
         if not isinstance(other, SparseTensor):
             return NotImplemented
+        check_tensor("add", self)
+        check_tensor("add", other)
         a, b = self._sites, other._sites
         framework = common_framework("add", x=self._features, other=other._features)
         mine, theirs = ((t._features.shape[1], framework.dtype(t._features), t._sites.ndim) for t in (self, other))
@@ -202,6 +205,7 @@ class SparseTensor:
         return cls(coo.values(), indices[1:].T, batch=indices[0], shape=coo.shape[1:-1], batch_size=coo.shape[0])
 
     def _required_shape(self, caller: str) -> Axes:
+        check_tensor(caller, self)
         if self.shape is None:
             raise ValueError(
                 f"{caller}: this tensor has no shape, so its grid is unbounded. Pass shape when making it."
@@ -209,21 +213,25 @@ class SparseTensor:
         return self.shape
 
 
-def trusted_tensor(features: Array, sites: Sites) -> SparseTensor:
-    """Wrap an operator's result, without the checks."""
+def trusted_tensor(features: Array, sites: Sites, checked: bool = True) -> SparseTensor:
+    """Wrap an operator's result, without the checks. Unless `checked`, they are left to whatever reads it."""
     x = SparseTensor.__new__(SparseTensor)
-    x._features, x._sites = features, sites
+    x._features, x._sites, x._checked = features, sites, checked
     return x
 
 
 def check_tensor(caller: str, x: object) -> None:
     if not isinstance(x, SparseTensor):
         raise TypeError(f"{caller}: x is of type {type(x).__name__}. Pass vl.SparseTensor(features, coords).")
+    if not x._checked:  # a framework has rebuilt it, around any features at all
+        x.with_features(x._features)
 
 
-register_tree(SparseTensor, lambda x: ((x._features, x._sites), None), lambda _, parts: trusted_tensor(*parts))
+register_tree(
+    SparseTensor, lambda x: ((x._features, x._sites), None), lambda _, parts: trusted_tensor(parts[0], parts[1], False)
+)
 register_torch_tree(
-    SparseTensor, lambda x: ([x._features], x._sites), lambda sites, parts: trusted_tensor(parts[0], sites)
+    SparseTensor, lambda x: ([x._features], x._sites), lambda sites, parts: trusted_tensor(parts[0], sites, False)
 )
 
 

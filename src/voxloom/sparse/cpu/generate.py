@@ -43,7 +43,7 @@ def _list_links(
     coords: np.ndarray, batch: np.ndarray, layout: np.ndarray, window: Window, transposed: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each link's output key and its (tap, input row), multiplying out one axis after another."""
-    rows = np.flatnonzero(batch >= 0)
+    rows = np.flatnonzero((batch >= layout[0, 0]) & (batch <= layout[1, 0]))
     keys, links = (batch[rows] - layout[0, 0]) << layout[2, 0], np.zeros((len(rows), 2), np.int32)
     links[:, 1] = rows
     for axis, (size, stride, padding, dilation) in enumerate(zip(*window)):
