@@ -87,3 +87,10 @@ def test_half_features_with_float32_parameters(channels, dtype):
     assert_matches(x, norm, None, True, 5e-3)
     first, second = (outcome(batch_norm_act, x, copy.deepcopy(norm), residual, True, x) for _ in range(2))
     assert all(a.equal(b) for a, b in zip(first, second))
+
+
+def test_what_a_hook_keeps_is_not_overwritten():
+    norm, kept, x = layer(4, "cpu"), [], torch.randn(50, 4)
+    norm.register_forward_hook(lambda module, inputs, output: kept.append(output))
+    batch_norm_act(x, norm, torch.ones(50, 4), True)
+    torch.testing.assert_close(kept[0], torch.nn.functional.batch_norm(x, None, None, norm.weight, norm.bias, True))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch.nn import functional
+from torch.nn.utils import prune
 
 import voxloom as vl
 from tests.sparse.reference import assert_same_with_gradients, pick, random_tensor, scatter
@@ -111,3 +112,26 @@ def test_bad_layers():
         vl.nn.SparseUNet(2, 1)(x)
     with pytest.raises(ValueError, match="2 channels"):
         vl.nn.SparseUNet(3, 1, ndim=2)(x)
+
+
+def test_an_altered_unet_is_right_or_refused():
+    x, net = random_tensor(np.random.default_rng(0), (8, 8), 2, "cpu"), small_unet("cpu").eval()
+    net.stem[1].norm.running_mean = net.stem[1].norm.running_var = None
+    prune.identity(net.stem[0].conv, "weight")
+    net.stem[0].conv.weight_orig.data *= 3
+    with torch.no_grad():
+        fused = net(x).features
+    prune.remove(net.stem[0].conv, "weight")
+    torch.testing.assert_close(fused, net(x).features)
+    net.stem[0].conv = vl.nn.SubMConv(2, 4, 5, bias=False, ndim=2).double()
+    with pytest.raises(ValueError, match="replaced"):
+        net(x)
+
+
+def test_training_on_maps_planned_in_inference_mode(device):
+    x, layer = random_tensor(np.random.default_rng(0), (5, 5), 2, device), vl.nn.SubMConv(2, 2, ndim=2)
+    with torch.inference_mode():
+        x.sites.subm_map(3)
+    layer.to(device).double()
+    expected = functional.conv2d(scatter(x), layer.weight.permute(3, 2, 0, 1), layer.bias, padding=1)
+    assert_same_with_gradients(layer(x).features, pick(expected, x), (x.features, layer.weight))

@@ -17,19 +17,29 @@ class Unit(nn.Module):
     def __init__(self, convolution: _Convolution, *, relu: bool = True) -> None:
         super().__init__()
         self.conv, self.norm, self.relu = convolution, nn.BatchNorm1d(convolution.out_channels), relu
+        self._shape = tuple(convolution.weight.flatten(0, -3).shape)
 
     def forward(self, x: torch.Tensor, sites: Sites, taps: Taps, residual: torch.Tensor | None = None) -> torch.Tensor:
         """`sites` are those of the output."""
         children: Any = self._modules
-        norm, weight = children["norm"], _parameter(children["conv"], "weight").flatten(0, -3)
+        layer, norm = children["conv"], children["norm"]
+        for hook in layer._forward_pre_hooks.values():  # pruning and weight norm set the weight in one
+            hook(layer, (x,))
+        weight = _parameter(layer, "weight").flatten(0, -3)
+        if weight.shape != self._shape or layer.bias is not None:
+            raise ValueError(
+                f"SparseUNet: a convolution has been replaced by {layer}, which does not fit the network's kernel "
+                "maps. Keep its sizes and leave out the bias, or build your own network from the layers of vl.nn."
+            )
         if weight.dtype != x.dtype:  # under autocast
             weight = weight.to(x.dtype)
-        plain = type(norm) is nn.BatchNorm1d
-        if plain and not norm.training and not torch.is_grad_enabled():
-            mean, variance = norm._buffers["running_mean"], norm._buffers["running_var"]
-            fixed = Norm(mean, variance, _parameter(norm, "weight"), _parameter(norm, "bias"), norm.eps)
+        fixed = None if norm.training or torch.is_grad_enabled() else _fixed_statistics(norm, self._shape[2])
+        if fixed is not None:
             return conv(x, weight, taps, norm=fixed, residual=residual, relu=self.relu)
         y = conv(x, weight, taps)
+        plain = type(norm) is nn.BatchNorm1d
+        if norm.training and sites._padded and isinstance(norm, nn.SyncBatchNorm):
+            raise ValueError(f"SparseUNet: {norm} would count padding rows. Train it on sites that are not padded.")
         if plain and norm.training and (sites._padded or y.shape[0] < 2):
             y = _masked_batch_norm(y, sites.batch >= 0, norm)
             y = y if residual is None else y + residual
@@ -59,6 +69,16 @@ def _parameter(module: nn.Module, name: str) -> Any:
     """`getattr`, less the microsecond that a module's own takes. A GPU waits for hundreds of those in each pass."""
     found = module._parameters.get(name)
     return getattr(module, name) if found is None else found
+
+
+def _fixed_statistics(norm: nn.Module, channels: int) -> Norm | None:
+    """A batch norm in eval mode as `conv` takes it, or None if the module is anything else."""
+    if type(norm) is not nn.BatchNorm1d or norm.num_features != channels or not norm.affine:
+        return None
+    mean, variance = norm._buffers["running_mean"], norm._buffers["running_var"]
+    if mean is None or variance is None:
+        return None
+    return Norm(mean, variance, _parameter(norm, "weight"), _parameter(norm, "bias"), norm.eps)
 
 
 def _masked_batch_norm(y: torch.Tensor, real: torch.Tensor, norm: nn.BatchNorm1d) -> torch.Tensor:

@@ -36,7 +36,10 @@ class Torch(Framework):
         if torch.is_grad_enabled():
             for position in op.wrt:
                 if arrays[position] is not None and arrays[position].requires_grad:
-                    return record(op, options, *arrays)
+                    # A plan that was cached in inference mode cannot be saved for the backward pass as it is.
+                    return record(
+                        op, options, *[a.clone() if a is not None and a.is_inference() else a for a in arrays]
+                    )
             arrays = tuple([array.detach() if array is not None and array.requires_grad else array for array in arrays])
         return run(op, arrays, options)
 

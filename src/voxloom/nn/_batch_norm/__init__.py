@@ -18,11 +18,9 @@ def batch_norm_act(
         residual = residual if residual is None else residual.contiguous()
         return _apply(features.contiguous(), norm.weight, norm.bias, residual, norm, relu)
     y = norm(features)
-    if y is features:  # not ours to overwrite
-        y = y.clone()
     if residual is not None:
-        y += residual
-    return y.relu_() if relu else y
+        y = y + residual.to(y.dtype)
+    return y.relu() if relu else y  # not in place: a hook may have kept the norm's output
 
 
 def _fusable(x: torch.Tensor, norm: torch.nn.Module, residual: torch.Tensor | None) -> bool:
