@@ -88,7 +88,7 @@ def _run(op: Op, tensors: Sequence[Array], options: dict[str, Any]) -> tuple[Arr
 
 def _checks() -> list[Any]:
     """The current graph's latest assertion, if any. Kernels trust their sizes, and so must wait for it."""
-    return vars(tf.compat.v1.get_default_graph()).setdefault("_voxloom_checks", [])
+    return getattr(tf.compat.v1.get_default_graph(), "_voxloom_checks", [])
 
 
 def _stage(op: Op, tensors: Sequence[Array], options: dict[str, Any]) -> tuple[Array, ...]:
@@ -248,7 +248,8 @@ class TensorFlow(Framework):
 
     def require_same_rows(self, array: Array, other: Array, message: str) -> None:
         with _beside(array, other, constant=True), tf.control_dependencies(_checks()):
-            _checks()[:] = [tf.debugging.Assert(tf.equal(self.rows(array), self.rows(other)), [message])]
+            check = tf.debugging.Assert(tf.equal(self.rows(array), self.rows(other)), [message])
+            tf.compat.v1.get_default_graph()._voxloom_checks = [check]
 
 
 FRAMEWORK = TensorFlow()
