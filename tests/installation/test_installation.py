@@ -73,7 +73,7 @@ def test_a_missing_extra_names_its_install_line(bare, command):
 
 def test_the_demo_runs_from_a_git_url_and_from_the_wheel(wheel, tmp_path):
     environment = Environment(tmp_path)
-    environment.output("pip", "install", "torch==2.13.0", f"voxloom[torch] @ git+{ROOT.as_uri()}")
+    environment.output("pip", "install", "torch==2.13.0", f"voxloom[torch] @ git+file://localhost{ROOT}")
     for _ in ("git", "wheel"):
         environment.output("voxloom", "demo")
         (picture,) = tmp_path.glob("*.png")
