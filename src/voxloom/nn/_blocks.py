@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from voxloom.nn._batch_norm import batch_norm_act
+from voxloom.nn._batch_norm import batch_norm_act, fixed_statistics
 from voxloom.nn._convolution import SubMConv, _Convolution
-from voxloom.primitives import Norm, Taps, conv
+from voxloom.primitives import Taps, conv
 from voxloom.sparse import Sites
 
 
@@ -33,7 +33,7 @@ class Unit(nn.Module):
             )
         if weight.dtype != x.dtype:  # under autocast
             weight = weight.to(x.dtype)
-        fixed = None if norm.training or torch.is_grad_enabled() else _fixed_statistics(norm, self._shape[2])
+        fixed = None if torch.is_grad_enabled() else fixed_statistics(norm, self._shape[2], x.device)
         if fixed is not None:
             return conv(x, weight, taps, norm=fixed, residual=residual, relu=self.relu)
         y = conv(x, weight, taps)
@@ -69,16 +69,6 @@ def _parameter(module: nn.Module, name: str) -> Any:
     """`getattr`, less the microsecond that a module's own takes. A GPU waits for hundreds of those in each pass."""
     found = module._parameters.get(name)
     return getattr(module, name) if found is None else found
-
-
-def _fixed_statistics(norm: nn.Module, channels: int) -> Norm | None:
-    """A batch norm in eval mode as `conv` takes it, or None if the module is anything else."""
-    if type(norm) is not nn.BatchNorm1d or norm.num_features != channels or not norm.affine:
-        return None
-    mean, variance = norm._buffers["running_mean"], norm._buffers["running_var"]
-    if mean is None or variance is None:
-        return None
-    return Norm(mean, variance, _parameter(norm, "weight"), _parameter(norm, "bias"), norm.eps)
 
 
 def _masked_batch_norm(y: torch.Tensor, real: torch.Tensor, norm: nn.BatchNorm1d) -> torch.Tensor:

@@ -4,6 +4,7 @@ import torch
 from torch.autograd import forward_ad
 
 from voxloom.nn._batch_norm.fused import FusedBatchNorm
+from voxloom.primitives import Norm
 from voxloom.runtime import dispatch
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
@@ -21,6 +22,18 @@ def batch_norm_act(
     if residual is not None:
         y = y + residual.to(y.dtype)
     return y.relu() if relu else y  # not in place: a hook may have kept the norm's output
+
+
+def fixed_statistics(norm: torch.nn.Module, channels: int, device: torch.device) -> Norm | None:
+    """A batch norm as the last step of a convolution, if it can be one."""
+    if type(norm) is not torch.nn.BatchNorm1d or norm.training:
+        return None
+    buffers, parameters = norm._buffers, norm._parameters  # as attributes they take a microsecond each
+    arrays = buffers.get("running_mean"), buffers.get("running_var"), parameters.get("weight"), parameters.get("bias")
+    for array in arrays:
+        if array is None or array.numel() != channels or array.device != device:
+            return None
+    return Norm(*arrays, norm.eps)
 
 
 def _fusable(x: torch.Tensor, norm: torch.nn.Module, residual: torch.Tensor | None) -> bool:

@@ -12,8 +12,8 @@ from voxloom.compat.spconv.core import ConvAlgo
 from voxloom.compat.spconv.pytorch._maps import IndiceData, WindowLayer
 from voxloom.compat.spconv.pytorch.core import SparseConvTensor, expand_nd
 from voxloom.frameworks.checks import as_integer, check_choice
-from voxloom.nn._batch_norm import batch_norm_act
-from voxloom.primitives import Norm, conv
+from voxloom.nn._batch_norm import batch_norm_act, fixed_statistics
+from voxloom.primitives import conv
 from voxloom.sparse.convolution import prepare
 from voxloom.sparse.sites import Size
 from voxloom.sparse.window import Axes
@@ -109,7 +109,7 @@ class SparseConvolution(WindowLayer):
             data, output = self._plan(input)
             repeats = data._distinct.lowest is not None and (self.subm or self.inverse)
             taps = data._taps.reversed() if self.inverse else data._taps
-            fixed = None if norm is None else _fixed_statistics(norm, self.out_channels, x.device)
+            fixed = None if norm is None else fixed_statistics(norm, self.out_channels, x.device)
             if not repeats and not torch.is_grad_enabled() and (norm is None or fixed is not None):
                 output._features = conv(x, weight, taps, bias=bias, norm=fixed, relu=relu)
                 return output
@@ -163,18 +163,6 @@ def _ready(x: torch.Tensor, weight: torch.Tensor) -> bool:
     if torch.is_grad_enabled() or torch._C._is_any_autocast_enabled():
         return False
     return x.dtype is weight.dtype and x.device == weight.device and weight.is_contiguous()
-
-
-def _fixed_statistics(norm: nn.BatchNorm1d, channels: int, device: torch.device) -> Norm | None:
-    """A batch norm as the last step of a convolution, if it can be one."""
-    if norm.training:
-        return None
-    buffers, parameters = norm._buffers, norm._parameters  # as attributes they take a microsecond each
-    arrays = buffers.get("running_mean"), buffers.get("running_var"), parameters.get("weight"), parameters.get("bias")
-    for array in arrays:
-        if array is None or array.numel() != channels or array.device != device:
-            return None
-    return Norm(*arrays, norm.eps)
 
 
 def _reorder_saved_weight(layer: SparseConvolution, state: dict[str, Any], prefix: str, *_: Any) -> None:
