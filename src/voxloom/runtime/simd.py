@@ -16,7 +16,6 @@ from numba.extending import intrinsic, models, overload, register_model
 
 _features = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 VECTOR_BYTES = 64 if "+avx512f" in _features else 32 if "+avx" in _features else 16
-VECTOR_REGISTERS = 32 if "+avx512f" in _features or "+neon" in _features else 16
 
 _I32 = ir.IntType(32)
 
