@@ -31,9 +31,9 @@ def package(tmp_path):
     return folder
 
 
-def start(package, argument, cache="cache"):
+def start(package, code, cache="cache"):
     environment = {**os.environ, "VOXLOOM_CACHE_DIR": str(package.parent / cache)}
-    command = [sys.executable, "-B", "-c", CALL.format(argument)]
+    command = [sys.executable, "-B", "-c", code]
     return subprocess.Popen(command, cwd=package.parent, env=environment, stdout=subprocess.PIPE, text=True)
 
 
@@ -43,15 +43,35 @@ def answer(process):
 
 
 def test_processes_share_kernels_and_never_run_stale_ones(package):
-    together = [start(package, argument) for argument in (10, 10, 10.5)]
+    together = [start(package, CALL.format(argument)) for argument in (10, 10, 10.5)]
     assert [answer(process)[0] for process in together] == ["11", "11", "11.5"]
-    assert answer(start(package, 10.5)) == ["11.5", "1"]
+    assert answer(start(package, CALL.format(10.5))) == ["11.5", "1"]
     (package / "helper.py").write_text(HELPER.format(2))
-    assert answer(start(package, 10)) == ["12", "0"]
+    assert answer(start(package, CALL.format(10))) == ["12", "0"]
     for file in (package.parent / "cache").iterdir():
         file.write_bytes(file.read_bytes()[:100])
-    assert answer(start(package, 10)) == ["12", "0"]
+    assert answer(start(package, CALL.format(10))) == ["12", "0"]
 
 
 def test_nowhere_to_write(package):
-    assert answer(start(package, 10, cache="voxloom/helper.py/cache")) == ["11", "0"]
+    assert answer(start(package, CALL.format(10), cache="voxloom/helper.py/cache")) == ["11", "0"]
+
+
+def test_a_child_forked_during_a_compilation_can_compile(package):
+    code = """
+import os, signal, threading, time
+from numba.core.compiler_lock import global_compiler_lock
+from voxloom.kernel import shifted
+compiling = threading.Event()
+def compile_slowly():
+    with global_compiler_lock:
+        compiling.set()
+        time.sleep(0.3)
+threading.Thread(target=compile_slowly).start()
+compiling.wait()
+if os.fork() == 0:
+    signal.alarm(120)
+    os._exit(shifted(6))
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert answer(start(package, code)) == ["7"]

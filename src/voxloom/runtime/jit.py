@@ -1,11 +1,18 @@
 """Decorators that compile CPU kernels with Numba."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
 import numba
+from numba.core.compiler_lock import global_compiler_lock
 
 from voxloom.runtime.cache import KernelCache
+
+if hasattr(os, "register_at_fork"):
+    # A child that was forked while another thread compiled would wait for that thread's lock for ever.
+    _release = global_compiler_lock.release
+    os.register_at_fork(before=global_compiler_lock.acquire, after_in_parent=_release, after_in_child=_release)
 
 
 def cpu_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
