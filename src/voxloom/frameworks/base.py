@@ -84,6 +84,10 @@ class Framework(ABC):
     @abstractmethod
     def where(self, condition: Array, a: Array | float, b: Array | float) -> Array: ...
 
+    def flaw(self, array: Array) -> str | None:
+        """Why this is no plain dense array, and the cure; None if it is one."""
+        return None
+
     def reshape(self, array: Array, shape: Sequence[Any]) -> Array:
         return array.reshape(shape)
 

@@ -16,6 +16,8 @@ def check_array(
     caller: str, name: str, framework: Framework, array: Array, shape: Sequence[int | str], dtypes: Sequence[str]
 ) -> None:
     """Require an element type and a shape, such as ("N", 3), where a letter stands for any size."""
+    if array is None:
+        raise TypeError(f"{caller}: {name} is None. Pass an array.")
     dtype = framework.dtype(array)
     if dtype not in dtypes:
         raise TypeError(f"{caller}: {name} has type {dtype}. Convert it to one of: {', '.join(dtypes)}.")

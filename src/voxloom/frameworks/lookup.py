@@ -70,6 +70,8 @@ def common_framework(caller: str, **arrays: Array) -> Framework:
                 f"{caller}: {name} is of type {type(array).__name__}, which is not an array. "
                 "Pass a NumPy, PyTorch, TensorFlow, JAX or Paddle array."
             )
+        if flaw := framework.flaw(array):
+            raise TypeError(f"{caller}: {name} {flaw}")
         if chosen is None:
             chosen, device, first = framework, framework.device(array), name
         elif framework is not chosen:

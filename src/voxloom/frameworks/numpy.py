@@ -50,6 +50,11 @@ class NumPy(Framework):
     def dtype(self, array: Array) -> str:
         return _name(array.dtype)
 
+    def flaw(self, array: Array) -> str | None:
+        if type(array) is np.ndarray or not np.ma.is_masked(array):
+            return None
+        return "has masked entries, and the mask would be ignored. Drop those rows, or call .filled() on it."
+
     def device(self, array: Array) -> Any:
         return "cpu"
 

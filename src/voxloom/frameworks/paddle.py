@@ -68,8 +68,6 @@ class Paddle(Framework):
 
     def _view(self, array: Array) -> np.ndarray:
         """An array's values on the host, with half types widened."""
-        if not array.is_dense():
-            raise TypeError("voxloom: a Paddle array is sparse. Pass its values(), or use voxloom.compat.paddle.")
         array = array.detach().cpu()
         return np.from_dlpack(array.astype("float32") if self.dtype(array) in HALF_TYPES else array)
 
@@ -83,6 +81,9 @@ class Paddle(Framework):
 
     def dtype(self, array: Array) -> str:
         return str(array.dtype).removeprefix("paddle.")
+
+    def flaw(self, array: Array) -> str | None:
+        return None if array.is_dense() else "is sparse. Pass its values(), or use voxloom.compat.paddle."
 
     def device(self, array: Array) -> Any:
         return str(array.place)

@@ -66,3 +66,9 @@ def test_the_route_to_the_gpu_kernels(monkeypatch):
         [3, 6, 5],
         [11, 111, 110],
     ]
+
+
+def test_a_sparse_array_is_refused():
+    x, weight = operands()
+    with pytest.raises(TypeError, match="features is sparse"):
+        convolve(x.detach().to_sparse_coo(1), weight)

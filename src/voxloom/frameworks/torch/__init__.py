@@ -53,6 +53,11 @@ class Torch(Framework):
     def dtype(self, array: Array) -> str:
         return _NAMES[array.dtype]
 
+    def flaw(self, array: Array) -> str | None:
+        if array.is_nested:
+            return "is a nested tensor. Join its parts with torch.cat, and tell them apart with batch."
+        return None if array.layout == torch.strided else f"has layout {array.layout}. Call .to_dense() on it."
+
     def device(self, array: Array) -> Any:
         return array.device
 
