@@ -48,12 +48,18 @@ def bare(wheel, tmp_path_factory):
     return environment
 
 
-def test_numpy_operators_need_no_extra_and_no_writable_cache(bare):
-    homeless = {"HOME": os.devnull, "XDG_CACHE_HOME": os.devnull, "VOXLOOM_CACHE_DIR": ""}
-    assert bare.output("python", "-B", "-c", NUMPY_ONLY, **homeless).splitlines() == [
-        "[32.0, 321.0, 210.0]",
-        "[2, 1, 0]",
-    ]
+def test_a_read_only_install_with_no_home_runs_the_numpy_operators(bare):
+    """File modes would not bind root, so the process refuses its own writes."""
+    read_only = """
+import os, sys
+def refuse_writes(event, args):
+    if event in ("os.mkdir", "tempfile.mkdtemp") or (event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR)):
+        raise PermissionError(30, "Read-only file system", args[0])
+sys.addaudithook(refuse_writes)
+"""
+    homeless = {"HOME": os.devnull, "XDG_CACHE_HOME": "", "VOXLOOM_CACHE_DIR": ""}
+    lines = bare.output("python", "-c", read_only + NUMPY_ONLY, **homeless).splitlines()
+    assert lines == ["[32.0, 321.0, 210.0]", "[2, 1, 0]"]
 
 
 def test_register_needs_no_extra(bare):
