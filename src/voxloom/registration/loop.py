@@ -29,14 +29,12 @@ class State:
         width: The residual at which a pair starts to count for less. It narrows from the gate to a few
             median residuals, and no faster than the steps shorten: surfaces that fit already, such as
             the ground, would otherwise shut out those that have yet to.
-        matches: The latest matches on the level that the run last worked on.
     """
 
     pose: np.ndarray
     status: Status = Status.MAX_ITERATIONS
     width: float = math.inf
     color_width: float = 0.0
-    matches: Buffer = None
 
 
 class Loop:
@@ -56,11 +54,11 @@ class Loop:
             return state
         cost = cost or self.cost
         tolerance = _TOLERANCE[finest] * level.size if self._tolerance is None else self._tolerance
-        state = replace(state, width=min(2 * state.width, level.reach, _WIDEST * level.size), matches=None)
+        state = replace(state, width=min(2 * state.width, level.reach, _WIDEST * level.size))
         scale, basis, pace = units(freedom.radius), freedom.basis(state.pose), _Pace()
         for _ in range(self._max_iterations):
             gate = min(max(3 * state.width, level.gate), level.reach)
-            matches, system = measure(cost, state, level, freedom.center, gate)
+            system = measure(cost, state, level, freedom.center, gate)[1]
             if not system.matrix.trace() > 0:
                 return replace(state, status=Status.NO_OVERLAP)
             if freedom.complete:
@@ -76,7 +74,7 @@ class Loop:
             settled = gate == level.gate and (not narrowest or state.width <= 1.5 * narrowest)
             width = max(narrowest, min(state.width, max(state.width / 3, 3 * length)))
             color_width = 3 * system.rms_color_residual() if cost.method == costs.COLORED else 0.0
-            state = State(pose, Status.MAX_ITERATIONS, width, color_width, matches)
+            state = State(pose, Status.MAX_ITERATIONS, width, color_width)
             self.iterations += 1
             if self._callback is not None:
                 fitness = system.count / len(level.source)
@@ -88,7 +86,7 @@ class Loop:
 
 def measure(cost: Cost, state: State, level: Level, center: np.ndarray, gate: float) -> tuple[Buffer, System]:
     """Match at a state's pose, and sum the cost."""
-    matches = level.target.match(level.source, state.pose, gate * gate, state.matches)
+    matches = level.target.match(level.source, state.pose, gate * gate)
     width, pivot = min(state.width, _WIDEST * level.size), rigid.moved(state.pose, center)
     widths = width, max(width, state.color_width)
     return matches, linearize(cost, level.source, level.target, matches, state.pose, pivot, *widths)

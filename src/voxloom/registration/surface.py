@@ -12,9 +12,8 @@ from voxloom.runtime.buffers import namespace
 from voxloom.runtime.dispatch import Buffer, Kernel
 from voxloom.voxel import voxel_pool
 
-# match_points(source (N, 3), target (M, 3), leaves, boxes, guesses, *, pose, limit) -> int32 (N,)
+# match_points(source_leaves, target_leaves, target_boxes, *, rows, pose, limit) -> int32 (rows,)
 # The row of the target nearest to each moved source point, or -1 if its squared distance exceeds `limit`.
-# `guesses` are earlier matches, or None; they speed up the search and never change its result.
 _match_points = Kernel("match_points", "voxloom.registration.{}.matching")
 
 # fit_shading(points (N, 3), normals, intensities (N,), neighbors (N, k), *, ridge) -> (N, 4)
@@ -59,12 +58,17 @@ class Surface:
 
     def pooled(self, size: float, origin: np.ndarray) -> "Surface":
         """The mean of each voxel."""
+        if isinstance(self.points, np.ndarray):
+            from voxloom.registration.cpu.thinning import thin
+
+            if means := thin(self.points, self.intensities, size, origin):
+                return Surface(means[0], None if self.intensities is None else means[1])
         features = None if self.intensities is None else self.intensities[:, None]
         pooled = voxel_pool(self.points, features, size, origin=origin)
         return Surface(pooled.points, None if features is None else pooled.features[:, 0])
 
-    def match(self, source: "Surface", pose: np.ndarray, limit: float, guesses: Buffer = None) -> Buffer:
+    def match(self, source: "Surface", pose: np.ndarray, limit: float) -> Buffer:
         """Each source point's nearest row here, or -1 past the squared distance `limit`."""
         limit = min(limit, float(namespace(self.points).finfo(self.points.dtype).max))
         moves = tuple(pose[:3].ravel().tolist())
-        return _match_points(source.points, self.points, *self.tree[:2], guesses, pose=moves, limit=limit)[0]
+        return _match_points(source.tree[0], *self.tree[:2], rows=len(source), pose=moves, limit=limit)[0]

@@ -84,13 +84,11 @@ def center_of(cloud: Surface) -> np.ndarray:
     return Pyramid(cloud.points, None, None).center
 
 
-def strict_matches(
-    source: Surface, target: Surface, pose: np.ndarray, distance: float, guesses: Buffer = None
-) -> Buffer:
+def strict_matches(source: Surface, target: Surface, pose: np.ndarray, distance: float) -> Buffer:
     """Open3D leaves out a pair at exactly the distance."""
     real = np.dtype(framework_of(target.points).dtype(target.points)).type
     limit = np.nextafter(real(min(distance * distance, float(np.finfo(real).max))), real(0))
-    return target.match(source, pose, float(limit), guesses)
+    return target.match(source, pose, float(limit))
 
 
 @dataclass(frozen=True)
@@ -120,8 +118,8 @@ class Problem:
         pivot = rigid.moved(pose, self.center)
         return Fit(pose, matches, linearize(self.cost, self.source, self.target, matches, pose, pivot))
 
-    def match(self, pose: np.ndarray, distance: float, guesses: Buffer = None) -> Fit:
-        return self.fit(pose, strict_matches(self.source, self.target, pose, distance, guesses))
+    def match(self, pose: np.ndarray, distance: float) -> Fit:
+        return self.fit(pose, strict_matches(self.source, self.target, pose, distance))
 
     def rms_residual(self, matches: Buffer) -> float:
         """The root mean square of the cost's residuals, with the clouds where they stand."""
@@ -151,7 +149,7 @@ class Problem:
     def iterate(self, fit: Fit, distance: float, criteria: Any) -> Iterator[tuple[Fit, bool]]:
         """Yield the fit after each step, and whether it has converged."""
         for _ in range(criteria.max_iteration):
-            before, fit = fit, self.match(self.update(fit) @ fit.pose, distance, fit.matches)
+            before, fit = fit, self.match(self.update(fit) @ fit.pose, distance)
             steady = abs(fit.fitness - before.fitness) < criteria.relative_fitness
             converged = steady and abs(fit.rmse - before.rmse) < criteria.relative_rmse
             yield fit, converged

@@ -1,23 +1,14 @@
-"""The costs, compiled by Numba, and reading their arguments from arrays."""
+"""The costs, as traced steps call them."""
 
-import numpy as np
+from operator import methodcaller
 
 from voxloom.registration.costs import compiled
-from voxloom.runtime.jit import cpu_inline
+from voxloom.registration.cpu.tracing import FLOAT64, Memory, Value, maximum
 
-_COSTS = compiled(cpu_inline)
-dot, plus, rotated = _COSTS["dot"], _COSTS["plus"], _COSTS["rotated"]
-pair_sums, tangent_slope = _COSTS["pair_sums"], _COSTS["tangent_slope"]
-
-Vector = tuple[float, float, float]
+_FUNCTIONS = {name: methodcaller("call", name) for name in ("sqrt", "exp", "log")}
+pair_sums = compiled(lambda function: function, max=maximum, **_FUNCTIONS)["pair_sums"]
 
 
-@cpu_inline
-def row(array: np.ndarray, i: int) -> Vector:
-    return np.float64(array[i, 0]), np.float64(array[i, 1]), np.float64(array[i, 2])
-
-
-@cpu_inline
-def unpack_pose(pose: tuple[float, ...]) -> tuple[tuple[Vector, Vector, Vector], Vector]:
-    a, b, c, x, d, e, f, y, g, h, i, z = pose
-    return ((a, b, c), (d, e, f), (g, h, i)), (x, y, z)
+def row(array: Memory, i: Value, width: int = 3) -> list[Value]:
+    """The columns of some rows of an array, in float64."""
+    return [(array + column)[i * width].to(FLOAT64) for column in range(width)]

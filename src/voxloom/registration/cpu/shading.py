@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from voxloom.registration.cpu.formulas import dot, plus, row, tangent_slope
-from voxloom.runtime.jit import cpu_kernel
+from voxloom.registration.costs import compiled
+from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.threads import parallel
+
+dot, plus, tangent_slope = map(compiled(cpu_inline).get, ("dot", "plus", "tangent_slope"))
 
 
 def fit_shading(
@@ -13,6 +15,11 @@ def fit_shading(
     shading = np.empty((len(points), 4), points.dtype)
     parallel(_fit_shading, len(points), points, normals, intensities, neighbors, ridge, shading, grain=512)
     return (shading,)
+
+
+@cpu_inline
+def _row(array: np.ndarray, i: int) -> tuple[float, float, float]:
+    return np.float64(array[i, 0]), np.float64(array[i, 1]), np.float64(array[i, 2])
 
 
 @cpu_kernel
@@ -27,12 +34,12 @@ def _fit_shading(
     shading: np.ndarray,
 ) -> None:
     for i in range(start, stop):
-        q, n, count = row(points, i), row(normals, i), 0
+        q, n, count = _row(points, i), _row(normals, i), 0
         x = y = z = b = slope = (0.0, 0.0, 0.0)
         for k in range(neighbors.shape[1]):
             j = np.intp(neighbors[i, k])
             if j >= 0:
-                offset = plus(row(points, j), -1.0, q)
+                offset = plus(_row(points, j), -1.0, q)
                 t = plus(offset, -dot(offset, n), n)
                 x, y, z = plus(x, t[0], t), plus(y, t[1], t), plus(z, t[2], t)
                 b = plus(b, np.float64(intensities[j]) - intensities[i], t)

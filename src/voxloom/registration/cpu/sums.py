@@ -1,96 +1,98 @@
-"""Summing a cost over matched pairs."""
+"""Summing a cost over matched pairs, a few side by side. Each cost and weight has a kernel of its own."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
-from voxloom.registration.costs import SLOTS
-from voxloom.registration.cpu.formulas import Vector, pair_sums, plus, rotated, row, unpack_pose
+from voxloom.registration.costs import COLORED, GICP, POINT_TO_POINT, SLOTS, SYMMETRIC, plus, rotated
+from voxloom.registration.cpu.formulas import pair_sums, row
+from voxloom.registration.cpu.tracing import Memory, Value, maximum, minimum, traced, where
 from voxloom.runtime.jit import cpu_kernel
 from voxloom.runtime.threads import parallel
 
-_BLOCK = 1024  # rows per partial sum, which fixes the order of summation
+# These two fix the order of summation.
+_LANES = 4
+_BLOCK = 4096  # rows per partial sum
 
 
 def sum_pairs(
     source: np.ndarray,
     target: np.ndarray,
     matches: np.ndarray,
-    source_normals: np.ndarray | None,
-    target_normals: np.ndarray | None,
-    source_shading: np.ndarray | None,
-    target_shading: np.ndarray | None,
-    *,
+    *surfaces: np.ndarray | None,
     method: int,
     kind: int,
     pose: tuple[float, ...],
-    pivot: Vector,
+    pivot: tuple[float, ...],
     settings: tuple[float, ...],
     stride: int,
 ) -> tuple[np.ndarray]:
-    partial = np.zeros((-(-len(source) // _BLOCK), SLOTS))
-    values = np.empty(SLOTS + 2 * -(-len(source) // stride))
-    sources = [source[:0] if array is None else array for array in (source, source_normals, source_shading)]
-    targets = [target[:0] if array is None else array for array in (target, target_normals, target_shading)]
-    options = method, kind, pose, pivot, settings, stride
-    parallel(_sum_pairs, len(partial), *sources, *targets, matches, *options, partial, values[SLOTS:], grain=2)
-    partial.sum(0, out=values[:SLOTS])
+    rows = len(source)
+    partial, values = np.zeros((-(-rows // _BLOCK), SLOTS + 2, _LANES)), np.full(SLOTS + 2 * -(-rows // stride), -1.0)
+    if len(target):
+        arrays = [np.ascontiguousarray(source if a is None else a) for a in (source, target, matches, *surfaces)]
+        options = pose, pivot, settings, rows, stride
+        parallel(_kernel(method, kind), len(partial), tuple(arrays), *options, partial, values, grain=2)
+    partial[:, :SLOTS].sum((0, 2), out=values[:SLOTS])
     return (values,)
 
 
-@intrinsic
-def _add_to_row(_: Any, array: Any, index: Any, values: Any) -> Any:
-    """array[index] += values, for a tuple. Numba's own loop over one takes a jump per item."""
-
-    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        data = context.make_array(array)(context, builder, args[0]).data
-        first = builder.gep(data, [builder.mul(args[1], args[1].type(len(values)))])
-        for slot in range(len(values)):
-            at = builder.gep(first, [args[1].type(slot)])
-            builder.store(builder.fadd(builder.load(at), builder.extract_value(args[2], slot)), at)
-
-    return types.void(array, types.intp, values), codegen
-
-
-@cpu_kernel
-def _sum_pairs(
-    start: int,
-    stop: int,
-    source: np.ndarray,
-    source_normals: np.ndarray,
-    source_shading: np.ndarray,
-    target: np.ndarray,
-    target_normals: np.ndarray,
-    target_shading: np.ndarray,
-    matches: np.ndarray,
+@traced
+def _add_pairs(
     method: int,
     kind: int,
-    pose: tuple[float, ...],
-    pivot: Vector,
-    settings: tuple[float, ...],
-    stride: int,
-    partial: np.ndarray,
-    errors: np.ndarray,
+    arrays: tuple[Memory, ...],
+    pose: tuple[Value, ...],
+    pivot: tuple[Value, ...],
+    settings: tuple[Value, ...],
+    first: Value,
+    rows: Value,
+    partial: Memory,
+    block: Value,
 ) -> None:
-    rotation, translation = unpack_pose(pose)
-    sample = (start * _BLOCK + stride - 1) // stride
-    for i in range(start * _BLOCK, min(stop * _BLOCK, len(source))):
-        j, error, color_error = np.intp(matches[i]), -1.0, -1.0
-        if j >= 0:
-            p = plus(translation, 1.0, rotated(rotation, row(source, i)))
-            n = m = h = (0.0, 0.0, 0.0)
-            contrast = 0.0
-            if len(target_normals):
-                n = row(target_normals, j)
-            if len(source_normals):
-                m = rotated(rotation, row(source_normals, i))
-            if len(target_shading):
-                h, contrast = row(target_shading, j), np.float64(target_shading[j, 3]) - source_shading[i, 3]
-            a, d = plus(p, -1.0, pivot), plus(p, -1.0, row(target, j))
-            sums, error, color_error = pair_sums(method, kind, settings, a, d, n, m, h, contrast)
-            _add_to_row(partial, i // _BLOCK, sums)
-        if i == sample * stride:
-            errors[2 * sample], errors[2 * sample + 1] = error, color_error
-            sample += 1
+    # partial (blocks, SLOTS + 2, _LANES) gathers the sums, and then holds the two errors of the latest pairs.
+    source, target, matches, source_normals, target_normals, source_shading, target_shading = arrays
+    i = minimum(first.counting(_LANES), rows - 1)
+    j = matches[i].to(i.kind)
+    live, j = (j >= 0) & (first.counting(_LANES) < rows), maximum(j, 0)
+    rotation = pose[:3], pose[4:7], pose[8:11]
+    p = plus(rotated(rotation, row(source, i)), 1.0, pose[3::4])
+    n = None if method == POINT_TO_POINT else row(target_normals, j)
+    m = rotated(rotation, row(source_normals, i)) if method in (SYMMETRIC, GICP) else None
+    h = row(target_shading, j, 4) if method == COLORED else None
+    contrast = h and h[3] - row(source_shading, i, 4)[3]
+    a, d = plus(p, -1.0, pivot), plus(p, -1.0, row(target, j))
+    sums, *errors = pair_sums(method, kind, settings, a, d, n or (0.0, 0.0, 0.0), m, h, contrast)
+    partial += block * ((SLOTS + 2) * _LANES)
+    for slot, share in enumerate(sums):
+        partial[slot * _LANES] = partial.run(slot * _LANES, _LANES) + where(live, share, 0.0)
+    for slot, error in enumerate(errors, SLOTS):
+        partial[slot * _LANES] = where(live, error, -1.0)
+
+
+@cache
+def _kernel(method: int, kind: int) -> Callable[..., None]:
+    def _sum_pairs(
+        start: int,
+        stop: int,
+        arrays: tuple[np.ndarray, ...],
+        pose: Any,
+        pivot: Any,
+        settings: Any,
+        rows: int,
+        stride: int,
+        partial: np.ndarray,
+        values: np.ndarray,
+    ) -> None:
+        sample, end = (start * _BLOCK + stride - 1) // stride, stop * _BLOCK if stop * _BLOCK < rows else rows
+        for first in range(start * _BLOCK, end, _LANES):
+            block = first // _BLOCK
+            _add_pairs(method, kind, arrays, pose, pivot, settings, first, rows, partial, block)
+            while sample * stride < first + _LANES and sample * stride < rows:
+                values[SLOTS + 2 * sample] = partial[block, SLOTS, sample * stride - first]
+                values[SLOTS + 2 * sample + 1] = partial[block, SLOTS + 1, sample * stride - first]
+                sample += 1
+
+    return cpu_kernel(_sum_pairs)
