@@ -34,5 +34,4 @@ def detector_voxels(caller: str, scan: Array, grid: Grid, max_points: int, max_v
     """Voxelise a scan, with its own rows as the features, and no gradient."""
     framework = check_scan(caller, scan, grid)
     scan = framework.stop_gradient(scan)
-    points = scan[:, : len(grid.size)]
-    return fill_voxels(caller, framework, points, scan, None, grid, max_points, max_voxels, first_seen=True)
+    return fill_voxels(caller, framework, scan, scan, None, grid, max_points, max_voxels, first_seen=True)

@@ -7,10 +7,9 @@ from voxloom.frameworks import Array, Framework, Op, Spec, array_tree
 from voxloom.frameworks.checks import MAX_ROWS, as_integer
 from voxloom.primitives import mix
 from voxloom.primitives.edges import Edges, Lists
-from voxloom.runtime.buffers import arange, full, namespace
 from voxloom.runtime.dispatch import Buffer, Kernel
 from voxloom.voxel.grid import Grid, as_axes, boxed_grid
-from voxloom.voxel.grouping import check_cloud, group_points
+from voxloom.voxel.grouping import check_cloud, widened
 from voxloom.voxel.pooling import for_kernels
 
 MAX_POINTS = 2**20
@@ -97,65 +96,31 @@ def fill_voxels(
     *,
     first_seen: bool = False,
 ) -> Voxels:
-    """`voxelize` for checked arrays. `first_seen` orders each cloud's voxels by their first points."""
+    """`voxelize` for checked arrays. `first_seen`, for one cloud, orders the voxels by their first points."""
     width = as_integer(caller, "max_points", max_points, 1, MAX_POINTS)
     most = MAX_ROWS if max_voxels is None else min(as_integer(caller, "max_voxels", max_voxels, 0, 2**63 - 1), MAX_ROWS)
-    groups = group_points(caller, framework, points, batch, grid)
-    arrays = groups.splits, groups.order, groups.coords, None if batch is None else groups.batch
-    options = {"caller": caller, "width": width, "most": most, "first_seen": first_seen}
-    members, slots, inverse, counts, coords, *clouds = _cap(*arrays, **options)
-    edges = Edges(Lists(None, members[:, None]), slots, Lists(None, slots[:, None]))
+    options = {"caller": caller, "grid": tuple(grid), "width": width, "most": most, "first_seen": first_seen}
+    members, slots, inverse, coords, clouds, counts = _seat(widened(framework, points), batch, **options)
+    edges = Edges(Lists(None, members), slots, Lists(None, slots))
     filled = framework.astype(mix(for_kernels(framework, features), None, edges), framework.dtype(features))
     filled = framework.reshape(filled, (framework.rows(counts), width, features.shape[1]))
-    return Voxels(filled, coords, clouds[0] if clouds else None, counts, inverse)
+    return Voxels(filled, coords, None if batch is None else clouds, counts, inverse)
 
 
-def within_cap(batch: Buffer, most: int) -> Buffer:
-    """Whether each entry of an ascending `batch` is among the first `most` of its cloud."""
-
-    return arange(len(batch), batch) - namespace(batch).searchsorted(batch, batch) < most
+def _seat_forward(points: Buffer, batch: Buffer, *, grid: tuple[Any, ...], **options: Any) -> tuple[Buffer, ...]:
+    return _seat_points(points, batch, grid=Grid(*grid), **options)
 
 
-def _cap_forward(
-    splits: Buffer,
-    order: Buffer,
-    coords: Buffer,
-    batch: Buffer,
-    *,
-    caller: str,
-    width: int,
-    most: int,
-    first_seen: bool,
-) -> tuple[Buffer, ...]:
-    if first_seen or len(coords) > most:
-        (kept,) = _order_by_arrival(splits, order, batch)
-        kept = kept[:most] if batch is None else kept[within_cap(batch, most)]
-        if not first_seen:
-            chosen = full((len(coords),), 0, order, "uint8")
-            chosen[kept] = 1
-            (kept,) = namespace(order).where(chosen > 0)
-    else:
-        kept = arange(len(coords), order, "int64")
-    if len(kept) * width > MAX_ROWS:
-        raise ValueError(
-            f"{caller}: {len(kept):,} voxels of {width:,} slots make more than {MAX_ROWS:,}. "
-            "Lower the cap on the points of a voxel, or on the voxels."
-        )
-    return *_assign_slots(splits, order, coords, kept, width=width), *(() if batch is None else (batch[kept],))
+def _seat_shapes(points: Spec, batch: Spec | None, *, grid: tuple[Any, ...], **_: Any) -> tuple[Spec, ...]:
+    rows, vector = points.shape[0], Spec((None,), "int32")
+    per_point = Spec((rows, 1), "int32"), Spec((rows,), "int64")
+    return Spec((None, 1), "int32"), *per_point, Spec((None, len(grid[0])), "int32"), vector, vector
 
 
-def _cap_shapes(splits: Spec, order: Spec, coords: Spec, batch: Spec | None, **_: Any) -> tuple[Spec, ...]:
-    vector = Spec((None,), "int32")
-    specs = vector, order, Spec(order.shape, "int64"), vector, Spec((None, coords.shape[1]), "int32")
-    return specs if batch is None else (*specs, vector)
+# (points, batch, *, caller, grid, width, most, first_seen) -> (members, slots, inverse, coords, batch, counts), for the
+# first `most` voxels to be seen of each cloud, M in all. `members` (M * width, 1) is the point in each slot, `slots`
+# (N, 1) is each point's slot, and -1 stands for none; the rest are the fields of Voxels. `points` is float32 or
+# float64, and its columns past the grid's axes are ignored. Raises as `check_extent` and `check_slots` do.
+_seat_points = Kernel("seat_points", "voxloom.voxel.{}.capping")
 
-
-# (splits, order, batch or None) -> (voxels,): their numbers in int64, sorted by cloud and then by their first points.
-_order_by_arrival = Kernel("order_by_arrival", "voxloom.voxel.{}.capping")
-
-# (splits, order, coords, kept, *, width) -> (members, slots, inverse, counts, coords), for the M voxels that `kept`
-# names: the point in each of the M * width slots; each point's slot; the place of its voxel in `kept`; each voxel's
-# slots in use; and its cell. `kept` and `inverse` are int64, and the rest int32. -1 stands for none.
-_assign_slots = Kernel("assign_slots", "voxloom.voxel.{}.capping")
-
-_cap = Op("cap_voxels", _cap_forward, _cap_shapes)
+_seat = Op("seat_points", _seat_forward, _seat_shapes)

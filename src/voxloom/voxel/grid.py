@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from voxloom.frameworks import Array, Framework, framework_of
+from voxloom.frameworks import Array, Framework
 from voxloom.frameworks.lookup import find_framework
+from voxloom.runtime.buffers import namespace
 from voxloom.runtime.dispatch import Buffer
 
 Axes = tuple[float, ...]
@@ -37,54 +38,37 @@ class Grid(NamedTuple):
     reciprocal: bool = False
     backwards: bool = False
 
-    def table(self, dtype: str) -> np.ndarray:
+    def table(self, caller: str, dtype: str) -> np.ndarray:
         """What kernels read, (5, D): origin, size or its reciprocal, least and greatest position, last cell."""
-        axes, largest = len(self.size), np.finfo(dtype).max
+        axes, tiny, largest = len(self.size), float(np.finfo(dtype).tiny), float(np.finfo(dtype).max)
+        if min(self.size) < tiny or max(map(abs, self.size + self.origin)) > largest:
+            raise ValueError(
+                f"{caller}: a voxel size of {self.size} from {self.origin} does not fit the points' type, {dtype}. "
+                f"Keep sizes from {tiny:.2g} and all numbers within ±{largest:.2g}."
+            )
         bounded = self.shape is not None or self.upper is not None
-        rows = [
-            self.origin,
-            self.size,
-            self.origin if bounded else [-largest] * axes,
-            self.upper or [largest] * axes,
-            [math.inf] * axes if self.shape is None else [cells - 1 for cells in self.shape],
-        ]
-        with np.errstate(over="ignore", divide="ignore"):
-            table = np.array(rows, dtype)
-            if self.reciprocal:
-                table[1] = 1 / table[1]
-        table[:4] = table[:4].clip(-largest, largest)
-        table[1] = table[1].clip(np.finfo(dtype).tiny)  # so that a finite point never has a NaN for its cell
+        last = [math.inf] * axes if self.shape is None else [cells - 1 for cells in self.shape]
+        least, greatest = self.origin if bounded else [-largest] * axes, self.upper or [largest] * axes
+        table = np.array([self.origin, self.size, least, greatest, last], dtype)
+        if self.reciprocal:
+            table[1] = 1 / table[1]
+        np.nextafter(table[4], 0, out=table[4], where=table[4] > np.array(last))  # where it was rounded up
         return table
 
-    def cells(self, points: np.ndarray) -> np.ndarray:
+    def cells(self, caller: str, points: Buffer) -> Buffer:
         """The rule itself, for cold paths: each point's cell as (N, D) floats, with NaN all along a skipped row."""
-        origin, scale, least, greatest, last = self.table(points.dtype.name)
+        xp, axes = namespace(points), list(range(len(self.size)))
+        table = self.table(caller, f"float{8 * points.itemsize}")
+        points, (origin, scale, least, greatest, last) = points[:, : len(axes)], xp.asarray(table, device=points.device)
         with np.errstate(all="ignore"):
-            cells = np.floor((points - origin) * scale if self.reciprocal else (points - origin) / scale)
-        inside = ((points >= least) & (points <= greatest) & (cells <= last)).all(1, keepdims=True)
-        return np.where(inside, cells[:, ::-1] if self.backwards else cells, np.nan)
+            cells = xp.floor((points - origin) * scale if self.reciprocal else (points - origin) / scale)
+        inside = ((points >= least) & (points <= greatest) & (cells <= last)).all(1)[:, None]
+        return xp.where(inside, cells[:, axes[::-1]] if self.backwards else cells, math.nan)
 
     def centres(self, framework: Framework, coords: Array, dtype: str) -> Array:
         """The centre of each cell of `coords` (M, D)."""
         size, origin = (framework.from_buffer(np.array(axes, dtype), coords) for axes in (self.size, self.origin))
         return framework.astype(coords, dtype) * size + size / 2 + origin
-
-
-def check_extent(caller: str, points: Buffer, batch: Buffer, grid: Grid, lows: list[int], highs: list[int]) -> bool:
-    """Require every (cloud, *cell) to lie within the limits, given bounds on them. Return whether those do too."""
-    if lows[0] >= 0 and min(lows) > -CELL_LIMIT and max(highs) < CELL_LIMIT:
-        return True
-    to_numpy = framework_of(points).to_numpy
-    if lows[0] < 0 or highs[0] >= CELL_LIMIT:
-        clouds = to_numpy(batch)
-        row = int(((clouds < 0) | (clouds >= CELL_LIMIT)).argmax())
-        raise ValueError(f"{caller}: batch[{row}] is {clouds[row]}. Number the clouds from 0 to {CELL_LIMIT - 1:,}.")
-    for row in np.flatnonzero((abs(grid.cells(to_numpy(points)).astype(float)) >= CELL_LIMIT).any(1))[:1].tolist():
-        raise ValueError(
-            f"{caller}: points[{row}] is {points[row].tolist()}, more than 2**31 voxels of size {grid.size} from "
-            f"{grid.origin}. Drop the stray points, raise the voxel size, or move the origin to the cloud."
-        )
-    return False
 
 
 def as_axes(caller: str, name: str, value: Any, axes: int = 3, *, positive: bool = False) -> Axes:

@@ -13,12 +13,12 @@ FEATURE_TYPES = (*FLOAT_TYPES, *(dtype for dtype in INTEGER_TYPES if dtype != "u
 
 
 class Groups(NamedTuple):
-    """N points sorted into M voxels, in int32.
+    """N points sorted into M voxels. All but `inverse` are int32.
 
     Attributes:
         splits: (M + 1,): voxel i holds the points `order[splits[i]:splits[i + 1]]`, in ascending order.
         order: (N,), with the skipped points last.
-        inverse: (N,): each point's voxel, or -1.
+        inverse: (N,) int64: each point's voxel, or -1.
         coords: (M, D), sorted within each cloud.
         batch: (M,), ascending.
         counts: (M,).
@@ -31,9 +31,10 @@ class Groups(NamedTuple):
     batch: Array
     counts: Array
 
-    def edges(self) -> Edges:
-        """The plan that takes points to their voxels."""
-        return Edges(Lists(self.splits, self.order), self.inverse, Lists(None, self.inverse[:, None]))
+    def edges(self, framework: Framework, x: Array) -> Edges:
+        """The plan that takes the rows of `x` to their voxels."""
+        backward = Lists(None, framework.astype(self.inverse, "int32")[:, None]) if framework.tracks(x) else None
+        return Edges(Lists(self.splits, self.order), self.inverse, backward)
 
 
 def check_cloud(caller: str, points: Array, features: Array, batch: Array, axes: int = 3) -> Framework:
@@ -66,7 +67,8 @@ def _group_forward(points: Buffer, batch: Buffer, *, caller: str, grid: tuple[An
 def group_shapes(points: Spec, *_: Spec | None, **options: Any) -> tuple[Spec, ...]:
     """The shape rule of an operator that returns the fields of `Groups`."""
     rows, axes = points.shape
-    return tuple(Spec(shape, "int32") for shape in [(None,), (rows,), (rows,), (None, axes), (None,), (None,)])
+    vector = Spec((None,), "int32")
+    return vector, Spec((rows,), "int32"), Spec((rows,), "int64"), Spec((None, axes), "int32"), vector, vector
 
 
 # (points, batch, *, caller, grid, means) -> the fields of Groups and, with `means`, each voxel's mean point (D is then

@@ -9,7 +9,6 @@ from voxloom.frameworks.base import FLOAT_TYPES, HALF_TYPES
 from voxloom.frameworks.checks import check_choice
 from voxloom.primitives import gather, maximum, mix
 from voxloom.primitives.edges import output_rows
-from voxloom.runtime.buffers import cast
 from voxloom.runtime.dispatch import KERNELS, Buffer, Kernel
 from voxloom.voxel.grid import Grid, as_axes
 from voxloom.voxel.grouping import Groups, check_cloud, group_shapes, sort_into_voxels, widened
@@ -94,7 +93,7 @@ def voxel_pool(
     placed = position == "mean" and reduce != "nearest" and wide is points and not framework.tracks(points)
     floats = features is not None and framework.dtype(features) in FLOAT_TYPES
     averaged = reduce == "mean" and floats and not framework.tracks(features)
-    inverse, *results = _plan(wide, features if averaged else None, batch, grid=tuple(grid), means=placed)
+    results = _plan(wide, features if averaged else None, batch, grid=tuple(grid), means=placed)
     groups, centres, nearest = Groups(*results[:6]), None, None
     if position != "mean" or reduce == "nearest":
         centres = grid.centres(framework, groups.coords, "float32" if dtype in HALF_TYPES else dtype)
@@ -104,23 +103,24 @@ def voxel_pool(
         positions, nearest = place_voxels(framework, points, centres, groups, position, reduce == "nearest")
     if features is not None:
         features = results[-1] if averaged else reduce_groups(framework, features, groups, reduce, nearest)
-    return Pooled(positions, features, groups.coords, None if batch is None else groups.batch, groups.counts, inverse)
+    clouds = None if batch is None else groups.batch
+    return Pooled(positions, features, groups.coords, clouds, groups.counts, groups.inverse)
 
 
 def _plan_forward(
     points: Buffer, features: Buffer, batch: Buffer, *, grid: tuple[Any, ...], means: bool
 ) -> tuple[Buffer, ...]:
     results = sort_into_voxels(points, batch, caller="voxel_pool", grid=Grid(*grid), means=means)
-    splits, order, inverse, _, _, counts = results[:6]
+    splits, order, _, _, _, counts = results[:6]
     merged = () if features is None else KERNELS["mix"](features, None, splits, order, None, counts, None)
-    return cast(inverse, "int64"), *results, *merged
+    return *results, *merged
 
 
 def _plan_shapes(
     points: Spec, features: Spec | None, batch: Spec | None, *, grid: Any, means: bool
 ) -> tuple[Spec, ...]:
     averaged = [Spec((None, x.shape[1]), x.dtype) for x in (points if means else None, features) if x is not None]
-    return Spec(points.shape[:1], "int64"), *group_shapes(points), *averaged
+    return *group_shapes(points), *averaged
 
 
 def place_voxels(
@@ -139,18 +139,18 @@ def reduce_groups(framework: Framework, x: Array, groups: Groups, reduce: str, n
     """Merge the rows of `x` that share a voxel. For "nearest", that array names the row to take."""
     dtype = framework.dtype(x)
     if reduce == "sum":
-        return mix(x if dtype in FLOAT_TYPES else framework.astype(x, "int64"), None, groups.edges())
+        return mix(x if dtype in FLOAT_TYPES else framework.astype(x, "int64"), None, groups.edges(framework, x))
     if reduce == "mean":
         if dtype not in FLOAT_TYPES:
             x = framework.astype(x, "float32" if _WIDER.get(dtype) == "int32" else "float64")
-        return mix(x, None, groups.edges(), counts=groups.counts)
+        return mix(x, None, groups.edges(framework, x), counts=groups.counts)
     if dtype in _WIDER:
         return framework.astype(reduce_groups(framework, for_kernels(framework, x), groups, reduce, nearest), dtype)
     if reduce == "nearest":
         return gather(x, nearest)
     if reduce == "majority":
         return _majority(framework, x, groups)
-    return maximum(x, groups.edges(), smallest=reduce == "min")
+    return maximum(x, groups.edges(framework, x), smallest=reduce == "min")
 
 
 def for_kernels(framework: Framework, x: Array) -> Array:
@@ -164,11 +164,11 @@ def _majority(framework: Framework, x: Array, groups: Groups) -> Array:
     if framework.dtype(x) not in FLOAT_TYPES or not framework.tracks(x):
         return commonest
     # The same values again, as a maximum over the rows that hold them, which routes the gradient.
-    wanted = gather(commonest, groups.inverse)
-    return maximum(framework.where((x < wanted) | (x > wanted), -math.inf, x), groups.edges())
+    wanted = gather(commonest, framework.astype(groups.inverse, "int32"))
+    return maximum(framework.where((x < wanted) | (x > wanted), -math.inf, x), groups.edges(framework, x))
 
 
-# (points, features, batch, *, grid, means) -> the inverse in int64, the fields of Groups, and the means asked for.
+# (points, features, batch, *, grid, means) -> the fields of Groups, and the means asked for.
 _plan = Op("plan_pooling", _plan_forward, _plan_shapes)
 
 # (points, centres, splits, order, inverse) -> (rows,): the lowest row of those nearest to each centre, in int32.

@@ -39,12 +39,12 @@ def owning_list(splits: tl.tensor, width: tl.tensor, rows: tl.tensor, edge: tl.t
     if splits is None:
         low = edge // width
     else:
-        low = tl.zeros_like(edge)
+        low = tl.zeros(edge.shape, tl.int32)
         left = rows
         while left > 0:
             step = left - left // 2
             probe = low + step
-            low = tl.where(tl.load(splits + probe, probe <= rows, NO_ROW) <= edge, probe, low)
+            low = tl.where(tl.load(splits + probe) <= edge, probe, low)
             left = left // 2
     return low
 

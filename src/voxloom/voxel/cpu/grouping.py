@@ -24,7 +24,7 @@ def sort_into_voxels(
     heads = np.empty(rows + 1, np.int32)
     keys, firsts = sort_keys(keys[: _merge_runs(keys, heads)], skipped.bit_length())
     lengths, marks = np.empty_like(firsts), np.empty((len(keys) // _BLOCK + 2, 3), np.int32)
-    order, inverse = np.empty(rows, np.int32), np.empty(rows, np.int32)
+    order, inverse = np.empty(rows, np.int32), np.empty(rows, np.int64)
     blocks, voxels, kept = _measure_runs(keys, skipped, heads, firsts, lengths, marks, order, inverse)
     del heads
     splits, clouds, counts = np.empty(voxels + 1, np.int32), np.empty(voxels, np.int32), np.empty(voxels, np.int32)
@@ -33,7 +33,7 @@ def sort_into_voxels(
     outputs = splits, order, inverse, coords.reshape(-1), clouds, counts, positions
     parallel(_list_voxels, blocks, marks, keys, firsts, lengths, fields, points, *outputs)
     if table is not None:
-        clouds[:], coords[:] = table[:, 0], table[:, 1:]
+        clouds[:], coords[:] = table[:voxels, 0], table[:voxels, 1:]
     groups = splits, order, inverse, coords, clouds, counts
     return (*groups, positions) if means else groups
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.threads import parallel
-from voxloom.voxel.grid import CELL_LIMIT, Grid, check_extent
+from voxloom.voxel.extent import check_extent, ranked_keys
+from voxloom.voxel.grid import CELL_LIMIT, Grid
 
 # `_pack` takes what belongs to an axis in tuples, whose length the compiler knows: it unrolls the loop over axes,
 # and can then vectorise the one over points.
@@ -22,8 +23,8 @@ _ONE_CLOUD = np.empty(0, np.int64)
 
 
 @lru_cache(64)
-def _rule(grid: Grid, dtype: np.dtype) -> tuple[np.ndarray, Rule]:
-    table = grid.table(dtype.name)
+def _rule(caller: str, grid: Grid, dtype: np.dtype) -> tuple[np.ndarray, Rule]:
+    table = grid.table(caller, dtype.name)
     return table, tuple(map(tuple, table.T.tolist()))
 
 
@@ -34,7 +35,7 @@ def voxel_keys(
 
     Where 63 bits are too few, the keys are rows of a table of (cloud, *cell), which comes last.
     """
-    (rows, axes), (limits, rule) = points.shape, _rule(grid, points.dtype)
+    (rows, axes), (limits, rule) = points.shape, _rule(caller, grid, points.dtype)
     flat, clouds = points.reshape(-1), _ONE_CLOUD if batch is None else batch.astype(np.int64, copy=False)
     blocks = rows // _BLOCK + 1
     bounds = np.empty((blocks, 2, 1 + axes), np.int64)
@@ -49,9 +50,9 @@ def voxel_keys(
         fields[column] = lows[column], shift, (1 << bits) - 1
         shift, skipped = shift + bits, skipped + (span << shift)
     if shift > 62 or not packable:
-        table = np.column_stack([clouds if len(clouds) else np.zeros(rows), grid.cells(points)])
-        inside, keys = ~np.isnan(table[:, 1]), np.full(rows, rows)
-        table, keys[inside] = np.unique(table[inside].astype(np.int32), axis=0, return_inverse=True)
+        cells = grid.cells(caller, points)
+        keys, table = ranked_keys(cells, batch), np.zeros((rows + 1, 1 + axes), np.int32)
+        table[keys, 0], table[keys, 1:] = clouds if len(clouds) else 0, np.nan_to_num(cells)
         return keys, rows, ((0, 0, 0),) * (1 + axes), table
     keys, packing = np.empty(rows, np.int64), tuple(fields)
     parallel(_pack, rows, flat, clouds, rule, grid.reciprocal, packing, skipped, keys, grain=_BLOCK // 2)

@@ -3,70 +3,104 @@
 import torch
 import triton.language as tl
 
-from voxloom.primitives.cuda.lists import owning_list
 from voxloom.runtime.launch import cdiv, cuda_kernel
+from voxloom.voxel.cuda.keys import device_grid, first_position, locate, read_sorted, store_cells, voxel_keys
+from voxloom.voxel.extent import check_slots, within_cap
+from voxloom.voxel.grid import Grid
 
 _BLOCK = tl.constexpr(256)
 
 
-def order_by_arrival(splits: torch.Tensor, order: torch.Tensor, batch: torch.Tensor | None) -> tuple[torch.Tensor]:
-    firsts = order.index_select(0, splits[:-1])
-    return ((firsts if batch is None else (batch.long() << 31) + firsts).argsort(),)
-
-
-def assign_slots(
-    splits: torch.Tensor, order: torch.Tensor, coords: torch.Tensor, kept: torch.Tensor, *, width: int
+def seat_points(
+    points: torch.Tensor,
+    batch: torch.Tensor | None,
+    *,
+    caller: str,
+    grid: Grid,
+    width: int,
+    most: int,
+    first_seen: bool,
 ) -> tuple[torch.Tensor, ...]:
-    rows, (voxels, axes), count = order.shape[0], coords.shape, kept.shape[0]
-    places, members = order.new_full((voxels,), -1), order.new_full((count * width,), -1)
-    counts, kept_coords = order.new_empty(count), order.new_empty((count, axes))
-    slots, inverse = order.new_empty(rows), kept.new_empty(rows)
-    _place(cdiv(count, _BLOCK.value), kept, splits, coords, places, counts, kept_coords, count, width, AXES=axes)
-    _assign(cdiv(rows, _BLOCK.value), splits, order, places, members, slots, inverse, rows, voxels, width)
-    return members, slots, inverse, counts, kept_coords
+    (rows, stride), on_device = points.shape, device_grid(caller, grid, points.dtype, points.device)
+    keys, skipped = voxel_keys(points, batch, caller, grid, on_device)
+    keys, order = keys.sort(stable=True)
+    programs, marks = cdiv(rows, _BLOCK.value), keys.new_empty(rows, dtype=torch.int32)
+    _mark_first_points(programs, keys, order, marks, rows, skipped, FIRST_SEEN=first_seen)
+    ranks = marks.cumsum(0, dtype=torch.int32)
+    slots, inverse = marks.new_empty((rows, 1)), order.new_empty(rows)
+    voxels = int(ranks[-1]) if rows else 0
+    if first_seen:
+        voxels = min(voxels, most)
+    elif voxels > most:
+        _unmark_latecomers(marks, order, batch, most)
+        ranks = marks.cumsum(0, dtype=torch.int32)
+        voxels = int(ranks[-1])
+    check_slots(caller, voxels, width)
+    members, coords = marks.new_full((voxels * width, 1), -1), marks.new_empty((voxels, len(grid.size)))
+    seats = members, slots, inverse, coords, marks.new_empty(voxels), marks.new_empty(voxels)
+    inputs = keys, order, marks, ranks, points, batch, on_device.rule
+    _seat(programs, *inputs, *seats, rows, stride, voxels, width, skipped, **on_device.constants, FIRST_SEEN=first_seen)
+    return seats
+
+
+def _unmark_latecomers(marks: torch.Tensor, order: torch.Tensor, batch: torch.Tensor | None, most: int) -> None:
+    """Of each cloud's voxels, leave marked the `most` that are seen first."""
+    (starts,) = marks.nonzero(as_tuple=True)
+    firsts = order[starts]
+    clouds = torch.zeros_like(firsts) if batch is None else batch.long()[firsts]
+    marks[starts[((clouds << 31) + firsts).argsort()]] = within_cap(clouds, most).int()
 
 
 @cuda_kernel
-def _place(
-    kept: tl.tensor,
-    splits: tl.tensor,
-    coords: tl.tensor,
-    places: tl.tensor,
-    counts: tl.tensor,
-    kept_coords: tl.tensor,
-    count: tl.int32,
-    width: tl.int32,
-    AXES: tl.constexpr,
+def _mark_first_points(
+    keys: tl.tensor, order: tl.tensor, marks: tl.tensor, rows: tl.int32, skipped: tl.int64, FIRST_SEEN: tl.constexpr
 ) -> None:
-    # A lane per voxel that is kept. places[v] becomes the place of voxel v in the output.
-    place = tl.program_id(0).to(tl.int64) * _BLOCK + tl.arange(0, _BLOCK)
-    real = place < count
-    voxel = tl.load(kept + place, real, 0)
-    tl.store(places + voxel, place, real)
-    tl.store(counts + place, tl.minimum(tl.load(splits + voxel + 1) - tl.load(splits + voxel), width), real)
-    for axis in tl.static_range(AXES):
-        tl.store(kept_coords + place * AXES + axis, tl.load(coords + voxel * AXES + axis), real)
+    # A mark of 1 stands for a voxel. It lies at the row of its first point if FIRST_SEEN, and otherwise at that
+    # point's sorted position. Either way, a running sum then numbers the voxels in the order wanted.
+    i = tl.program_id(0).to(tl.int64) * _BLOCK + tl.arange(0, _BLOCK)
+    key, kept, _ = read_sorted(keys, i, rows, skipped)
+    first = kept & (key != tl.load(keys + i - 1, kept & (i > 0), -1))
+    tl.store(marks + (tl.load(order + i, i < rows, 0) if FIRST_SEEN else i), first.to(tl.int32), i < rows)
 
 
 @cuda_kernel
-def _assign(
-    splits: tl.tensor,
+def _seat(
+    keys: tl.tensor,
     order: tl.tensor,
-    places: tl.tensor,
+    marks: tl.tensor,
+    ranks: tl.tensor,
+    points: tl.tensor,
+    batch: tl.tensor,
+    rule: tl.tensor,
     members: tl.tensor,
     slots: tl.tensor,
     inverse: tl.tensor,
+    coords: tl.tensor,
+    clouds: tl.tensor,
+    counts: tl.tensor,
     rows: tl.int32,
+    stride: tl.int32,
     voxels: tl.int32,
     width: tl.int32,
+    skipped: tl.int64,
+    AXES: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    BACKWARDS: tl.constexpr,
+    RECIPROCAL: tl.constexpr,
+    FIRST_SEEN: tl.constexpr,
 ) -> None:
-    # A lane per point, in sorted order.
-    i = tl.program_id(0) * _BLOCK + tl.arange(0, _BLOCK)
-    row, voxel = tl.load(order + i, i < rows, 0), owning_list(splits, 0, voxels, i)
-    place = tl.load(places + voxel, voxel < voxels, -1)
-    rank = i - tl.load(splits + voxel)
-    seated = (place >= 0) & (rank < width)
-    slot = tl.where(seated, place * width + rank, -1)
-    tl.store(inverse + row, place, i < rows)
+    # A lane per point, in sorted order. The last point of a voxel describes it.
+    i = tl.program_id(0).to(tl.int64) * _BLOCK + tl.arange(0, _BLOCK)
+    key, kept, last = read_sorted(keys, i, rows, skipped)
+    row, start = tl.load(order + i, i < rows, 0), first_position(keys, rows, key)
+    mark = tl.load(order + start, kept, 0) if FIRST_SEEN else start
+    voxel = tl.load(ranks + mark, kept, 0) - 1
+    kept &= (tl.load(marks + mark, kept, 0) > 0) & (voxel < voxels)
+    seated, last = kept & (i - start < width), last & kept
+    slot = tl.where(seated, voxel.to(tl.int64) * width + i - start, -1)
+    tl.store(inverse + row, tl.where(kept, voxel, -1), i < rows)
     tl.store(slots + row, slot, i < rows)
     tl.store(members + slot, row, seated)
+    tl.store(counts + voxel, tl.minimum(i + 1 - start, width), last)
+    entry, _ = locate(points, batch, rule, row, last, stride, AXES, COLUMNS, BACKWARDS, RECIPROCAL)
+    store_cells(clouds, coords, voxel, last, entry, AXES)

@@ -16,7 +16,7 @@ from voxloom.neighbors import PointIndex
 from voxloom.primitives.edges import output_rows
 from voxloom.runtime.buffers import arange, cast, namespace
 from voxloom.runtime.dispatch import KERNELS, Buffer
-from voxloom.voxel.capping import within_cap
+from voxloom.voxel.extent import within_cap
 from voxloom.voxel.grid import Grid, as_axes
 from voxloom.voxel.grouping import Groups, check_cloud, group_shapes, sort_into_voxels, widened
 from voxloom.voxel.pooling import place_voxels, reduce_groups
@@ -135,7 +135,7 @@ def _named_voxels(given: np.ndarray, pooled: np.ndarray, coords: np.ndarray, gri
 
     A mean can round into the next cell, so a position that is a voxel's own, but for rounding, names that voxel.
     """
-    by_cell = PointIndex(coords.astype(float)).knn(grid.cells(given).astype(float), 1, max_distance=0.5).indices[:, 0]
+    by_cell = PointIndex(coords.astype(float)).knn(grid.cells("voxel_pooling_grad", given).astype(float), 1, max_distance=0.5).indices[:, 0]
     closest = PointIndex(pooled.astype(float)).knn(given.astype(float), 1)
     rounding = 16 * np.finfo(given.dtype).eps * np.abs(given).max(1)
     voxels = np.where(closest.distances[:, 0] <= rounding, closest.indices[:, 0], by_cell)

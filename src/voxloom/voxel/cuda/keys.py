@@ -1,0 +1,174 @@
+"""Giving each point a key that sorts as its (cloud, *cell) does."""
+
+import math
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+
+from voxloom.primitives.cuda.lists import owning_list
+from voxloom.runtime.launch import cdiv, cuda_kernel, next_power_of_2
+from voxloom.voxel.extent import check_extent, ranked_keys
+from voxloom.voxel.grid import CELL_LIMIT, Grid
+
+_LIMIT = tl.constexpr(CELL_LIMIT)
+_BLOCK = tl.constexpr(1024)
+
+
+class DeviceGrid(NamedTuple):
+    """A grid as kernels take it.
+
+    Attributes:
+        rule: `Grid.table`.
+        constants: What `locate` needs to know when it is compiled.
+        bounds: Those of a grid with a shape, as `_bound` would find them if one cloud filled it.
+    """
+
+    rule: torch.Tensor
+    constants: dict[str, Any]
+    bounds: torch.Tensor | None
+
+
+@lru_cache(64)
+def device_grid(caller: str, grid: Grid, dtype: torch.dtype, device: torch.device) -> DeviceGrid:
+    axes, bounds = len(grid.size), None
+    table = grid.table(caller, "float64" if dtype == torch.float64 else "float32")
+    if grid.shape is not None:
+        last = [cells - 1 for cells in (grid.shape[::-1] if grid.backwards else grid.shape)]
+        bounds = torch.tensor([0] * (axes + 2) + last, dtype=torch.int32, device=device)
+    columns = next_power_of_2(1 + axes)
+    constants = {"AXES": axes, "COLUMNS": columns, "BACKWARDS": grid.backwards, "RECIPROCAL": grid.reciprocal}
+    return DeviceGrid(torch.from_numpy(table).to(device), constants, bounds)
+
+
+def voxel_keys(
+    points: torch.Tensor, batch: torch.Tensor | None, caller: str, grid: Grid, on_device: DeviceGrid
+) -> tuple[torch.Tensor, int]:
+    """Return the keys, and the key of skipped points, which is above the rest."""
+    (rows, stride), (rule, constants, bounds), columns = points.shape, on_device, 1 + len(grid.size)
+    programs = cdiv(rows, _BLOCK.value)
+    if grid.shape is not None and batch is None:
+        volume = math.prod(grid.shape)
+    else:
+        bounds = points.new_full((2 * columns,), -CELL_LIMIT, dtype=torch.int32)
+        _bound(programs, points, batch, rule, bounds, rows, stride, **constants)
+        maxima = bounds.tolist()
+        lows, highs = [-negated for negated in maxima[:columns]], maxima[columns:]
+        check_extent(caller, points, batch, grid, lows, highs)
+        volume = math.prod([max(high - low + 1, 0) for low, high in zip(lows, highs)])
+    if volume >= 2**63:
+        return ranked_keys(grid.cells(caller, points), batch), rows
+    keys = points.new_empty(rows, dtype=torch.int32 if volume < 2**31 else torch.int64)  # half the passes of the sort
+    _pack(programs, points, batch, rule, bounds, keys, rows, stride, volume, **constants)
+    return keys, volume
+
+
+@triton.jit
+def locate(
+    points: tl.tensor,
+    batch: tl.tensor,
+    rule: tl.tensor,
+    row: tl.tensor,
+    live: tl.tensor,
+    stride: tl.tensor,
+    AXES: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    BACKWARDS: tl.constexpr,
+    RECIPROCAL: tl.constexpr,
+) -> tl.tuple:
+    """A tile with the (cloud, *cell) of each row, then zeros, and a column that says which rows are not skipped.
+
+    Whatever is out of range becomes ±CELL_LIMIT.
+    """
+    column, row, live = tl.arange(0, COLUMNS)[None, :], row[:, None], live[:, None]
+    axis, spatial = AXES - column if BACKWARDS else column - 1, (column > 0) & (column <= AXES)
+    origin, scale = tl.load(rule + axis, spatial, 0), tl.load(rule + AXES + axis, spatial, 1)
+    least, greatest = tl.load(rule + 2 * AXES + axis, spatial, 0), tl.load(rule + 3 * AXES + axis, spatial, 0)
+    p = tl.load(points + row * stride + axis, live & spatial, 0)
+    if RECIPROCAL:
+        cell = (p - origin) * scale
+    elif p.dtype.is_fp32():  # where the operator is only approximate
+        cell = tl.div_rn(p - origin, tl.broadcast_to(scale, p.shape))
+    else:
+        cell = (p - origin) / scale
+    cell = tl.floor(cell)
+    within = (p >= least) & (p <= greatest) & (cell <= tl.load(rule + 4 * AXES + axis, spatial, 0))
+    fits = tl.abs(cell) < 2147483648.0
+    entry = tl.maximum(tl.where(fits, tl.where(fits, cell, 0).to(tl.int32), _LIMIT), -_LIMIT)
+    if batch is not None:
+        cloud = tl.load(batch + row, live, 0).to(tl.int64)
+        entry = tl.where(column == 0, tl.where((cloud >= 0) & (cloud < _LIMIT), cloud, _LIMIT).to(tl.int32), entry)
+    return entry, live & (tl.min(within.to(tl.int32), 1, keep_dims=True) > 0)
+
+
+@triton.jit
+def store_cells(
+    clouds: tl.tensor, coords: tl.tensor, voxel: tl.tensor, live: tl.tensor, entry: tl.tensor, AXES: tl.constexpr
+) -> None:
+    """Write a tile of `locate` to the rows `voxel` of `clouds` and `coords`."""
+    column, voxel, live = tl.arange(0, entry.shape[1])[None, :], voxel.to(tl.int64)[:, None], live[:, None]
+    tl.store(clouds + voxel + column, entry, live & (column == 0))
+    tl.store(coords + voxel * AXES + column - 1, entry, live & (column > 0) & (column <= AXES))
+
+
+@triton.jit
+def read_sorted(keys: tl.tensor, i: tl.tensor, rows: tl.tensor, skipped: tl.tensor) -> tl.tuple:
+    """The key at each sorted position, whether its point is in a voxel, and whether it is the last one there."""
+    key = tl.load(keys + i, i < rows, 0)
+    kept = (i < rows) & (key.to(tl.int64) < skipped)
+    return key, kept, kept & (key != tl.load(keys + i + 1, i + 1 < rows, -1))
+
+
+@triton.jit
+def first_position(keys: tl.tensor, rows: tl.tensor, key: tl.tensor) -> tl.tensor:
+    """How many of the sorted keys lie below each `key`. The search never reads the entry before them."""
+    return owning_list(keys - 1, 0, rows, key - 1)
+
+
+@cuda_kernel
+def _bound(
+    points: tl.tensor,
+    batch: tl.tensor,
+    rule: tl.tensor,
+    bounds: tl.tensor,
+    rows: tl.int32,
+    stride: tl.int32,
+    AXES: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    BACKWARDS: tl.constexpr,
+    RECIPROCAL: tl.constexpr,
+) -> None:
+    # `bounds` gathers the maxima of -(cloud, *cell), then of (cloud, *cell). Of a skipped point, the cloud counts.
+    i, column = tl.program_id(0).to(tl.int64) * _BLOCK + tl.arange(0, _BLOCK), tl.arange(0, COLUMNS)
+    entry, inside = locate(points, batch, rule, i, i < rows, stride, AXES, COLUMNS, BACKWARDS, RECIPROCAL)
+    counted, real = inside | ((column == 0)[None, :] & (i < rows)[:, None]), column <= AXES
+    tl.atomic_max(bounds + column, tl.max(tl.where(counted, -entry, -_LIMIT), 0), real, sem="relaxed")
+    tl.atomic_max(bounds + 1 + AXES + column, tl.max(tl.where(counted, entry, -_LIMIT), 0), real, sem="relaxed")
+
+
+@cuda_kernel
+def _pack(
+    points: tl.tensor,
+    batch: tl.tensor,
+    rule: tl.tensor,
+    bounds: tl.tensor,
+    keys: tl.tensor,
+    rows: tl.int32,
+    stride: tl.int32,
+    volume: tl.int64,
+    AXES: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    BACKWARDS: tl.constexpr,
+    RECIPROCAL: tl.constexpr,
+) -> None:
+    # A key is the number of a cell within the bounds, the last column counting fastest.
+    i, column = tl.program_id(0).to(tl.int64) * _BLOCK + tl.arange(0, _BLOCK), tl.arange(0, COLUMNS)[None, :]
+    entry, inside = locate(points, batch, rule, i, i < rows, stride, AXES, COLUMNS, BACKWARDS, RECIPROCAL)
+    steps = tl.full((1, COLUMNS), 1, tl.int64)
+    for later in tl.static_range(1, 1 + AXES):
+        span = tl.load(bounds + later).to(tl.int64) + tl.load(bounds + 1 + AXES + later) + 1
+        steps = tl.where(column < later, steps * span, steps)
+    key = tl.sum((entry.to(tl.int64) + tl.load(bounds + column, column <= AXES, 0)) * steps, 1, keep_dims=True)
+    tl.store(keys + i[:, None], tl.where(inside, key, volume), i[:, None] < rows)
