@@ -1,5 +1,6 @@
 """The planners, on random lattices, against a dictionary of sites."""
 
+import contextlib
 import gc
 import pickle
 import weakref
@@ -10,6 +11,8 @@ import torch
 
 import voxloom as vl
 from tests.sparse.reference import links, random_tensor, site_list
+from voxloom.sparse import census
+from voxloom.sparse.window import Window
 
 
 def read(kernel_map):
@@ -94,10 +97,71 @@ def test_bad_sites(device, coords, options, error, match):
 
 def test_oversized_maps_are_refused(device):
     sites = vl.Sites(torch.arange(70_000, device=device)[:, None])
+    with pytest.raises(ValueError, match="limit"):  # it is small, but its reversal is not
+        sites.conv_map(32_001, onto=vl.Sites(sites.coords[:1]))
     with pytest.raises(ValueError, match="limit"):
         sites.subm_map(32_001)
     with pytest.raises(ValueError, match="kernel_size"):
         sites.subm_map(2**15 + 1)
+
+
+def test_oversized_maps_are_refused_before_planning(device, monkeypatch):
+    sites, one = (vl.Sites(40 * torch.arange(n, device=device)[:, None].repeat(1, 3)) for n in (1500, 1))
+    monkeypatch.setattr("voxloom.sparse.planners._generated_kernel", lambda *_, **__: pytest.fail("planned"))
+    for plan in (
+        lambda: sites.transpose_map(31),
+        lambda: sites.conv_map(31, stride=2),
+        lambda: one.downsample(2, capacity=2**30),
+    ):
+        with pytest.raises(ValueError, match="the limit is 2,147,483,647"):
+            plan()
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("convert", [np.asarray, torch.tensor])
+def test_the_census_refuses_exactly_what_is_too_large(monkeypatch, convert, transposed):
+    x = random_tensor(np.random.default_rng(0), (9, 8), 1, "cpu", clouds=2, low=-3, bounded=False)
+    window = Window((3, 4), (2, 3), (1, 0), (2, 1))
+    reached = {site for *_, site in links(site_list(x), *window, transposed) if min(site) >= 0 and max(site) < 7}
+    arrays = [convert(array.numpy()) for array in (x.pad(200).coords, x.pad(200).batch)]
+    monkeypatch.setattr(census, "_LINKS", 24)
+    monkeypatch.setattr(census, "MAX_TABLE", 0)
+    monkeypatch.setattr(census, "check_table", lambda taps, rows: counts.append(rows))
+    counts = []
+    census.check_generated(*arrays, window, transposed, (7, 7))
+    assert len(counts) > 3 and max(counts[1:]) == counts[-1] == len(reached)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_edited_sites_lead_no_kernel_astray(device, interpreted, seed):
+    """Results mean nothing then, but each link must still name a row."""
+    rng, side = np.random.default_rng(seed), 4 if interpreted else 60
+    x = random_tensor(rng, (side, side), 2, device)
+    coarse, weight = x.sites.downsample(2), torch.ones(3, 3, 2, 2, dtype=x.features.dtype, device=device)
+    values = [[0, 1], [-1, -7, 0, 1, 3], [-(2**31), 2**31 - 1, -1, 0, 1, 2**20]][seed]
+    for array in x.coords, x.batch, coarse.coords, coarse.batch:
+        array.copy_(torch.tensor(rng.choice(values, array.shape)))
+    for plan in (
+        lambda: (x.sites, x.sites.subm_map(3)),
+        lambda: (x.sites, x.sites.conv_map(3, stride=2)),
+        lambda: (x.sites, x.sites.transpose_map(2, stride=2)),
+        lambda: (x.sites, x.sites.conv_map(3, onto=coarse)),
+        lambda: (coarse, coarse.subm_map(3)),
+    ):
+        source, kernel_map = plan()
+        book = kernel_map.rulebook()
+        assert (kernel_map.lists().indices < len(source)).all() and (book.outputs < len(kernel_map.sites)).all()
+    for read in (
+        lambda: vl.subm_conv(x, weight).features,
+        lambda: vl.sparse_pool(x, 3, stride=2).features,
+        lambda: vl.global_pool(x),
+        lambda: (x + x.pad(len(x.sites))).features,
+        lambda: x.to_sparse_coo().to_dense(),
+        x.dense,
+    ):
+        with contextlib.suppress(ValueError, RuntimeError):
+            assert torch.autograd.grad(read().sum(), x.features)[0].isfinite().all()
+    assert x.features.isfinite().all()  # on a GPU, this would raise after a stray access
 
 
 def test_sites_do_not_alias_their_input(device):

@@ -1,7 +1,6 @@
 """Scans at a fixed size: padding one, and copying one into another's buffers, which a CUDA graph then reads."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from voxloom.frameworks import Array, Op, Spec
 from voxloom.primitives import Taps
@@ -9,9 +8,7 @@ from voxloom.runtime.buffers import arange, full, namespace
 from voxloom.runtime.dispatch import Buffer
 from voxloom.sparse import planners
 from voxloom.sparse.limits import check_capacity
-
-if TYPE_CHECKING:
-    from voxloom.sparse.sites import Sites
+from voxloom.sparse.sites import Sites
 
 Copies = Iterator[tuple[Array, Array]]
 
@@ -28,14 +25,22 @@ def _pad_shapes(coords: Spec, batch: Spec, *, capacity: int) -> tuple[Spec, ...]
     return Spec((capacity, coords.shape[1]), "int32"), Spec((capacity,), "int32"), Spec((capacity,), "int32")
 
 
-# (coords, batch, *, capacity) -> (coords, batch, rows): `rows` names the source of each, or -1
-pad_sites = Op("pad_sites", _pad, _pad_shapes)
+_padded = Op("pad_sites", _pad, _pad_shapes)
 
 
-def copy_sites(sites: "Sites", source: "Sites") -> None:
-    """Overwrite padded PyTorch sites, and all that is planned on them, with others of the same length and grid."""
+def pad_sites(sites: Sites, capacity: int) -> tuple[Sites, Array]:
+    """Return the sites with rows of batch -1 up to a capacity, and the row that each comes from, or -1."""
+    *arrays, rows = _padded(sites.coords, sites.batch, capacity=capacity)
+    return sites._derived((None, *arrays), sites.shape, padded=True), rows
+
+
+def copy_sites(sites: Sites, source: Sites) -> None:
+    """Overwrite padded PyTorch sites, and all that is planned on them, with others on the same grid."""
     import torch
 
+    source = source.to(sites.coords.device)
+    if sites._padded and len(source) != len(sites):
+        source = pad_sites(source, len(sites))[0]
     levels: list[Sites] = []
     copies = list(_site_copies(sites, source, levels))  # all planning comes first, as it may raise
     torch._foreach_copy_([tensor for tensor, _ in copies], [original for _, original in copies])
@@ -50,7 +55,7 @@ def copy_sites(sites: "Sites", source: "Sites") -> None:
                     tensor.copy_(original)
 
 
-def _site_copies(sites: "Sites", source: "Sites", levels: list["Sites"]) -> Copies:
+def _site_copies(sites: Sites, source: Sites, levels: list[Sites]) -> Copies:
     """Pair each array of `sites` with its new value, planning whatever the source lacks."""
     if not sites._padded:
         raise ValueError(
@@ -59,9 +64,9 @@ def _site_copies(sites: "Sites", source: "Sites", levels: list["Sites"]) -> Copi
         )
     levels.append(sites)
     source = source._fork()  # so that these capacities do not become the source's own
-    yield from zip(sites._arrays[1:], source._arrays[1:])
-    if sites._arrays[0] is not None:
-        yield sites._arrays[0], source._indexed()[0]
+    yield from ((sites.coords, source.coords), (sites.batch, source.batch))
+    if sites._index is not None:
+        yield sites._index, source._indexed()[0]
     for window, taps in sites._submanifold.items():
         yield from _map_copies(taps, source._plan_submanifold(window))
     for key, (child, taps) in sites._generated.items():

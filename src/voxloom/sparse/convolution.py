@@ -7,9 +7,10 @@ from voxloom.frameworks import Array, common_framework
 from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import as_integer, check_array
 from voxloom.primitives import conv
-from voxloom.sparse.sites import Sites, Size
+from voxloom.sparse.limits import MAX_WEIGHTS
+from voxloom.sparse.sites import Sites
 from voxloom.sparse.tensor import SparseTensor, check_tensor, trusted_tensor
-from voxloom.sparse.window import centered_window, make_window
+from voxloom.sparse.window import Size, centered_window, make_window
 
 
 def subm_conv(
@@ -125,6 +126,11 @@ def prepare(caller: str, features: Array, weight: Array, bias: Array, groups: in
         raise ValueError(
             f"{caller}: weight has shape {tuple(weight.shape)}, for features of {features.shape[1]} channels and "
             f"groups={groups}. Pass (*kernel, Cin / groups, Cout), where Cin and Cout are positive multiples of groups."
+        )
+    if math.prod(weight.shape) > MAX_WEIGHTS:
+        raise ValueError(
+            f"{caller}: weight has shape {tuple(weight.shape)}, and the limit is {MAX_WEIGHTS:,} values. "
+            "Use fewer channels, or a smaller kernel."
         )
     if bias is not None:
         check_array(caller, "bias", framework, bias, (outputs,), FLOAT_TYPES)

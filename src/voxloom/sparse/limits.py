@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from voxloom.sparse.window import Axes, Window
 
-MAX_TABLE = 2**31 - 1
+MAX_TABLE = MAX_WEIGHTS = 2**31 - 1
 KEY_BITS = 63
 _INT32 = range(-(2**31), 2**31)
 
@@ -73,8 +73,8 @@ def check_table(taps: int, rows: int) -> None:
     """Refuse a kernel map that is too large, before it is allocated."""
     if taps * rows > MAX_TABLE:
         raise ValueError(
-            f"A kernel of {taps:,} taps on {rows:,} sites needs a map of {taps * rows:,} entries, and the limit is "
-            f"{MAX_TABLE:,}. Split the cloud, or use a smaller kernel."
+            f"Sites: a kernel of {taps:,} taps on {rows:,} or more sites needs a map of {taps * rows:,} entries, and "
+            f"the limit is {MAX_TABLE:,}. Split the cloud, or use a smaller kernel."
         )
 
 

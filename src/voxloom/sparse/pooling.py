@@ -5,9 +5,9 @@ from voxloom.frameworks.checks import check_choice
 from voxloom.primitives import Edges, maximum, mix
 from voxloom.primitives.edges import Lists
 from voxloom.sparse import rows
-from voxloom.sparse.sites import Sites, Size
+from voxloom.sparse.sites import Sites
 from voxloom.sparse.tensor import SparseTensor, check_tensor, trusted_tensor
-from voxloom.sparse.window import make_window
+from voxloom.sparse.window import Size, make_window
 
 _REDUCTIONS = ("max", "mean", "sum")
 

@@ -6,13 +6,14 @@ from typing import Any
 
 from voxloom.frameworks import Array, common_framework, framework_of
 from voxloom.frameworks.base import FLOAT_TYPES
-from voxloom.frameworks.checks import MAX_ROWS, check_array, check_same_rows
+from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array, check_same_rows
 from voxloom.frameworks.trees import register_torch_tree, register_tree
 from voxloom.primitives import Edges, gather, mix
 from voxloom.primitives.edges import Lists
 from voxloom.sparse import rows
-from voxloom.sparse.sites import Sites, Size, require_torch
-from voxloom.sparse.window import Axes, make_window
+from voxloom.sparse.capacity import copy_sites, pad_sites
+from voxloom.sparse.sites import Sites, require_torch
+from voxloom.sparse.window import Axes, Size, make_window
 
 
 @dataclass(init=False, repr=False, eq=False)  # DistributedDataParallel looks for outputs inside dataclasses
@@ -94,8 +95,8 @@ class SparseTensor:
 
     def pin_memory(self) -> "SparseTensor":
         """This tensor and its planned maps, in page-locked memory. A DataLoader calls this."""
-        sites = self._sites.pin_memory()
-        return trusted_tensor(self._features.pin_memory(), sites)
+        require_torch("pin_memory", self._features)
+        return SparseTensor(self._features.pin_memory(), self._sites._map(lambda array: array.pin_memory()))
 
     def pad(self, capacity: int) -> "SparseTensor":
         """These rows, then rows of zeros with batch -1, up to `capacity`. Pad first, and plan afterwards.
@@ -105,19 +106,28 @@ class SparseTensor:
         >>> x.features.tolist(), x.batch.tolist()
         ([[5.0], [0.0], [0.0]], [0, -1, -1])
         """
-        sites, origins = self._sites._pad(capacity)
+        check_tensor("pad", self)
+        sites, origins = pad_sites(self._sites, as_integer("pad", "capacity", capacity, 0, MAX_ROWS))
         return trusted_tensor(gather(self._features, origins), sites)
 
     def copy_(self, source: "SparseTensor") -> "SparseTensor":
-        """Overwrite a padded PyTorch tensor with another scan, as `Sites.copy_` does. No gradient is recorded."""
+        """Overwrite a padded PyTorch tensor, and every map planned on it, with another scan. Returns `self`.
+
+        No buffer moves, so a CUDA graph captured on this tensor can be replayed on the new scan. The source is moved,
+        padded and planned as needed. If it does not fit, nothing is overwritten. No gradient is recorded.
+        """
         if not isinstance(source, SparseTensor):
             raise TypeError(f"copy_: source is of type {type(source).__name__}. Pass a SparseTensor.")
-        count, channels = source._features.shape
-        if channels != self._features.shape[1]:
+        for x in self, source:
+            check_tensor("copy_", x)
+            require_torch("copy_", x._features)
+        mine, theirs = ((x._features.shape[1], x._sites.ndim, x.shape, x.batch_size) for x in (self, source))
+        if mine != theirs:
             raise ValueError(
-                f"copy_: source has {channels} channels. Pass {self._features.shape[1]}, as there are here."
+                f"copy_: channels, axes, shape and batch_size are {mine} here, but {theirs} in source. Make them equal."
             )
-        self._sites.copy_(source._sites)
+        copy_sites(self._sites, source._sites)
+        count = len(source._sites)
         features = self._features.detach()
         features[:count], features[count:] = source._features.detach(), 0
         return self
@@ -129,7 +139,9 @@ class SparseTensor:
         check_array("prune", "keep", framework, keep, ("M",), ("bool",))
         check_same_rows("prune", "keep", keep, "features", self._features)
         (kept,) = rows.true_rows(keep)
-        return trusted_tensor(gather(self._features, kept), self._sites._with_rows(*_take(self._sites, kept)))
+        coords, batch = _take(self._sites, kept)
+        sites = Sites(coords, batch=batch, shape=self.shape, batch_size=self.batch_size)
+        return trusted_tensor(gather(self._features, kept), sites)
 
     def __add__(self, other: "SparseTensor") -> "SparseTensor":
         """The sum, a missing site counting as zero. Unless both share one `Sites`, it is on their sorted union."""
@@ -188,7 +200,7 @@ class SparseTensor:
         x = self.prune(self.batch >= 0) if self._sites._padded else self
         size = len(rows.clouds(x.batch, batch_size=x.batch_size)[0]), *shape, x._features.shape[1]
         indices = torch.cat([x.batch[None], x.coords.T]).long()
-        return torch.sparse_coo_tensor(indices, x._features, size, check_invariants=False)
+        return torch.sparse_coo_tensor(indices, x._features, size, check_invariants=True)
 
     @classmethod
     def from_sparse_coo(cls, coo: Any) -> "SparseTensor":
@@ -224,6 +236,7 @@ def check_tensor(caller: str, x: object) -> None:
     if not isinstance(x, SparseTensor):
         raise TypeError(f"{caller}: x is of type {type(x).__name__}. Pass vl.SparseTensor(features, coords).")
     if not x._checked:  # a framework has rebuilt it, around any features at all
+        x._sites._verify()
         x.with_features(x._features)
 
 

@@ -1,6 +1,7 @@
 """The geometry of a kernel on the lattice."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from voxloom.frameworks.checks import as_integers
@@ -9,6 +10,7 @@ MAX_TAPS = 2**15
 MAX_STEP = 2**20
 
 Axes = tuple[int, ...]
+Size = int | Sequence[int]
 
 
 class Window(NamedTuple):
@@ -21,6 +23,12 @@ class Window(NamedTuple):
     stride: Axes
     padding: Axes
     dilation: Axes
+
+    def fan_out(self, transposed: bool) -> int:
+        """The most outputs that one input feeds."""
+        if transposed:
+            return math.prod(self.kernel)
+        return math.prod([-(-k * math.gcd(s, d) // s) for k, s, _, d in zip(*self)])
 
     def output_shape(self, caller: str, shape: Axes | None) -> Axes | None:
         """The shape that a dense convolution would give."""

@@ -30,7 +30,6 @@ def plan_generated(
     capacity: int | None,
 ) -> tuple[torch.Tensor, ...]:
     rows, ndim = coords.shape
-    check_table(math.prod(window[0]), rows)
     low, high = box = generated_box(box_of(index, ndim), Window(*window), transposed, shape)
     key_bits(box)
     sizes, unused = [max(b - a + 1, 0) for a, b in zip(low, high)], [0] * (4 - ndim)
@@ -67,7 +66,7 @@ def _choices(window: Any, transposed: bool) -> tuple[int, Launcher]:
     inverses = tuple(pow(d // math.gcd(s, d), -1, period) for s, d, period in zip(stride, dilation, periods))
     constants = {"KERNEL": kernel, "STRIDE": stride, "PADDING": padding, "DILATION": dilation, "PERIOD": periods}
     constants |= {"INVERSE": inverses, "NDIM": len(kernel), "TRANSPOSED": transposed}
-    return math.prod(map(cdiv, kernel, periods)), _list_keys.variant(BLOCK=_KEYS, **constants)
+    return Window(*window).fan_out(transposed), _list_keys.variant(BLOCK=_KEYS, **constants)
 
 
 @cuda_kernel
@@ -105,6 +104,7 @@ def _list_keys(
     j, rest = (first + lane) // choices, (first + lane) % choices
     cloud = tl.load(batch + j, lane < left, -1)
     key, live = cloud.to(tl.int64) - low_b, cloud >= 0
+    live &= (key >= 0) & (key < size_b)
     for axis in tl.static_range(NDIM):
         value = tl.load(coords + j.to(tl.int64) * NDIM + axis, live, 0).to(tl.int64)
         tap = (rest % ((KERNEL[axis] - 1) // PERIOD[axis] + 1)).to(tl.int64) * PERIOD[axis]

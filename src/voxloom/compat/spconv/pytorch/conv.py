@@ -15,8 +15,7 @@ from voxloom.frameworks.checks import as_integer, check_choice
 from voxloom.nn._batch_norm import batch_norm_act, fixed_statistics
 from voxloom.primitives import conv
 from voxloom.sparse.convolution import prepare
-from voxloom.sparse.sites import Size
-from voxloom.sparse.window import Axes
+from voxloom.sparse.window import Axes, Size
 
 _NO_ACTIVATION = Activation.None_
 

@@ -11,7 +11,7 @@ from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import check_array
 from voxloom.primitives import Taps, maximum, mix
 from voxloom.sparse import SparseTensor, global_pool
-from voxloom.sparse.sites import Size
+from voxloom.sparse.window import Size
 
 
 class _Pool(WindowLayer):
