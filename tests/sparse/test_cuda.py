@@ -1,6 +1,9 @@
 """The Triton planners, a hash table and a sort, against the Numba ones, which share no code with them."""
 
+import os
 import pickle
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -71,6 +74,24 @@ def test_one_repeat_among_many_is_found(device, interpreted):
 def test_neighbours_do_not_wrap_around_int32(device):
     x = vl.SparseTensor(torch.tensor([[1.0], [10]]).to(device), torch.tensor([[2**31 - 1], [-(2**31)]]).to(device))
     assert vl.subm_conv(x, torch.ones(3, 1, 1, device=device)).features.tolist() == [[1], [10]]
+
+
+@pytest.mark.gpu
+def test_kernels_compile_without_a_writable_home(device):
+    program = "import torch, voxloom as vl; print(len(vl.Sites(torch.arange(3).cuda()[:, None])))"
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("TRITON_")}
+    output = subprocess.check_output([sys.executable, "-c", program], env=environment | {"HOME": os.devnull})
+    assert int(output) == 3
+
+
+@pytest.mark.gpu
+def test_the_largest_kernel(device):
+    x = torch.tensor([[1.0], [10]], device=device).repeat(1, 2).requires_grad_()
+    weight = torch.ones(31, 31, 31, 2, 2, device=device, requires_grad=True)
+    y = vl.subm_conv(vl.SparseTensor(x, torch.tensor([[0, 0, 0], [15, -15, 15]], device=device)), weight).features
+    dx, dw = torch.autograd.grad(y.sum(), (x, weight))
+    assert y.tolist() == [[22, 22]] * 2 and dx.tolist() == [[4, 4]] * 2
+    assert dw[[0, 15, 30], [30, 15, 0], [0, 15, 30], 0, 0].tolist() == [1, 11, 10] and dw.sum() == 88
 
 
 @pytest.mark.gpu

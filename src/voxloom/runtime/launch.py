@@ -4,7 +4,9 @@ import inspect
 import os
 import shutil
 import sysconfig
+import tempfile
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +67,8 @@ class cuda_kernel:
 
     def launch_through_triton(self, grid: tuple[int, ...], args: tuple[Any, ...], constants: dict[str, Any]) -> Any:
         """The slow way, which compiles or interprets. Returns the compiled kernel, if any."""
+        if args[0].is_cuda:
+            _stand_in_cache()
         try:
             return self.function[grid](*args, **constants)
         except Exception as error:
@@ -75,6 +79,19 @@ class cuda_kernel:
                 "Triton could not build its launcher: it needs a C compiler and Python.h at run time. "
                 "On Debian or Ubuntu, install them with: apt install gcc python3-dev"
             ) from error
+
+
+@cache
+def _stand_in_cache() -> tempfile.TemporaryDirectory[str] | None:
+    """Where Triton cannot write to its cache, which it must, give it a folder that lasts as long as this process."""
+    try:
+        os.makedirs(triton.knobs.cache.dir, exist_ok=True)
+        tempfile.TemporaryFile(dir=triton.knobs.cache.dir).close()
+        return None
+    except OSError:
+        folder = tempfile.TemporaryDirectory(prefix="voxloom-")
+        triton.knobs.cache.dir = folder.name
+        return folder
 
 
 def _launcher(kernel: cuda_kernel, constants: dict[str, Any]) -> Launcher:
