@@ -17,8 +17,10 @@ def voxels(points: np.ndarray, size: float, clouds: int = 1) -> tuple[torch.Tens
     rows = []
     for cloud in range(clouds):
         turn = np.array([[np.cos(cloud), -np.sin(cloud), 0], [np.sin(cloud), np.cos(cloud), 0], [0, 0, 1]])
-        cells = np.unique(np.floor(points @ turn / size).astype(np.int32), axis=0)
-        rows.append(np.insert(cells - cells.min(0), 0, cloud, axis=1))
+        cells = np.floor(points @ turn / size).astype(np.int32)
+        cells -= cells.min(0)
+        first = np.unique(np.ravel_multi_index(cells.T, cells.max(0) + 1), return_index=True)[1]
+        rows.append(np.insert(cells[first], 0, cloud, axis=1))
     indices = torch.from_numpy(np.concatenate(rows))
     return indices, (indices[:, 1:].amax(0) // 16 * 16 + 16).tolist()
 
@@ -74,7 +76,7 @@ class SpconvUNet(nn.Module):
 
 
 def native_twin(network: SpconvUNet) -> nn.Module:
-    """The same function in `vl.nn`, on the CPU in float32."""
+    """The same function in `vl.nn`, in float32 on the default device."""
     twin = vl.nn.SparseUNet(INPUTS, CLASSES, channels=DOWN, up_channels=UP, blocks=2)
     shapes, state = {name: value.shape for name, value in twin.state_dict().items()}, {}
     for name, value in network.state_dict().items():

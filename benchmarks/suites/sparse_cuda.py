@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -130,12 +131,14 @@ def unet_job(scene: Scene, training: bool, module: str | None = None) -> Job:
     """MinkUNet-18 with maps built afresh, in `vl.nn` or on a module with spconv's interface. All compute the same."""
     torch.manual_seed(0)
     x, mode = scene.features(networks.INPUTS, torch.float32), _training if training else _inference
-    x, network = x if training else x.half(), networks.SpconvUNet(importlib.import_module(DROP_IN))
-    if module is None:
-        twin = networks.native_twin(network).cuda()
-        return mode(twin, lambda: twin(scene.native(x)).features)
-    spconv = importlib.import_module(module)
-    foreign = networks.SpconvUNet(spconv).cuda()
+    x = x if training else x.half()
+    with torch.device("cuda"):  # 22 million weights take seconds to draw on the CPU
+        network = networks.SpconvUNet(importlib.import_module(DROP_IN))
+        if module is None:
+            twin = networks.native_twin(network)
+            return mode(twin, lambda: twin(scene.native(x)).features)
+        spconv = importlib.import_module(module)
+        foreign = networks.SpconvUNet(spconv).cuda()
     foreign.load_state_dict(network.state_dict())
     return mode(foreign, lambda: foreign(scene.foreign(spconv, x)))
 
@@ -203,16 +206,26 @@ def cuda_layer_autotuned() -> Iterator[Row]:
         yield _layer(_scene(), channels, 1.5, peer="spconv-triton")
 
 
+def _first_steps(mode: str) -> list[Row]:
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        for state, limit in ("empty", 60_000), ("warm", 5_000):
+            command, environment = [sys.executable, "-m", __name__, mode], os.environ | {"TRITON_CACHE_DIR": folder}
+            first = float(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+            name = f"MinkUNet-18, first {mode} step, {state} cache"
+            rows.append(Row(name, Timing(first, 0, first, 0), {}, limit=limit))
+    return rows
+
+
 def cuda_start_up() -> Iterator[Row]:
-    """The first step in a new process, with an empty cache of kernels and then with the one that it left."""
-    for mode in "inference", "training":
-        with tempfile.TemporaryDirectory() as folder:
-            for state, limit in ("empty", 60_000), ("warm", 5_000):
-                command, environment = [sys.executable, "-m", __name__, mode], os.environ | {"TRITON_CACHE_DIR": folder}
-                first = float(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
-                row = Row(f"MinkUNet-18, first {mode} step, {state} cache", Timing(first, 0, first, 0), {}, limit=limit)
-                print(row, flush=True)
-                yield row
+    """The first step in a new process, with an empty cache of kernels and then with the one that it left.
+
+    Inference and training run side by side, each with a cache of its own, which can only slow them.
+    """
+    with ThreadPoolExecutor() as pool:
+        for rows in pool.map(_first_steps, ("inference", "training")):
+            print(*rows, sep="\n", flush=True)
+            yield from rows
 
 
 if __name__ == "__main__":  # the new process of `cuda_start_up`
