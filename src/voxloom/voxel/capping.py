@@ -1,16 +1,15 @@
 """Voxelisation into a fixed number of slots per voxel, as pillar and voxel detectors take it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from voxloom.frameworks import Array, Framework, Op, Spec, array_tree
+from voxloom.frameworks import Array, Call, Framework, Op, Spec, array_tree
 from voxloom.frameworks.checks import MAX_ROWS, as_integer
-from voxloom.primitives import mix
-from voxloom.primitives.edges import Edges, Lists
+from voxloom.primitives import gather
 from voxloom.runtime.dispatch import Buffer, Kernel
 from voxloom.voxel.grid import Grid, as_axes, boxed_grid
 from voxloom.voxel.grouping import check_cloud, widened
-from voxloom.voxel.pooling import for_kernels
 
 MAX_POINTS = 2**20
 
@@ -100,9 +99,8 @@ def fill_voxels(
     width = as_integer(caller, "max_points", max_points, 1, MAX_POINTS)
     most = MAX_ROWS if max_voxels is None else min(as_integer(caller, "max_voxels", max_voxels, 0, 2**63 - 1), MAX_ROWS)
     options = {"caller": caller, "grid": tuple(grid), "width": width, "most": most, "first_seen": first_seen}
-    members, slots, inverse, coords, clouds, counts = _seat(widened(framework, points), batch, **options)
-    edges = Edges(Lists(None, members), slots, Lists(None, slots))
-    filled = framework.astype(mix(for_kernels(framework, features), None, edges), framework.dtype(features))
+    slots, inverse, coords, clouds, counts = _seat(widened(framework, points), batch, **options)
+    (filled,) = _fill(features, slots, counts, width=width)
     filled = framework.reshape(filled, (framework.rows(counts), width, features.shape[1]))
     return Voxels(filled, coords, None if batch is None else clouds, counts, inverse)
 
@@ -112,15 +110,26 @@ def _seat_forward(points: Buffer, batch: Buffer, *, grid: tuple[Any, ...], **opt
 
 
 def _seat_shapes(points: Spec, batch: Spec | None, *, grid: tuple[Any, ...], **_: Any) -> tuple[Spec, ...]:
-    rows, vector = points.shape[0], Spec((None,), "int32")
-    per_point = Spec((rows, 1), "int32"), Spec((rows,), "int64")
-    return Spec((None, 1), "int32"), *per_point, Spec((None, len(grid[0])), "int32"), vector, vector
+    rows, vector = points.shape[:1], Spec((None,), "int32")
+    return Spec(rows, "int32"), Spec(rows, "int64"), Spec((None, len(Grid(*grid).size)), "int32"), vector, vector
 
 
-# (points, batch, *, caller, grid, width, most, first_seen) -> (members, slots, inverse, coords, batch, counts), for the
-# first `most` voxels to be seen of each cloud, M in all. `members` (M * width, 1) is the point in each slot, `slots`
-# (N, 1) is each point's slot, and -1 stands for none; the rest are the fields of Voxels. `points` is float32 or
-# float64, and its columns past the grid's axes are ignored. Raises as `check_extent` and `check_slots` do.
+def _fill_shapes(x: Spec, slots: Spec, counts: Spec, *, width: int) -> tuple[Spec]:
+    (voxels,) = counts.shape
+    return (Spec((None if voxels is None else voxels * width, x.shape[1]), x.dtype),)
+
+
+def _fill_vjp(call: Call, g: Array, needed: Sequence[bool]) -> tuple[Array]:
+    return (gather(g, call.inputs[1]),)
+
+
+# (points, batch, *, caller, grid, width, most, first_seen) -> (slots, inverse, coords, batch, counts), for the first
+# `most` voxels to be seen of each cloud. `slots` (N,) int32 is each point's voxel * width + its rank there, or -1; the
+# rest are the fields of Voxels. `points` is float32 or float64, and its columns past the grid's axes are ignored.
+# Raises as `check_extent` and `check_slots` do.
 _seat_points = Kernel("seat_points", "voxloom.voxel.{}.capping")
 
 _seat = Op("seat_points", _seat_forward, _seat_shapes)
+
+# (x, slots, counts, *, width) -> (y,), of len(counts) * width rows: y[slots[j]] = x[j], and 0 elsewhere.
+_fill = Op("fill_slots", Kernel("fill_slots", "voxloom.voxel.{}.capping"), _fill_shapes, wrt=(0,), vjp=_fill_vjp)

@@ -145,18 +145,13 @@ def reduce_groups(framework: Framework, x: Array, groups: Groups, reduce: str, n
             x = framework.astype(x, "float32" if _WIDER.get(dtype) == "int32" else "float64")
         return mix(x, None, groups.edges(framework, x), counts=groups.counts)
     if dtype in _WIDER:
-        return framework.astype(reduce_groups(framework, for_kernels(framework, x), groups, reduce, nearest), dtype)
+        wide = framework.astype(x, _WIDER[dtype])
+        return framework.astype(reduce_groups(framework, wide, groups, reduce, nearest), dtype)
     if reduce == "nearest":
         return gather(x, nearest)
     if reduce == "majority":
         return _majority(framework, x, groups)
     return maximum(x, groups.edges(framework, x), smallest=reduce == "min")
-
-
-def for_kernels(framework: Framework, x: Array) -> Array:
-    """Features in a type that the primitives take."""
-    dtype = framework.dtype(x)
-    return framework.astype(x, _WIDER.get(dtype, dtype))
 
 
 def _majority(framework: Framework, x: Array, groups: Groups) -> Array:

@@ -9,7 +9,7 @@ from voxloom.runtime.threads import parallel
 from voxloom.voxel.extent import check_extent, ranked_keys
 from voxloom.voxel.grid import CELL_LIMIT, Grid
 
-# `_pack` takes what belongs to an axis in tuples, whose length the compiler knows: it unrolls the loop over axes,
+# Kernels take what belongs to an axis in tuples, whose length the compiler knows: it unrolls the loop over axes,
 # and can then vectorise the one over points.
 Rule = tuple[tuple[float, ...], ...]
 """For each axis, its column of `Grid.table`."""
@@ -17,31 +17,32 @@ Rule = tuple[tuple[float, ...], ...]
 Fields = tuple[tuple[int, int, int], ...]
 """For each column of (cloud, *cell): its least value, and the shift and mask of its bits in a key."""
 
-_BLOCK = 65536  # rows with bounds of their own
-_LANES = 64  # rows that are compared side by side
+Packing = Fields | np.ndarray
+"""How keys unpack: by fields or, where 62 bits are too few, as the rows of a table of (cloud, *cell)."""
+
+_BLOCK = 131072  # rows with bounds of their own
+_LANES = 32  # rows that are compared side by side
 _ONE_CLOUD = np.empty(0, np.int64)
 
 
 @lru_cache(64)
-def _rule(caller: str, grid: Grid, dtype: np.dtype) -> tuple[np.ndarray, Rule]:
-    table = grid.table(caller, dtype.name)
-    return table, tuple(map(tuple, table.T.tolist()))
+def _rule(caller: str, grid: Grid, dtype: np.dtype) -> Rule:
+    return tuple(map(tuple, grid.table(caller, dtype.name).T.tolist()))
 
 
 def voxel_keys(
     points: np.ndarray, batch: np.ndarray | None, caller: str, grid: Grid
-) -> tuple[np.ndarray, int, Fields, np.ndarray | None]:
-    """Return the keys, the key of skipped points, which is above the rest, and the fields that unpack a key.
-
-    Where 63 bits are too few, the keys are rows of a table of (cloud, *cell), which comes last.
-    """
-    (rows, axes), (limits, rule) = points.shape, _rule(caller, grid, points.dtype)
-    flat, clouds = points.reshape(-1), _ONE_CLOUD if batch is None else batch.astype(np.int64, copy=False)
+) -> tuple[np.ndarray, int, Packing]:
+    """Return the keys, the key of skipped points, which is above the rest, and their packing."""
+    (rows, axes), rule = points.shape, _rule(caller, grid, points.dtype)
+    flat, clouds = points.ravel(), _ONE_CLOUD if batch is None else batch.astype(np.int64, copy=False)
     blocks = rows // _BLOCK + 1
-    bounds = np.empty((blocks, 2, 1 + axes), np.int64)
+    bounds = np.zeros((blocks, 2, 1 + axes), np.int64)
     lanes = np.empty((2 * blocks, _LANES * axes), points.dtype)
-    parallel(_bound, blocks, flat, clouds, limits, grid.reciprocal, lanes, bounds)
+    parallel(_bound, blocks, flat, rule, grid.reciprocal, lanes, bounds)
     lows, highs = bounds[0].tolist() if blocks == 1 else (bounds[:, 0].min(0).tolist(), bounds[:, 1].max(0).tolist())
+    if len(clouds):
+        lows[0], highs[0] = int(clouds.min()), int(clouds.max())
     packable = check_extent(caller, points, batch, grid, lows, highs)
     fields, shift, skipped = [(0, 0, 0)] * (1 + axes), 0, 1
     for column in (*range(1, 1 + axes), 0) if grid.backwards else range(axes, -1, -1):
@@ -53,10 +54,19 @@ def voxel_keys(
         cells = grid.cells(caller, points)
         keys, table = ranked_keys(cells, batch), np.zeros((rows + 1, 1 + axes), np.int32)
         table[keys, 0], table[keys, 1:] = clouds if len(clouds) else 0, np.nan_to_num(cells)
-        return keys, rows, ((0, 0, 0),) * (1 + axes), table
+        return keys, rows, table
     keys, packing = np.empty(rows, np.int64), tuple(fields)
-    parallel(_pack, rows, flat, clouds, rule, grid.reciprocal, packing, skipped, keys, grain=_BLOCK // 2)
-    return keys, skipped, (fields[0], *fields[:0:-1]) if grid.backwards else packing, None
+    parallel(_pack, rows, flat, clouds, rule, grid.reciprocal, packing, skipped, keys, grain=32768)
+    return keys, skipped, (fields[0], *fields[:0:-1]) if grid.backwards else packing
+
+
+def unpack_keys(keys: np.ndarray, packing: Packing) -> tuple[np.ndarray, np.ndarray]:
+    """The cell and the cloud of each key, in int32."""
+    if isinstance(packing, np.ndarray):
+        return packing[keys, 1:], packing[keys, 0]
+    coords, clouds = np.empty((len(keys), len(packing) - 1), np.int32), np.empty(len(keys), np.int32)
+    _unpack(keys, packing, coords.ravel(), clouds)
+    return coords, clouds
 
 
 @cpu_inline
@@ -66,43 +76,31 @@ def _cell(p: float, origin: float, scale: float, reciprocal: bool) -> float:
 
 @cpu_kernel
 def _bound(
-    start: int,
-    stop: int,
-    flat: np.ndarray,
-    batch: np.ndarray,
-    table: np.ndarray,
-    reciprocal: bool,
-    lanes: np.ndarray,
-    bounds: np.ndarray,
+    start: int, stop: int, flat: np.ndarray, rule: Rule, reciprocal: bool, lanes: np.ndarray, bounds: np.ndarray
 ) -> None:
-    # bounds[b] becomes the least and the greatest (cloud, *cell) in block b, with cells clamped to ±CELL_LIMIT.
-    # Each axis is taken by itself, so the finite coordinates of a skipped point count too.
-    axes, width, limit = table.shape[1], lanes.shape[1], float(CELL_LIMIT)
+    # bounds[b, :, 1:] becomes the least and the greatest cell in block b, clamped to ±CELL_LIMIT. Each axis is taken
+    # by itself, so the finite coordinates of a skipped point count too.
+    axes, width, number = len(rule), _LANES * len(rule), flat.dtype.type
     for block in range(start, stop):
-        first, last = block * _BLOCK, min((block + 1) * _BLOCK, len(flat) // axes)
+        first, last = block * _BLOCK * axes, min((block + 1) * _BLOCK * axes, len(flat))
         lows, highs = np.uintp(2 * block), np.uintp(2 * block + 1)
         for k in range(width):
-            lanes[lows, k], lanes[highs, k] = np.inf, -np.inf
-        for base in range(first * axes, last * axes, width):
-            for k in range(min(width, last * axes - base)):
-                p, low, high = flat[np.uintp(base + k)], lanes[lows, k], lanes[highs, k]
+            lanes[lows, k] = lanes[highs, k] = np.inf
+        for base in range(first, last, width):
+            for k in range(min(width, last - base)):
+                p, low, negated = flat[np.uintp(base + k)], lanes[lows, k], lanes[highs, k]
                 p += p - p  # an infinity becomes a NaN, which compares false
-                lanes[lows, k], lanes[highs, k] = p if p < low else low, p if p > high else high
-        least, greatest = CELL_LIMIT if len(batch) else 0, 0
-        for i in range(np.uintp(first), np.uintp(last if len(batch) else 0)):
-            least, greatest = batch[i] if batch[i] < least else least, batch[i] if batch[i] > greatest else greatest
-        bounds[block, 0, 0], bounds[block, 1, 0] = least, greatest
+                # Adding 0 keeps these from becoming conditional stores, which are slow.
+                lanes[lows, k] = (p if p < low else low) + number(0)
+                lanes[highs, k] = (-p if -p < negated else negated) + number(0)
         for end in range(2 * axes):
-            side, axis = end // axes, end % axes
-            sign, p = 2 * side - 1, lanes[2 * block + side, axis]
+            side, axis, p = end // axes, end % axes, number(np.inf)
+            origin, scale, least, greatest, final = rule[axis]
             for k in range(axis, width, axes):
-                if sign * lanes[2 * block + side, k] > sign * p:
-                    p = lanes[2 * block + side, k]
-            if sign * p > sign * table[2 + side, axis]:
-                p = table[2 + side, axis]
-            cell = np.float64(_cell(p, table[0, axis], table[1, axis], reciprocal))
-            cell = table[4, axis] if cell > table[4, axis] else cell
-            bounds[block, side, 1 + axis] = limit if cell > limit else cell if cell > -limit else -limit
+                p = min(p, lanes[2 * block + side, k])
+            p = min(-p, number(greatest)) if side else max(p, number(least))
+            cell = min(np.float64(_cell(p, number(origin), number(scale), reciprocal)), final)
+            bounds[block, side, 1 + axis] = max(min(cell, float(CELL_LIMIT)), -float(CELL_LIMIT))
 
 
 @cpu_kernel
@@ -131,3 +129,13 @@ def _pack(
     if len(batch):
         for i in range(np.uintp(start), np.uintp(stop)):
             keys[i] = skipped if keys[i] == skipped else keys[i] | (batch[i] - fields[0][0]) << fields[0][1]
+
+
+@cpu_kernel
+def _unpack(keys: np.ndarray, fields: Fields, coords: np.ndarray, clouds: np.ndarray) -> None:
+    for i in range(len(keys)):
+        key = keys[i]
+        clouds[i] = fields[0][0] + (key >> fields[0][1])
+        for axis in range(len(fields) - 1):
+            low, shift, mask = fields[1 + axis]
+            coords[np.uintp(i * (len(fields) - 1) + axis)] = low + (key >> shift & mask)

@@ -1,9 +1,9 @@
-"""Giving the points of each voxel their slots."""
+"""Giving the points of each voxel their slots, and filling those."""
 
 import torch
 import triton.language as tl
 
-from voxloom.runtime.launch import cdiv, cuda_kernel
+from voxloom.runtime.launch import cdiv, cuda_kernel, next_power_of_2
 from voxloom.voxel.cuda.keys import device_grid, first_position, locate, read_sorted, store_cells, voxel_keys
 from voxloom.voxel.extent import check_slots, within_cap
 from voxloom.voxel.grid import Grid
@@ -27,7 +27,7 @@ def seat_points(
     programs, marks = cdiv(rows, _BLOCK.value), keys.new_empty(rows, dtype=torch.int32)
     _mark_first_points(programs, keys, order, marks, rows, skipped, FIRST_SEEN=first_seen)
     ranks = marks.cumsum(0, dtype=torch.int32)
-    slots, inverse = marks.new_empty((rows, 1)), order.new_empty(rows)
+    slots, inverse = marks.new_empty(rows), order.new_empty(rows)
     voxels = int(ranks[-1]) if rows else 0
     if first_seen:
         voxels = min(voxels, most)
@@ -36,11 +36,17 @@ def seat_points(
         ranks = marks.cumsum(0, dtype=torch.int32)
         voxels = int(ranks[-1])
     check_slots(caller, voxels, width)
-    members, coords = marks.new_full((voxels * width, 1), -1), marks.new_empty((voxels, len(grid.size)))
-    seats = members, slots, inverse, coords, marks.new_empty(voxels), marks.new_empty(voxels)
+    seats = slots, inverse, marks.new_empty((voxels, len(grid.size))), marks.new_empty(voxels), marks.new_empty(voxels)
     inputs = keys, order, marks, ranks, points, batch, on_device.rule
     _seat(programs, *inputs, *seats, rows, stride, voxels, width, skipped, **on_device.constants, FIRST_SEEN=first_seen)
     return seats
+
+
+def fill_slots(x: torch.Tensor, slots: torch.Tensor, counts: torch.Tensor, *, width: int) -> tuple[torch.Tensor]:
+    rows, channels = x.shape
+    y, lanes = x.new_zeros((counts.shape[0] * width, channels)), min(next_power_of_2(channels), 128)
+    _fill(cdiv(rows, 1024 // lanes), x, slots, y, rows, channels, ROWS=1024 // lanes, LANES=lanes)
+    return (y,)
 
 
 def _unmark_latecomers(marks: torch.Tensor, order: torch.Tensor, batch: torch.Tensor | None, most: int) -> None:
@@ -72,7 +78,6 @@ def _seat(
     points: tl.tensor,
     batch: tl.tensor,
     rule: tl.tensor,
-    members: tl.tensor,
     slots: tl.tensor,
     inverse: tl.tensor,
     coords: tl.tensor,
@@ -100,7 +105,24 @@ def _seat(
     slot = tl.where(seated, voxel.to(tl.int64) * width + i - start, -1)
     tl.store(inverse + row, tl.where(kept, voxel, -1), i < rows)
     tl.store(slots + row, slot, i < rows)
-    tl.store(members + slot, row, seated)
     tl.store(counts + voxel, tl.minimum(i + 1 - start, width), last)
     entry, _ = locate(points, batch, rule, row, last, stride, AXES, COLUMNS, BACKWARDS, RECIPROCAL)
     store_cells(clouds, coords, voxel, last, entry, AXES)
+
+
+@cuda_kernel
+def _fill(
+    x: tl.tensor,
+    slots: tl.tensor,
+    y: tl.tensor,
+    rows: tl.int32,
+    channels: tl.int32,
+    ROWS: tl.constexpr,
+    LANES: tl.constexpr,
+) -> None:
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    slot = tl.load(slots + row, row < rows, -1).to(tl.int64)
+    for start in range(0, channels, LANES):
+        c = start + tl.arange(0, LANES)[None, :]
+        live = (slot >= 0) & (c < channels)
+        tl.store(y + slot * channels + c, tl.load(x + row * channels + c, live), live)
