@@ -122,7 +122,9 @@ def _pillar_rows(device: str) -> Iterator[Row]:
         assert torch.equal(*tables)
 
     peers = {"spconv": lambda: theirs(scan)}
-    yield compare("Pillars through the spconv drop-in, street", lambda: ours(scan), peers, agree, device=device)
+    yield compare(
+        "Pillars through the spconv drop-in, street", lambda: ours(scan), peers, agree, device=device, target=1
+    )
 
 
 def cpu_pillars() -> Iterator[Row]:
@@ -146,15 +148,14 @@ def _cuda_mean_rows(scene: str, cloud: np.ndarray, size: float) -> Iterator[Row]
             _, inverse, counts = cells.unique(dim=0, return_inverse=True, return_counts=True)
         return step(features.new_zeros(len(counts), CHANNELS).index_add_(0, inverse, features) / counts[:, None])
 
-    for keys, packed in (("rows", False), ("packed keys", True)):
-        yield compare(
-            f"Voxel mean with gradient, {CHANNELS} channels, {scene}, against unique {keys}",
-            lambda: step(vl.voxel_pool(points, features, size).features),
-            {"torch.unique with index_add": lambda packed=packed: with_torch(packed)},
-            lambda ours, theirs, _: torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4),
-            device="cuda",
-            target=3,
-        )
+    yield compare(
+        f"Voxel mean with gradient, {CHANNELS} channels, {scene}",
+        lambda: step(vl.voxel_pool(points, features, size).features),
+        {"torch.unique of rows": lambda: with_torch(False), "torch.unique of packed keys": lambda: with_torch(True)},
+        lambda ours, theirs, _: torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4),
+        device="cuda",
+        target=3,
+    )
 
 
 def cuda_million() -> Iterator[Row]:

@@ -13,7 +13,7 @@ FEATURE_TYPES = (*FLOAT_TYPES, *(dtype for dtype in INTEGER_TYPES if dtype != "u
 
 
 class Groups(NamedTuple):
-    """N points sorted into M voxels. All but `inverse` are int32.
+    """N points sorted into M voxels. Integers are int32, except in `inverse`.
 
     Attributes:
         splits: (M + 1,): voxel i holds the points `order[splits[i]:splits[i + 1]]`, in ascending order.
@@ -22,6 +22,7 @@ class Groups(NamedTuple):
         coords: (M, D), sorted within each cloud.
         batch: (M,), ascending.
         counts: (M,).
+        means: (M, 3): each voxel's mean point, without a gradient, if it was asked for.
     """
 
     splits: Array
@@ -30,6 +31,7 @@ class Groups(NamedTuple):
     coords: Array
     batch: Array
     counts: Array
+    means: Array = None
 
     def edges(self, framework: Framework, x: Array) -> Edges:
         """The plan that takes the rows of `x` to their voxels."""
@@ -55,24 +57,26 @@ def widened(framework: Framework, array: Array) -> Array:
     return framework.astype(array, "float32") if framework.dtype(array) in HALF_TYPES else array
 
 
-def group_points(caller: str, framework: Framework, points: Array, batch: Array, grid: Grid) -> Groups:
+def group_points(
+    caller: str, framework: Framework, points: Array, batch: Array, grid: Grid, *, means: bool = False
+) -> Groups:
     """Sort points into the cells of a grid. Those that are not finite, or lie outside it, are skipped."""
-    return Groups(*_group(widened(framework, points), batch, caller=caller, grid=tuple(grid)))
+    return Groups(*_group(widened(framework, points), batch, caller=caller, grid=tuple(grid), means=means))
 
 
-def _group_forward(points: Buffer, batch: Buffer, *, caller: str, grid: tuple[Any, ...]) -> tuple[Buffer, ...]:
-    return sort_into_voxels(points, batch, caller=caller, grid=Grid(*grid), means=False)
+def _group_forward(points: Buffer, batch: Buffer, *, grid: tuple[Any, ...], **options: Any) -> tuple[Buffer, ...]:
+    return sort_into_voxels(points, batch, grid=Grid(*grid), **options)
 
 
-def group_shapes(points: Spec, *_: Spec | None, **options: Any) -> tuple[Spec, ...]:
+def group_shapes(points: Spec, *_: Spec | None, means: bool = False, **options: Any) -> tuple[Spec, ...]:
     """The shape rule of an operator that returns the fields of `Groups`."""
-    rows, axes = points.shape
-    vector = Spec((None,), "int32")
-    return vector, Spec((rows,), "int32"), Spec((rows,), "int64"), Spec((None, axes), "int32"), vector, vector
+    (rows, axes), vector = points.shape, Spec((None,), "int32")
+    specs = vector, Spec((rows,), "int32"), Spec((rows,), "int64"), Spec((None, axes), "int32"), vector, vector
+    return (*specs, Spec((None, 3), points.dtype)) if means else specs
 
 
-# (points, batch, *, caller, grid, means) -> the fields of Groups and, with `means`, each voxel's mean point (D is then
-# 3). `points` is float32 or float64. Raises as `check_extent` does.
+# (points, batch, *, caller, grid, means) -> the fields of Groups, the last only with `means` (D is then 3). `points` is
+# float32 or float64. Raises as `check_extent` does.
 sort_into_voxels = Kernel("sort_into_voxels", "voxloom.voxel.{}.grouping")
 
 _group = Op("group_points", _group_forward, group_shapes)

@@ -10,8 +10,8 @@ from voxloom.frameworks.checks import check_choice
 from voxloom.primitives import gather, maximum, mix
 from voxloom.primitives.edges import output_rows
 from voxloom.runtime.dispatch import KERNELS, Buffer, Kernel
-from voxloom.voxel.grid import Grid, as_axes
-from voxloom.voxel.grouping import Groups, check_cloud, group_shapes, sort_into_voxels, widened
+from voxloom.voxel.grid import Axes, Grid, as_axes
+from voxloom.voxel.grouping import Groups, check_cloud, group_points, group_shapes, sort_into_voxels, widened
 
 REDUCTIONS = ("mean", "sum", "max", "min", "nearest", "majority")
 POSITIONS = ("mean", "center", "nearest")
@@ -87,40 +87,42 @@ def voxel_pool(
     framework = check_cloud(caller, points, features, batch)
     check_choice(caller, "reduce", reduce, REDUCTIONS)
     check_choice(caller, "position", position, POSITIONS)
-    grid = Grid(as_axes(caller, "voxel_size", voxel_size, positive=True), as_axes(caller, "origin", origin))
-    # Means that need no gradient are taken by the planner's own operator, which makes the commonest call the cheapest.
-    dtype, wide = framework.dtype(points), widened(framework, points)
-    placed = position == "mean" and reduce != "nearest" and wide is points and not framework.tracks(points)
-    floats = features is not None and framework.dtype(features) in FLOAT_TYPES
-    averaged = reduce == "mean" and floats and not framework.tracks(features)
-    results = _plan(wide, features if averaged else None, batch, grid=tuple(grid), means=placed)
-    groups, centres, nearest = Groups(*results[:6]), None, None
-    if position != "mean" or reduce == "nearest":
+    size, origin = as_axes(caller, "voxel_size", voxel_size, positive=True), as_axes(caller, "origin", origin)
+    dtype = framework.dtype(points)
+    plain_means = position == "mean" and dtype not in HALF_TYPES
+    plain_features = features is None or (reduce == "mean" and framework.dtype(features) in FLOAT_TYPES)
+    if plain_means and plain_features and not framework.tracks(points, features):  # the commonest call, as one operator
+        positions, coords, counts, inverse, *rest = _average(points, features, batch, size=size, origin=origin)
+        features, clouds = None if features is None else rest[0], None if batch is None else rest[-1]
+        return Pooled(positions, features, coords, clouds, counts, inverse)
+    grid, find_nearest = Grid(size, origin), reduce == "nearest"
+    means = plain_means and not find_nearest and not framework.tracks(points)
+    groups = group_points(caller, framework, points, batch, grid, means=means)
+    positions, centres, nearest = groups.means, None, None
+    if position != "mean" or find_nearest:
         centres = grid.centres(framework, groups.coords, "float32" if dtype in HALF_TYPES else dtype)
-    if placed:
-        positions = results[6]
-    else:
-        positions, nearest = place_voxels(framework, points, centres, groups, position, reduce == "nearest")
+    if not means:
+        positions, nearest = place_voxels(framework, points, centres, groups, position, find_nearest)
     if features is not None:
-        features = results[-1] if averaged else reduce_groups(framework, features, groups, reduce, nearest)
+        features = reduce_groups(framework, features, groups, reduce, nearest)
     clouds = None if batch is None else groups.batch
     return Pooled(positions, features, groups.coords, clouds, groups.counts, groups.inverse)
 
 
-def _plan_forward(
-    points: Buffer, features: Buffer, batch: Buffer, *, grid: tuple[Any, ...], means: bool
+def _average_forward(
+    points: Buffer, features: Buffer, batch: Buffer, *, size: Axes, origin: Axes
 ) -> tuple[Buffer, ...]:
-    results = sort_into_voxels(points, batch, caller="voxel_pool", grid=Grid(*grid), means=means)
-    splits, order, _, _, _, counts = results[:6]
-    merged = () if features is None else KERNELS["mix"](features, None, splits, order, None, counts, None)
-    return *results, *merged
+    splits, order, inverse, coords, clouds, counts, means = sort_into_voxels(
+        points, batch, caller="voxel_pool", grid=Grid(size, origin), means=True
+    )
+    merged = () if features is None else _mix_kernel(features, None, splits, order, None, counts, None)
+    return means, coords, counts, inverse, *merged, *(() if batch is None else (clouds,))
 
 
-def _plan_shapes(
-    points: Spec, features: Spec | None, batch: Spec | None, *, grid: Any, means: bool
-) -> tuple[Spec, ...]:
-    averaged = [Spec((None, x.shape[1]), x.dtype) for x in (points if means else None, features) if x is not None]
-    return *group_shapes(points), *averaged
+def _average_shapes(points: Spec, features: Spec | None, batch: Spec | None, **options: Any) -> tuple[Spec, ...]:
+    _, _, inverse, coords, clouds, counts, means = group_shapes(points, means=True)
+    merged = () if features is None else (Spec((None, features.shape[1]), features.dtype),)
+    return means, coords, counts, inverse, *merged, *(() if batch is None else (clouds,))
 
 
 def place_voxels(
@@ -163,8 +165,11 @@ def _majority(framework: Framework, x: Array, groups: Groups) -> Array:
     return maximum(framework.where((x < wanted) | (x > wanted), -math.inf, x), groups.edges(framework, x))
 
 
-# (points, features, batch, *, grid, means) -> the fields of Groups, and the means asked for.
-_plan = Op("plan_pooling", _plan_forward, _plan_shapes)
+_mix_kernel = KERNELS["mix"]
+
+# (points, features, batch, *, size, origin) -> the points, coords, counts and inverse of Pooled, then its features and
+# batch unless they are None.
+_average = Op("average_voxels", _average_forward, _average_shapes)
 
 # (points, centres, splits, order, inverse) -> (rows,): the lowest row of those nearest to each centre, in int32.
 _nearest_members = Op(

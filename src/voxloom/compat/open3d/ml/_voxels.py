@@ -118,7 +118,7 @@ def voxel_pooling_grad(
     check_array(caller, "pooled_features_gradient", framework, gradient, layout, [framework.dtype(features)])
     check_same_rows(caller, "pooled_features_gradient", gradient, "pooled_positions", pooled_positions)
     return _spread(
-        features, gradient, pooled_positions, pooled, size, nearest, *groups, reduce=_REDUCTIONS[feature_fn]
+        features, gradient, pooled_positions, pooled, size, nearest, *groups[:6], reduce=_REDUCTIONS[feature_fn]
     )[0]
 
 
