@@ -11,7 +11,7 @@ from voxloom.frameworks.base import FLOAT_TYPES, Array
 from voxloom.frameworks.checks import check_array, check_same_rows
 from voxloom.frameworks.lookup import common_framework, find_framework, framework_of
 
-_FAR = 2.0**14  # from here on, float32 cannot tell millimetres apart
+FAR = 2.0**14  # from here on, float32 cannot tell millimetres apart
 
 
 class _Metadata(dict[str, Any]):
@@ -99,7 +99,7 @@ class PointCloud:
                 f"transform: T is {matrix.tolist()}. Pass a finite, invertible matrix whose last row is 0, 0, 0, 1."
             )
         framework = framework_of(self.points)
-        points = framework.astype(self.points, "float64") if np.abs(shift).max() >= _FAR else self.points
+        points = framework.astype(self.points, "float64") if np.abs(shift).max() >= FAR else self.points
         normals = self.normals
         if normals is not None:
             normals = _affine(normals, np.linalg.inv(linear).T, np.zeros(3))

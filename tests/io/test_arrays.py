@@ -26,6 +26,18 @@ def test_a_nuscenes_sweep_under_a_kitti_name_is_not_misread(tmp_path, count):
     assert lists(vl.read(path, columns="x,y,z,_,ring")) == {"ring": rows[:, 4].tolist()}
 
 
+def test_other_bytes_under_a_kitti_name_are_not_misread(tmp_path):
+    values = np.random.default_rng(0).normal(0, 20, (400, 3))
+    for content in (values.tobytes(), b"1.5 2.5 3.5 4.5\n" * 9):
+        with pytest.raises(ValueError, match="no sense as float32"):
+            vl.read(saved(tmp_path, "a.bin", content))
+    path = saved(tmp_path, "a.bin", values.astype("<f4").tobytes())
+    with pytest.warns(UserWarning, match="such as x,y,z"):
+        vl.read(path)
+    np.testing.assert_allclose(vl.read(path, columns="x,y,z").points, values, 1e-6)
+
+
+@pytest.mark.filterwarnings("error")
 def test_real_sweeps(data):
     assert len(vl.read(data / "scenes/kitti_00_000000.bin")) == 124_668
     assert np.unique(vl.read(data / "scenes/nuscenes_lidar_top.pcd.bin").attributes["ring"]).tolist() == list(range(32))

@@ -1,5 +1,6 @@
 """What holds for every format."""
 
+import gzip
 import json
 import tracemalloc
 import warnings
@@ -178,6 +179,40 @@ def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path, suffi
     assert list(tmp_path.iterdir()) == [path] and path.read_text() == "old"
 
 
+@every_kind
+def test_a_full_disk_is_named_and_leaves_nothing(tmp_path, suffix, encoding):
+    resource = pytest.importorskip("resource")
+    points, path = np.random.default_rng(0).random((3000, 3), np.float32), tmp_path / f"cloud{suffix}"
+    written(path, points, encoding=encoding)
+    path.unlink()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
+    try:
+        with pytest.raises(OSError, match=f"File too large.*cloud{suffix}"):
+            written(path, points, encoding=encoding)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["b.ply", "b.pcd", "b.las", "b.npy", "b.csv", "b.bin"])
+def test_a_wrong_extension_is_named(tmp_path, name):
+    for real in {".ply", ".pcd", ".las", ".npy"} - {name[1:]}:
+        vl.write(tmp_path / name, np.eye(3), format=real)
+        with pytest.raises(ValueError, match=f"Give it the extension {real}"):
+            vl.read(tmp_path / name)
+    for content, word in [(gzip.compress(b"1 2 3"), "gzip"), (b"version https://git-lfs.github.com/spec/v1", "LFS")]:
+        with pytest.raises(ValueError, match=word):
+            vl.read(saved(tmp_path, name, content))
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".npy"])
+def test_python_strings_are_written_as_text(tmp_path, suffix):
+    codes = np.array(["kerb", "tree", "wall"], object)
+    assert not written(path := tmp_path / f"a{suffix}", vl.PointCloud(np.eye(3), attributes={"code": codes}))
+    assert vl.read(path).attributes["code"].tolist() == codes.tolist()
+
+
 def test_mistakes_in_the_call_are_explained(tmp_path):
     points = np.zeros((1, 3))
     with pytest.raises(FileNotFoundError, match=r"absent\.ply"):
@@ -194,7 +229,7 @@ def test_mistakes_in_the_call_are_explained(tmp_path):
         vl.write(tmp_path / "cloud.ply", vl.PointCloud(points, colors=points + 255))
     vl.write(tmp_path / "cloud.dat", points + 1, format="ply")
     assert vl.read(tmp_path / "cloud.dat", format="PLY").points.tolist() == [[1, 1, 1]]
-    with pytest.raises(ValueError, match="names its own columns"):
+    with pytest.warns(UserWarning, match="names its own columns"):
         vl.read(tmp_path / "cloud.dat", format="ply", columns="x,y,z")
 
 
@@ -205,24 +240,9 @@ def test_tensors_are_written(tmp_path, place):
     assert vl.read(tmp_path / "cloud.ply").points.tolist() == [[1, 2, 3.5]]
 
 
+@pytest.mark.filterwarnings("error")
 def test_public_files_read_as_other_readers_have_them(data):
-    geometry = {
-        *"xyz",
-        "nx",
-        "ny",
-        "nz",
-        "normalx",
-        "normaly",
-        "normalz",
-        "red",
-        "green",
-        "blue",
-        "r",
-        "g",
-        "b",
-        "rgb",
-        "",
-    }
+    geometry = {*"xyzrgb", "nx", "ny", "nz", "normalx", "normaly", "normalz", "red", "green", "blue", "rgb", ""}
     for name, expected in json.loads((data / "formats/expected.json").read_text())["files"].items():
         cloud = vl.read(data / "formats" / name)
         finite = cloud.points[np.isfinite(cloud.points).all(1)].astype(np.float64)

@@ -1,6 +1,7 @@
 import dataclasses
 import multiprocessing
 import struct
+import warnings
 
 import laspy
 import numpy as np
@@ -8,7 +9,7 @@ import pyproj
 import pytest
 
 import voxloom as vl
-from tests.io.helpers import las_settings, lists, survey, written
+from tests.io.helpers import las_settings, lists, saved, survey, written
 from voxloom.io import crs
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -182,3 +183,19 @@ def test_degrees_are_recognised_with_or_without_a_coordinate_system():
     assert crs.in_degrees(vl.PointCloud(unit * (0.002, 0.002, 20) + (-123.07, 44.05, 120)))
     for size, place in [((1, 1, 1), 40), ((0.01, 0.01, 5), 0), ((0, 0, 5), 40), ((0.01, 0.01, 5), 5e5)]:
         assert not crs.in_degrees(vl.PointCloud(unit * size + place))
+
+
+def test_points_that_the_header_does_not_count_are_reported(tmp_path):
+    data = bytearray(survey(tmp_path / "a.las").read_bytes())
+    data[107:111] = bytes(4)  # as a writer that is killed leaves it
+    with pytest.warns(UserWarning, match="more data follows"):
+        assert len(vl.read(saved(tmp_path, "b.las", data))) == 0
+
+
+def test_a_wrong_byte_in_compressed_points_is_noticed(tmp_path):
+    vl.write(tmp_path / "a.laz", np.random.default_rng(0).random((2000, 3)))
+    data = (tmp_path / "a.laz").read_bytes()
+    for at in range(len(data) // 4, len(data) * 3 // 4, 500):
+        path = saved(tmp_path, "b.laz", data[:at] + bytes([data[at] ^ 16]) + data[at + 1 :])
+        with warnings.catch_warnings(action="error"), pytest.raises((ValueError, UserWarning), match="damaged"):
+            vl.read(path)

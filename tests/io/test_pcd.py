@@ -71,3 +71,12 @@ def test_a_little_data_that_claims_to_unpack_to_gigabytes_is_refused(tmp_path):
     )
     with pytest.raises(ValueError, match="promises 100,000,000 points"):
         vl.read(saved(tmp_path, "a.pcd", content))
+
+
+@every_encoding
+def test_more_data_than_the_header_counts_is_reported_and_padding_is_not(tmp_path, encoding, recwarn):
+    vl.write(path := tmp_path / "a.pcd", np.eye(3), encoding=encoding)
+    vl.read(saved(tmp_path, "b.pcd", path.read_bytes() + bytes(5000)))
+    assert not recwarn
+    with pytest.warns(UserWarning, match="more data follows"):
+        vl.read(saved(tmp_path, "b.pcd", path.read_bytes() * 2))

@@ -1,4 +1,5 @@
 import csv
+import re
 
 import numpy as np
 import pytest
@@ -39,6 +40,10 @@ HABITS = {
     "commented header": lambda header, rows: "# x y z intensity\n" + rows,
     "title": lambda header, rows: "Bridge survey 12 03 2024\n\n" + header + rows,
     "title and no header": lambda header, rows: "Bridge survey of 2024 by crew 4\n" + rows,
+    "date as a title": lambda header, rows: "2024,03,12\n" + header + rows,
+    "long title": lambda header, rows: "Remark on the survey\n" * 250 + header + rows,
+    "many empty rows": lambda header, rows: header + ",,,\n" * 250 + rows,
+    "ParaView": lambda header, rows: '"Points:0","Points:1","Points:2","intensity"\n' + rows,
     "title with axes": lambda header, rows: "All of x y z in metres\n" + header + rows,
     "block of facts": lambda header, rows: "Offset,1000,2000,0\n" + header + rows,
     "units": lambda header, rows: "Easting (m),Northing (m),Elevation [m],intensity\n" + rows,
@@ -79,6 +84,8 @@ def test_numbers_in_other_spellings(tmp_path, row):
         ("1,234\t2,345\t3,456\n", "decimal", ".", [1234, 2345, 3456]),
         ("1,5,2,5,3,5\n", "decimal", ".", [1, 5, 2]),
         ("1,20.5,10.5,3.5\n2,21.5,11.5,3.5\n", "columns", "id,y,x,z", [10.5, 20.5, 3.5]),
+        ("9,20.5,10.5,3.5\n2,21.5,11.5,3.5\n", "columns", "id,y,x,z", [10.5, 20.5, 3.5]),
+        (",0,1,2\n0,1.5,2.5,3.5\n1,4.5,5.5,6.5\n", "columns", "_,x,y,z", [1.5, 2.5, 3.5]),
         ("P1,20.5,10.5,3.5\n", "columns", "id,y,x,z", [10.5, 20.5, 3.5]),
         ("Nr;Hoch;Rechts;Höhe\n1;20,5;10,5;3,5\n", "columns", "_,y,x,z", [10.5, 20.5, 3.5]),
         ("x,y,intensity\n1,2,3\n", "columns", "x,y,z", [1, 2, 3]),
@@ -169,19 +176,56 @@ def test_columns_of_open_meaning_are_kept_and_reported(tmp_path):
     assert lists(cloud) == {"column_4": [9], "column_5": [255], "column_6": [51], "column_7": [0]}
 
 
+def test_zeros_and_ones_are_not_taken_for_colours_out_of_255(tmp_path):
+    assert vl.read(saved(tmp_path, "a.xyzrgb", "1.5 2.5 3.5 0 0 1\n")).colors.tolist() == [[0, 0, 1]]
+    with pytest.warns(UserWarning, match="--columns"):
+        assert vl.read(saved(tmp_path, "a.xyz", "1.5 2.5 3.5 0 0 1\n")).colors is None
+
+
+def test_column_numbers_that_may_be_a_point_are_reported(tmp_path):
+    with pytest.warns(UserWarning, match="pandas"):
+        vl.read(saved(tmp_path, "a.csv", "0,1,2\n1.5,2.5,3.5\n"))
+    assert len(vl.read(saved(tmp_path, "a.csv", "0,1,2\n3,4,5\n"))) == 2
+
+
+@pytest.mark.parametrize("start", ["0;0;0\n", "nan;nan;nan\n"])
+def test_a_decimal_comma_may_first_appear_far_into_the_file(tmp_path, start):
+    cloud = vl.read(saved(tmp_path, "a.csv", start * 30_000 + "1,500;2,500;3,500\n"))
+    assert cloud.points[-1].tolist() == [1.5, 2.5, 3.5]
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("word", ["kerb", '"kerb top"'])
+def test_text_and_gaps_read_alike_in_every_block(tmp_path, dialect, word):
+    rows = f"1.5,2,3,{word},n/a,{2**53 + 1}\n4,5.5,-1.#IND,'=A1,0.5,7\n" * 4000
+    cloud = vl.read(saved(tmp_path, "a.csv", respelled("x,y,z,code,depth,id\n" + rows, *dialect)))
+    np.testing.assert_array_equal(cloud.points, [[1.5, 2, 3], [4, 5.5, np.nan]] * 4000)
+    np.testing.assert_array_equal(cloud.attributes.pop("depth"), [np.nan, 0.5] * 4000)
+    assert lists(cloud) == {"code": [word.strip('"'), "=A1"] * 4000, "id": [2**53 + 1, 7] * 4000}
+
+
+def test_options_are_checked_and_names_may_have_spaces(tmp_path):
+    path = saved(tmp_path, "a.csv", ROWS)
+    assert lists(vl.read(path, columns="x, y, z, Scan angle")) == {"Scan angle": [7, 1200]}
+    for delimiter in (".", "5", "", ";;", 9):
+        with pytest.raises(ValueError, match="delimiter is"):
+            vl.read(path, delimiter=delimiter)
+
+
 def test_joined_files_are_read_whole(tmp_path):
     assert len(vl.read(saved(tmp_path, "a.pts", "2\n1 2 3\n4 5 6\n1\n7 8 9\n"))) == 3
-    assert vl.read(saved(tmp_path, "a.csv", (HEADER + ROWS) * 2)).points.tolist() == POINTS * 2
+    assert vl.read(saved(tmp_path, "a.csv", ("\ufeff" + HEADER + ROWS) * 2)).points.tolist() == POINTS * 2
 
 
 def test_names_and_text_never_become_formulas_and_come_back(tmp_path):
-    words = ["=1+1", "+SUM(A1)", "-2+3", "@cmd", "'=quoted", 'say "so", twice', "two\nlines", "plain"]
+    words = ["=1+1", "+SUM(A1)", "-2+3", "@cmd", "'=quoted", 'say "so", twice', "two\nlines", "a;=b\n@c"]
     attributes = {"=HYPERLINK(A1)": np.arange(8), "@note": np.array(words), "a;=b": np.arange(8)}
     path = tmp_path / "a.csv"
     assert "'a;=b'" in written(path, vl.PointCloud(np.ones((8, 3)), attributes=attributes))
     with path.open(newline="") as file:
         cells = [cell for row in csv.reader(file) for cell in row]
     assert len(cells) == 9 * 6 and not any(cell.startswith(("=", "+", "-", "@")) for cell in cells)
+    assert not re.search("[;\n][=@]", path.read_text())  # nor for a spreadsheet that splits at semicolons
     assert lists(vl.read(path)) == {"=HYPERLINK(A1)": list(range(8)), "@note": words, "a_=b": list(range(8))}
 
 

@@ -9,7 +9,6 @@ import numpy as np
 
 import voxloom as vl
 from voxloom.cli.output import progress
-from voxloom.io.scanner import scan
 
 _CHANNELS = 16
 
@@ -69,7 +68,6 @@ def warm_up(device: str) -> dict[str, float]:
         f"{name} on {place}": (job, place) for place in dict.fromkeys(("cpu", device)) for name, job in families.items()
     }
     seconds = {}
-    scan(["0"], 1, None)
     with progress("Compiling", len(jobs)) as advance:
         for name, (job, place) in jobs.items():
             advance(0, status=name)

@@ -20,6 +20,13 @@ def parse(crs: str | None) -> Any:
     return system.source_crs if system.is_bound else system
 
 
+def require(crs: str) -> Any:
+    """Return a `pyproj.CRS`, or refuse."""
+    if (system := parse(crs)) is None:
+        raise ValueError(f"the coordinate system {crs[:80]!r} is unknown. Give WKT, or a code such as 'EPSG:26910'.")
+    return system
+
+
 def as_wkt(system: Any) -> str:
     """Return the first version of WKT, which LAS asks for, unless only the second can express the system."""
     import pyproj

@@ -22,10 +22,13 @@ _PLANES = (
     ("e", "n"),
     ("longitude", "latitude"),
     ("lon", "lat"),
+    ("long", "lat"),
+    ("lng", "lat"),
 )
-_HEIGHTS = ("z", "elevation", "elev", "height", "altitude", "alt", "up", "level", "h")
+_HEIGHTS = ("z", "elevation", "elev", "ele", "height", "altitude", "alt", "up", "level", "h")
 _POSITIONS: list[tuple[str, ...]] = [(*plane, height) for plane in _PLANES for height in _HEIGHTS]
 _POSITIONS += [tuple(map(form.format, AXES)) for form in ("{}m", "{}ft", "pos{}", "{}coord")]
+_POSITIONS += [("points0", "points1", "points2")]  # ParaView
 AXIS_WORDS = frozenset(word for plane in _PLANES for word in plane)
 _NORMALS = (NORMALS, ("normalx", "normaly", "normalz"))
 _COLORS = (COLORS, ("r", "g", "b"), ("diffusered", "diffusegreen", "diffuseblue"), ("rf", "gf", "bf"))
@@ -35,6 +38,18 @@ _BLOCK = 1 << 14  # rows that stay in cache while their columns are copied
 def simplified(name: str) -> str:
     """Reduce a name to lower-case letters and digits, less any unit in brackets."""
     return re.sub(r"[(\[][^()\[\]]*[)\]]|[\W_]", "", name).lower()
+
+
+def meaning(name: str) -> str:
+    """Simplify an attribute's name, and drop the prefix that CloudCompare gives it."""
+    return simplified(name).removeprefix("scalar")
+
+
+def find_attribute(attributes: Mapping[str, np.ndarray], *meanings: str) -> str | None:
+    """Return the name of the column of numbers with the first of these meanings, in any spelling."""
+    names = [name for name, values in attributes.items() if values.ndim == 1 and values.dtype.kind in "biuf"]
+    lookup = {meaning(name): name for name in reversed(names)} | {name: name for name in names}
+    return next((lookup[wanted] for wanted in meanings if wanted in lookup), None)
 
 
 def named(pairs: Iterable[tuple[str, np.ndarray]]) -> Columns:
@@ -88,23 +103,23 @@ def _owned(values: np.ndarray) -> np.ndarray:
     return np.require(native, requirements=("C", "O", "W"))
 
 
-def _full_scale(parts: Sequence[np.ndarray], full: int | None) -> int | None:
+def _full_scale(parts: Sequence[np.ndarray], least: int) -> int | None:
     """Return the value that stands for a saturated channel, or None if these are no colours."""
     if all(part.dtype == np.uint8 for part in parts):
         return 255
     if not all(part.min(initial=0) >= 0 for part in parts):
         return None
     top = max(float(part.max(initial=0)) for part in parts)
-    scales = (1, 255, 65535) if any(part.dtype.kind == "f" for part in parts) else (full or 255, 65535)
-    return next((scale for scale in scales if top <= scale), None)
+    least = 1 if any(part.dtype.kind == "f" for part in parts) else least
+    return next((scale for scale in (1, 255, 65535) if max(top, least) <= scale), None)
 
 
 def assemble(
-    columns: Columns, *, crs: str | None = None, metadata: Mapping[str, Any] = {}, color_scale: int | None = None
+    columns: Columns, *, crs: str | None = None, metadata: Mapping[str, Any] = {}, color_scale: int = 255
 ) -> PointCloud:
     """Pick out positions, normals and colours; the other columns become attributes, with their types.
 
-    Integer colours are out of 255 if they fit, else out of 65535, unless `color_scale` knows better.
+    Integer colours are out of `color_scale` if they fit, and else out of the next of 255 and 65535.
     """
     rest, metadata = dict(columns), dict(metadata)
     numeric = [name for name, values in columns.items() if values.ndim == 1 and values.dtype.kind in "iuf"]
@@ -135,12 +150,9 @@ def customary_names(parts: Sequence[np.ndarray], notes: list[str]) -> list[str]:
             values = np.stack(sample[start : start + 3], 1).astype(np.float64)
             lengths = np.linalg.norm(values[np.isfinite(values).all(1)], axis=1)
             unit = bool(lengths.any() and (abs(lengths[lengths > 0] - 1) < 0.01).all())
-            unit &= not (
-                all(part.dtype.kind != "f" for part in sample[start : start + 3]) and values.min(initial=0) >= 0
-            )
             whole = bool(((values >= 0) & (values <= 255) & (values % 1 == 0)).all())
-        if names is NORMALS:
-            return unit
+        if names is NORMALS:  # integers such as 0 0 1 may as well be colours
+            return unit and not (whole and all(part.dtype.kind != "f" for part in sample[start : start + 3]))
         return not unit and (whole or bool(((values >= 0) & (values <= 1)).all()))
 
     extra, layouts = len(parts) - 3, list[tuple[Sequence[str], ...]]()

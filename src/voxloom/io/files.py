@@ -2,12 +2,16 @@
 
 import errno
 import os
+import re
 import stat
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from voxloom.cloud import PointCloud
 from voxloom.frameworks.checks import check_choice
@@ -19,17 +23,17 @@ class Format(NamedTuple):
     module: str
     encodings: tuple[str, ...] = ("binary",)  # the first is the default
     keeps: tuple[str, ...] = ()  # which of `_EXTRAS`
+    any_attribute: bool = True  # or only columns of fixed meaning
 
 
-_TEXT = Format("text", ("text",))
 FORMATS = {
     ".ply": Format("ply", ("binary", "text")),
     ".pcd": Format("pcd", ("binary", "text", "compressed"), ("grid", "viewpoint")),
     ".las": Format("las", ("binary",), ("crs", "las")),
     ".laz": Format("las", ("compressed",), ("crs", "las")),
-    **dict.fromkeys((".xyz", ".pts", ".csv", ".tsv", ".txt", ".asc", ".xyzn", ".xyzrgb"), _TEXT),
-    ".pcd.bin": Format("kitti"),
-    ".bin": Format("kitti"),
+    **dict.fromkeys((".xyz", ".csv", ".tsv", ".txt", ".asc"), Format("text", ("text",))),
+    **dict.fromkeys((".pts", ".xyzn", ".xyzrgb"), Format("text", ("text",), any_attribute=False)),
+    **dict.fromkeys((".pcd.bin", ".bin"), Format("kitti", any_attribute=False)),
     ".npy": Format("npy"),
 }
 _EXTRAS = {
@@ -37,6 +41,16 @@ _EXTRAS = {
     "las": "the LAS header (scales, offsets, point format and records)",
     "grid": "the width and height of the organised cloud",
     "viewpoint": "the viewpoint",
+}
+# How files begin: ours by their module, and others that turn up under a point cloud's name.
+_SIGNATURES = {"ply": rb"ply\s+(format|comment)", "pcd": rb"# \.PCD", "las": b"LASF", "npy": b"\x93NUMPY"}
+_STRANGERS = {
+    b"\x1f\x8b\x08\x00": "a gzip archive. Unpack it first",
+    b"\x1f\x8b\x08\x08": "a gzip archive. Unpack it first",
+    b"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save it as CSV",
+    b"CCB2": "a CloudCompare project. Save the cloud as PLY or LAS there",
+    b"ASTM-E57": "an E57 file. Convert it to PLY or LAS, with CloudCompare or PDAL for example",
+    b"version https://git-lfs": "a Git LFS pointer, not the file itself. Run: git lfs pull",
 }
 
 
@@ -48,6 +62,29 @@ def suffix_of(path: str | os.PathLike[str], format: str | None = None) -> str:
             return suffix
     problem = "the extension names no known format" if format is None else f"there is no format {format!r}"
     raise ValueError(f"{os.fspath(path)}: {problem}. Use one of: {', '.join(FORMATS)}.")
+
+
+def _check_signature(path: Path, module: str) -> None:
+    """Refuse a file whose first bytes contradict its extension."""
+    with path.open("rb") as file:
+        start = file.read(32)
+    for other, signature in _SIGNATURES.items():
+        if other != module and re.match(signature, start):
+            raise ValueError(f"{path}: its contents are {other.upper()}. Give it the extension .{other}.")
+    for signature, cure in _STRANGERS.items():
+        if start.startswith(signature):
+            raise ValueError(f"{path}: it is {cure}.")
+
+
+def _for_writing(cloud: PointCloud) -> PointCloud:
+    """Return NumPy arrays, with pandas' columns of Python strings as text."""
+    cloud = (cloud if isinstance(cloud, PointCloud) else PointCloud(cloud)).numpy()
+    texts = {
+        name: values.astype(np.dtypes.StringDType())
+        for name, values in cloud.attributes.items()
+        if values.dtype == object and all(isinstance(value, str) for value in values.flat)
+    }
+    return replace(cloud, attributes={**cloud.attributes, **texts})
 
 
 def read(
@@ -96,15 +133,18 @@ def read(
         raise ValueError(f"{path}: this is a pipe or a device. Save its contents to a file, and read that.")
     suffix = suffix_of(path, format)
     module = FORMATS[suffix].module
-    if columns is not None:
-        if module not in ("text", "kitti", "npy"):
-            raise ValueError(f"{path}: a {suffix} file names its own columns. Leave `columns` out.")
-        columns = (columns.replace(",", " ").split()) if isinstance(columns, str) else [str(name) for name in columns]
+    _check_signature(path, module)
+    if isinstance(columns, str):
+        columns = [name.strip() for name in columns.split("," if "," in columns else None)]
+    elif columns is not None:
+        columns = [str(name) for name in columns]
     if decimal is not None:
         check_choice("read", "decimal", decimal, (".", ","))
-    if delimiter is not None and (not isinstance(delimiter, str) or len(delimiter) != 1 or delimiter in '"\r\n'):
-        raise ValueError(f"read: delimiter is {delimiter!r}. Pass one character, such as ';'.")
+    if delimiter is not None and not (isinstance(delimiter, str) and re.fullmatch(r'[^\w"\r\n\0.+-]', delimiter)):
+        raise ValueError(f"read: delimiter is {delimiter!r}. Pass one character that is in no number, such as ';'.")
     source = Source(path, suffix, columns, delimiter, decimal)
+    if columns is not None and module not in ("text", "kitti", "npy"):
+        source.notes.append(f"a {suffix} file names its own columns, so `columns` (--columns) does not apply to it.")
     try:
         cloud = import_module(f"voxloom.io.{module}").read(source)
     except ValueError as error:
@@ -137,9 +177,9 @@ def write(
     [[500000.123, 4000000.456, 100.789]]
     """
     path = Path(path)
-    cloud = (cloud if isinstance(cloud, PointCloud) else PointCloud(cloud)).numpy()
+    cloud = _for_writing(cloud)
     suffix = suffix_of(path, format)
-    module, encodings, keeps = FORMATS[suffix]
+    module, encodings, keeps, _ = FORMATS[suffix]
     encoding = encodings[0] if encoding is None else encoding
     check_choice(str(path), "encoding", encoding, encodings)
     present = {**cloud.metadata, "crs": cloud.crs}

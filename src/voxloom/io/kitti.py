@@ -1,10 +1,12 @@
 """Raw float32 sweeps: KITTI's `.bin` has x, y, z and intensity, and nuScenes' `.pcd.bin` adds the ring."""
 
+import re
+
 import numpy as np
 
 from voxloom.cloud import PointCloud
 from voxloom.io import records
-from voxloom.io.fields import AXES, assemble, named
+from voxloom.io.fields import AXES, assemble, find_attribute, named
 from voxloom.io.request import Source, Target
 from voxloom.io.storage import holds
 
@@ -12,12 +14,26 @@ _COLUMNS = {".bin": (*AXES, "intensity"), ".pcd.bin": (*AXES, "intensity", "ring
 _CURE = "name its columns with `columns` (--columns), such as x,y,z,intensity,ring for nuScenes"
 
 
-def _has_rings(values: np.ndarray) -> bool:
-    """Whether every fifth value is a small whole number, which in rows of four would be no coincidence."""
-    if values.size < 500 or values.size % 5:
-        return False
-    rows = values.reshape(-1, 5)[:4096]
-    return holds(rows[:, 4], "uint8") and not holds(rows[:, :3], "int32") and bool(rows[:, 4].any())
+def _check_sweep(rows: np.ndarray, source: Source) -> None:
+    """Nothing in such a file says what it holds, so look for signs that it is not what its name says."""
+    sample = rows[:4096]
+    huge = abs(sample[:, :3][np.isfinite(sample[:, :3])]) > 1e12
+    if huge.sum() > 0.05 * huge.size or re.fullmatch(rb"[\t-\r -~]{48,}", sample.tobytes()):
+        raise ValueError(
+            "its bytes make no sense as float32 coordinates, so it is damaged, or holds float64, text or another "
+            f"format. Save it as .npy or .ply; or if it is float32 after all, {_CURE}."
+        )
+    if rows.shape[1] != 4 or rows.size < 500:
+        return
+    # In rows of four, it would be no coincidence if every fifth value were a small whole number.
+    fives = rows.reshape(-1, 5)[:4096] if rows.size % 5 == 0 else np.zeros((0, 5))
+    if fives[:, 4].any() and holds(fives[:, 4], "uint8") and not holds(fives[:, :3], "int32"):
+        raise ValueError(f"it seems to have five values per point, not KITTI's four. To settle it, {_CURE}.")
+    if rows.size % 3 == 0 and (sample[:, 3] < 0).any() and (sample[:, 3] > 0).any():
+        source.notes.append(
+            "its fourth values take both signs, unlike intensities. Unless it has KITTI's four values per point, the "
+            "points are wrong: name its columns with `columns` (--columns), such as x,y,z."
+        )
 
 
 def read(source: Source) -> PointCloud:
@@ -30,8 +46,8 @@ def read(source: Source) -> PointCloud:
                 f"If it is not cut short, {_CURE}."
             )
         rows = records.read_binary(file, np.dtype(("<f4", (len(names),))), count)
-    if source.columns is None and len(names) == 4 and _has_rings(rows):
-        raise ValueError(f"it seems to have five values per point, not KITTI's four. To settle it, {_CURE}.")
+    if source.columns is None:
+        _check_sweep(rows, source)
     return assemble(named(zip(names, rows.T)))
 
 
@@ -44,8 +60,7 @@ def write(target: Target, cloud: PointCloud) -> None:
             worst = np.nanmax(abs(rows[:, :3] - cloud.points))
             target.lose("is float32, which moves {}", [f"the points by up to {worst:.2g}"])
         for at, wanted in enumerate(names[3:], 3):
-            name = next((name for name in rest if name.lower() in (wanted, f"scalar_{wanted}")), None)
-            if name is not None and rest[name].ndim == 1 and rest[name].dtype.kind in "biuf":
+            if (name := find_attribute(rest, wanted)) is not None:
                 rows[:, at] = values = rest.pop(name)
                 if values.dtype != np.float32:
                     target.lose("needs other types: {}", [f"{name!r} ({values.dtype.name}) is now float32"])

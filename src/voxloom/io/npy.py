@@ -3,6 +3,8 @@
 import math
 import tokenize
 import warnings
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -13,19 +15,23 @@ from voxloom.io.request import Source, Target
 from voxloom.io.storage import NUMBERS, attribute_columns, color_columns, geometry_columns
 
 
-def read(source: Source) -> PointCloud:
+def mapped(path: Path) -> np.ndarray:
+    """Map an array into memory, which checks its header against the file's size, and never unpickles."""
     try:
         with warnings.catch_warnings(action="ignore"):  # of overflow, given an absurd shape
-            # Mapping checks the header against the file's size, and never unpickles.
-            array = np.asarray(np.lib.format.open_memmap(source.path, "r", max_header_size=records.MAX_HEADER))
+            return np.asarray(np.lib.format.open_memmap(path, "r", max_header_size=records.MAX_HEADER))
     except (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError) as error:
         raise ValueError(f"it is cut short, damaged, or no plain NumPy array ({str(error)[:200]}).") from None
+
+
+def read(source: Source) -> PointCloud:
+    array = mapped(source.path)
     count = math.prod(array.shape[:1])
     records.check_count(count, count)
     if array.dtype.names and array.ndim == 1:
         parts = records.split_fields(array)
         columns = given_names(source.columns or array.dtype.names, parts)
-        return assemble(columns, color_scale=65535 if "red" in columns and columns["red"].dtype == np.uint16 else None)
+        return assemble(columns, color_scale=65535 if "red" in columns and columns["red"].dtype == np.uint16 else 255)
     if array.ndim != 2 or not 3 <= array.shape[1] <= 1024 or array.dtype.kind not in "iuf":
         raise ValueError(
             f"it holds {array.dtype} of shape {array.shape}. Save the points as numbers of shape (N, 3), "
@@ -51,4 +57,5 @@ def write(target: Target, cloud: PointCloud) -> None:
         for name, values in columns.items():
             array[name] = values
     with target.path.open("wb") as file:
-        np.save(file, array, allow_pickle=False)
+        # Given a real file, NumPy writes past Python, and then cannot say that the disk is full.
+        np.save(SimpleNamespace(write=file.write), array, allow_pickle=False)

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from voxloom.cloud import PointCloud
-from voxloom.io import records
+from voxloom.io import numerals, records
 from voxloom.io.fields import COLORS, Columns, assemble, named
 from voxloom.io.request import Source, Target
 from voxloom.io.storage import attribute_columns, color_columns, geometry_columns
@@ -36,7 +36,8 @@ def _read_header(file: BinaryIO) -> dict[str, list[str]]:
 
 def _fields(header: dict[str, list[str]]) -> list[tuple[np.dtype, int]]:
     """Return each field's element type and number of values."""
-    names = header.get("FIELDS", [])
+    if not (names := header.get("FIELDS")):
+        raise ValueError("its header has no FIELDS, so it is damaged.")
     defaults = {"TYPE": "F", "SIZE": "4", "COUNT": "1"}
     kinds, sizes, counts = lines = [header.get(key, [default] * len(names)) for key, default in defaults.items()]
     if any(len(line) != len(names) for line in lines):
@@ -59,7 +60,10 @@ def _layout(header: dict[str, list[str]]) -> tuple[int, dict[str, Any]]:
     if width * height not in (0, count):
         raise ValueError(f"its header promises {count:,} points, but WIDTH times HEIGHT is {width * height:,}.")
     metadata: dict[str, Any] = {"grid": (width, height)} if min(width, height) > 1 else {}
-    viewpoint = tuple(map(float, header.get("VIEWPOINT", ())))
+    try:
+        viewpoint = tuple(float(word.replace(",", ".")) for word in header.get("VIEWPOINT", ()))
+    except ValueError:
+        raise ValueError("the VIEWPOINT in its header is not all numbers, so it is damaged.") from None
     if len(viewpoint) == len(_NO_VIEWPOINT) and viewpoint != _NO_VIEWPOINT:
         metadata["viewpoint"] = viewpoint
     return count, metadata
@@ -89,14 +93,11 @@ def _read_compressed(file: BinaryIO, names: list[str], row: np.dtype, count: int
     return [np.ndarray(count, dtype, data, start) for dtype, start in zip(types, starts)]
 
 
-def _read_text(source: Source, file: BinaryIO, names: list[str], row: np.dtype, count: int) -> list[np.ndarray]:
+def _read_text(file: BinaryIO, names: list[str], row: np.dtype, count: int) -> list[np.ndarray]:
     packed = [name.lower() in _PACKED and row[at].itemsize == 4 and not row[at].shape for at, name in enumerate(names)]
     wide = np.dtype([("", "f8" if is_packed else row[at]) for at, is_packed in enumerate(packed)])
-    size = records.bytes_left(file)
-    with records.text_lines(file) as lines:
-        parts = records.split_fields(records.read_text(lines, wide, count, size))
-        if any(lines):
-            source.notes.append(records.SURPLUS)
+    rows = numerals.read_rows(numerals.line_blocks(file, count), wide, count, records.bytes_left(file))
+    parts = records.split_fields(rows)
     for at in np.flatnonzero(packed):
         # Some releases of PCL declare a float and print an integer. As a float, no opaque colour is that large.
         whole = row[at].kind != "f" or bool(((parts[at] >= 0xFF000000) & (parts[at] <= 0xFFFFFFFF)).all())
@@ -122,11 +123,12 @@ def read(source: Source) -> PointCloud:
         if encoding not in _ENCODINGS.values():
             raise ValueError(f"its DATA is {encoding[:40]!r}, not one of {', '.join(_ENCODINGS.values())}.")
         if encoding == "ascii":
-            parts = _read_text(source, file, names, row, count)
+            parts = _read_text(file, names, row, count)
         elif encoding == "binary" or not count:
             parts = records.split_fields(records.read_binary(file, row, count))
         else:
             parts = _read_compressed(file, names, row, count)
+        records.note_surplus(file, source)
     return assemble(_unpack_colors(named(zip(names, parts))), metadata=metadata)
 
 
@@ -169,7 +171,7 @@ def write(target: Target, cloud: PointCloud) -> None:
         [values.shape[1] if values.ndim == 2 else 1 for values in columns.values()],
         [width],
         [height],
-        cloud.metadata.get("viewpoint", _NO_VIEWPOINT),
+        map(float, cloud.metadata["viewpoint"]) if "viewpoint" in cloud.metadata else _NO_VIEWPOINT,
         [len(cloud)],
         [_ENCODINGS[target.encoding]],
     ]
@@ -179,4 +181,4 @@ def write(target: Target, cloud: PointCloud) -> None:
         if target.encoding == "compressed":
             file.write(_compress(columns))
         else:
-            (records.write_text if target.encoding == "text" else records.write_binary)(file, columns)
+            (numerals.write_rows if target.encoding == "text" else records.write_binary)(file, columns)

@@ -1,14 +1,14 @@
 """PLY files: text, or binary in either byte order. Only the vertices are read."""
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import BinaryIO, Literal, NamedTuple
 
 import numpy as np
 
 from voxloom.cloud import PointCloud
-from voxloom.io import records
+from voxloom.io import numerals, records
 from voxloom.io.fields import COLORS, assemble, named
 from voxloom.io.request import Source, Target
 from voxloom.io.storage import attribute_columns, color_columns, geometry_columns
@@ -131,8 +131,7 @@ def _binary_vertices(file: BinaryIO, elements: list[_Element], vertex: _Element,
         if element is vertex:
             start, dtype = file.tell(), row
         file.seek(size, 1)
-    if file.read(64).strip(b"\0\r\n\t "):
-        source.notes.append(records.SURPLUS)
+    records.note_surplus(file, source)
     file.seek(start)
     if dtype is not None:
         return _cloud(vertex, records.read_binary(file, dtype, vertex.rows))
@@ -148,35 +147,37 @@ def _binary_vertices(file: BinaryIO, elements: list[_Element], vertex: _Element,
     return _cloud(vertex, np.frombuffer(packed, _row_type(vertex, [])))
 
 
-def _split_line(line: str, element: _Element) -> tuple[str, list[int]]:
+def _split_line(line: bytes, element: _Element) -> tuple[bytes, list[int]]:
     """Return a text row without its lists, and their lengths."""
     words, scalars, lengths = iter(line.split()), [], []
     for item in element.properties:
         if item.length is None:
-            scalars.append(next(words, "?"))
+            scalars.append(next(words, b"?"))
         else:
-            length = records.parse_count(next(words, ""), f"the length of the list {item.name!r}")
+            length = records.parse_count(next(words, b"").decode("latin-1"), f"the length of the list {item.name!r}")
             lengths.append(len(list(islice(words, min(length, len(line))))))
-    return " ".join(scalars), lengths
+    return b" ".join(scalars) + b"\n", lengths
 
 
-def _text_vertices(
-    lines: Iterator[str], size: int, elements: list[_Element], vertex: _Element, source: Source
-) -> PointCloud:
+def _text_vertices(file: BinaryIO, elements: list[_Element], vertex: _Element, source: Source) -> PointCloud:
+    size = records.bytes_left(file)
     for element in elements:
+        blocks: Iterable[bytes] = numerals.line_blocks(file, element.rows)
         if element is not vertex:
-            present = sum(1 for _ in islice(lines, min(element.rows, size)))
+            present = sum(block.count(b"\n") for block in blocks)
             records.check_count(element.rows, present, f"rows of {element.name!r}")
             continue
-        rows, lengths = lines, [1] * len(element.properties)
+        lengths = [1] * len(element.properties)
         if element.rows and any(item.length is not None for item in element.properties):
-            block = list(islice(lines, min(element.rows, size)))
-            records.check_count(element.rows, len(block))
-            scalars, every = zip(*(_split_line(line, element) for line in block))
-            rows, lengths = iter(block), every[0]
-            if any(found != lengths for found in every):
-                element, rows = _scalars_only(element, source), iter(scalars)
-        cloud = _cloud(element, records.read_text(rows, _row_type(element, lengths), element.rows, size))
+            blocks = list(blocks)
+            split = [[_split_line(line, element) for line in block.split(b"\n")[:-1]] for block in blocks]
+            records.check_count(element.rows, sum(map(len, split)))
+            lengths = split[0][0][1]
+            if any(found != lengths for rows in split for _, found in rows):
+                element = _scalars_only(element, source)
+                blocks = [b"".join(scalars for scalars, _ in rows) for rows in split]
+        cloud = _cloud(element, numerals.read_rows(blocks, _row_type(element, lengths), element.rows, size))
+    records.note_surplus(file, source)
     return cloud
 
 
@@ -184,7 +185,7 @@ def _cloud(vertex: _Element, rows: np.ndarray) -> PointCloud:
     names = [name for item in vertex.properties for name in ([item.name] if item.length is None else ["_", item.name])]
     columns = named(zip(names, records.split_fields(rows)))
     deep = all(name in columns and columns[name].dtype.name == "uint16" for name in COLORS)
-    return assemble(columns, color_scale=65535 if deep else None)
+    return assemble(columns, color_scale=65535 if deep else 255)
 
 
 def read(source: Source) -> PointCloud:
@@ -193,14 +194,7 @@ def read(source: Source) -> PointCloud:
         vertex = next((element for element in elements if element.name == "vertex"), None)
         if vertex is None:
             raise ValueError("its header has no 'vertex' element, so it holds no points.")
-        if not text:
-            return _binary_vertices(file, elements, vertex, source)
-        size = records.bytes_left(file)
-        with records.text_lines(file) as lines:
-            cloud = _text_vertices(lines, size, elements, vertex, source)
-            if any(lines):
-                source.notes.append(records.SURPLUS)
-        return cloud
+        return (_text_vertices if text else _binary_vertices)(file, elements, vertex, source)
 
 
 def write(target: Target, cloud: PointCloud) -> None:
@@ -216,4 +210,4 @@ def write(target: Target, cloud: PointCloud) -> None:
     ]
     with target.path.open("wb") as file:
         file.write("\n".join(header).encode())
-        (records.write_text if text else records.write_binary)(file, columns)
+        (numerals.write_rows if text else records.write_binary)(file, columns)

@@ -41,9 +41,7 @@ def set_crs(header: Any, text: str | None) -> None:
         records[:] = [record for record in records if record.user_id not in ("LASF_Projection", "liblas")]
     if text is None:
         return
-    system = crs.parse(text)
-    if system is None:
-        raise ValueError(f"the coordinate system {text[:80]!r} is unknown. Give WKT, or a code such as 'EPSG:26910'.")
+    system = crs.require(text)
     if header.version.minor < 4 and not system.is_compound and system.to_epsg():
         header.add_crs(system)
         return

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import laspy
+import lazrs
 import numpy as np
 
 from voxloom.cloud import PointCloud
 from voxloom.io.fields import AXES, Columns, assemble
 from voxloom.io.las import codec
 from voxloom.io.las.projection import read_crs
-from voxloom.io.records import bytes_left, check_count
+from voxloom.io.records import bytes_left, check_count, note_surplus
 from voxloom.io.request import Source
 
 _DAMAGED = "it is cut short or damaged"
@@ -62,8 +63,6 @@ def _layered_counts(file: BinaryIO, header: Any, chunks: list[tuple[int, int]]) 
 
 def _check_chunks(file: BinaryIO, header: Any, size: int) -> Any:
     """Check a LAZ file against its table of chunks, and return the codec for it."""
-    import lazrs
-
     with codec.refusing(_DAMAGED):
         data = header.vlrs.get("LasZipVlr")[0].record_data
         settings = lazrs.LazVlr(data)
@@ -117,6 +116,18 @@ def _columns(header: Any, rows: np.ndarray) -> Columns:
     return columns
 
 
+def _note_strays(header: Any, columns: Columns, source: Source) -> None:
+    """LAZ has no checksum, and a wrong byte scatters the rest of its chunk without an error."""
+    for axis, low, high, step in zip(AXES, header.mins.tolist(), header.maxs.tolist(), header.scales.tolist()):
+        slack = high - low + abs(step)
+        if low < high and (columns[axis].min() < low - slack or columns[axis].max() > high + slack):
+            source.notes.append(
+                "some points lie far outside the bounds in its header. Unless those are out of date, its compressed "
+                "data is damaged: copy or export it again."
+            )
+            return
+
+
 def read(source: Source) -> PointCloud:
     with source.path.open("rb") as file:
         size = bytes_left(file)
@@ -124,10 +135,15 @@ def read(source: Source) -> PointCloud:
         backend = None
         if not header.are_points_compressed:
             check_count(header.point_count, max(end - header.offset_to_point_data, 0) // header.point_format.size)
+            last = file.seek(header.offset_to_point_data + header.point_count * header.point_format.size)
+            if end - last >= header.point_format.size and not header.global_encoding.waveform_data_packets_internal:
+                note_surplus(file, source)
         elif header.point_count:
             backend = _check_chunks(file, header, size)
         with codec.refusing(_DAMAGED):
             header, rows = _read_rows(file, backend)
             columns, crs = _columns(header, rows), read_crs(header)
     check_count(header.point_count, len(rows))
+    if backend is not None:
+        _note_strays(header, columns, source)
     return assemble(columns, crs=crs, metadata={"las": header})

@@ -1,8 +1,9 @@
 """Writes LAS and LAZ, under the header of the file that the cloud came from if there is one."""
 
 import copy
+import io
 import re
-from typing import Any
+from typing import Any, BinaryIO
 
 import laspy
 import numpy as np
@@ -10,7 +11,7 @@ from laspy.point.dims import DimensionKind
 
 import voxloom
 from voxloom.cloud import PointCloud
-from voxloom.io.fields import AXES, COLORS, Columns, simplified
+from voxloom.io.fields import AXES, COLORS, Columns, meaning
 from voxloom.io.las import codec
 from voxloom.io.las.projection import read_crs, set_crs
 from voxloom.io.request import Target
@@ -99,7 +100,7 @@ def _raw(values: np.ndarray, dimension: Any) -> np.ndarray | None:
 def _fill_fields(target: Target, header: Any, attributes: Columns, taken: Columns) -> Columns:
     """Move attributes into the point format's own fields, where they fit."""
     fields: Columns = {}
-    loose = {simplified(name).removeprefix("scalar"): values for name, values in attributes.items()}
+    loose = {meaning(name): values for name, values in attributes.items()}
     for dimension in list(header.point_format.dimensions)[3:]:
         name = dimension.name
         if name in taken or (dimension.is_standard and name in COLORS):
@@ -117,7 +118,7 @@ def _fill_fields(target: Target, header: Any, attributes: Columns, taken: Column
         elif values is not None and codec.STAND_IN + name not in attributes:
             attributes[codec.STAND_IN + name] = attributes.pop(name)
             target.lose("cannot hold these values in a standard field: {}", [f"{name!r} is in {codec.STAND_IN}{name}"])
-        elif (alike := loose.get(simplified(name))) is not None and (raw := _raw(alike, dimension)) is not None:
+        elif (alike := loose.get(meaning(name))) is not None and (raw := _raw(alike, dimension)) is not None:
             fields[name] = raw  # from CloudCompare's scalar_Classification, say, which also keeps its own name
     return fields
 
@@ -164,8 +165,6 @@ def _fields(target: Target, header: Any, cloud: PointCloud) -> Columns:
 
 
 def write(target: Target, cloud: PointCloud) -> None:
-    if target.encoding == "compressed":
-        import lazrs  # noqa: F401  (laspy would not say which package is missing)
     if not np.isfinite(cloud.points).all():
         finite = np.isfinite(cloud.points).all(1)
         target.drop(f"the {len(cloud) - finite.sum():,} point(s) with NaN or infinite coordinates")
@@ -181,10 +180,18 @@ def write(target: Target, cloud: PointCloud) -> None:
         raise ValueError(
             "lazrs garbles the waveform fields of a cloud with several scanner channels. Write .las instead."
         )
-    options = {"do_compress": target.encoding == "compressed", "laz_backend": codec.backend()}
+    with target.path.open("w+b") as file:
+        if target.encoding == "compressed":
+            # lazrs hides whatever a write raises, be it a full disk or Ctrl-C, so it writes to memory.
+            _write_points(memory := io.BytesIO(), header, cloud, fields, do_compress=True, laz_backend=codec.backend())
+            file.write(memory.getbuffer())
+        else:
+            _write_points(file, header, cloud, fields, do_compress=False)
+
+
+def _write_points(file: BinaryIO, header: Any, cloud: PointCloud, fields: Columns, **options: Any) -> None:
     with (
         codec.refusing("laspy cannot write this cloud"),
-        target.path.open("w+b") as file,
         laspy.LasWriter(file, header, closefd=False, encoding_errors="replace", **options) as writer,
     ):
         for start in range(0, len(cloud), codec.BLOCK):

@@ -7,16 +7,33 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from voxloom.io.numerals import WINDOWS_NAN
 from voxloom.io.request import Source
 
 # A row that begins with a spreadsheet's error, such as #REF! or the ### of a narrow column, is no comment.
 COMMENT = re.compile(r"(?!#[A-Z/0]+[!?]|#N/A|#{3,}[,;\t]-?\d)\s*(#+|//+|%)\s*")
-FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")  # what a spreadsheet would run; a ' in front disarms it
-MISSING = frozenset(("", "-", "na", "n/a", "#n/a", "null", "none"))
 
+# A spreadsheet runs a cell that begins so. Set to another delimiter, it also begins cells inside our quotation marks.
+_CELL_START, _FORMULA = r"(?:^|(?<=[;\t\r\n]))", r"(?='*[^\S\t\r\n]*[=+\-@])"
+_ARMED, _DISARMED = re.compile(_CELL_START + _FORMULA), re.compile(f"{_CELL_START}'{_FORMULA}")
+_MISSING = frozenset(("", "-", "na", "n/a", "#n/a", "null", "none"))
 _DELIMITERS = (";", "\t", "|", ",", " ")  # the least likely to be part of a value first
 _WORD = re.compile(r'"((?:[^"]|"")*)"|(\S+)')
 _ONE_GROUP = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+
+
+def disarmed(text: str) -> str:
+    """Put an apostrophe before whatever a spreadsheet would run as a formula."""
+    return _ARMED.sub("'", text)
+
+
+def restored(cell: str) -> str:
+    """Undo `disarmed`."""
+    return _DISARMED.sub("", cell) if "'" in cell else cell
+
+
+def is_missing(cell: str) -> bool:
+    return cell.lower() in _MISSING or WINDOWS_NAN.fullmatch(cell) is not None
 
 
 @dataclass(frozen=True)

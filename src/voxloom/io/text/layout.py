@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from voxloom.io.fields import AXIS_WORDS, position_names, simplified
 from voxloom.io.request import Source
-from voxloom.io.text.dialect import COMMENT, FORMULA, Dialect
+from voxloom.io.text.dialect import COMMENT, Dialect, is_missing, restored
 
 NAME_THEM = "Name the columns with `columns` (--columns), such as id,y,x,z."
 CUSTOMARY = ("intensity", "classification", "label", "ring", "alpha", "confidence", "curvature", "gps_time")
@@ -19,14 +19,13 @@ class Layout(NamedTuple):
     width: int
 
 
-def unescaped(cell: str) -> str:
-    """Remove the apostrophe that keeps a spreadsheet from running a cell."""
-    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
-
-
 def is_count(cells: list[str]) -> bool:
     """Whether a row is the number of points that follow, as in PTS."""
     return len(cells) == 1 and re.fullmatch(r"[0-9]{1,18}", cells[0]) is not None
+
+
+def _is_numbering(cells: list[str]) -> bool:
+    return len(cells) >= 3 and all(cell == str(number) for number, cell in enumerate(cells))
 
 
 def _header_cells(line: str, dialect: Dialect) -> list[str] | None:
@@ -44,7 +43,7 @@ def _header_cells(line: str, dialect: Dialect) -> list[str] | None:
 
 
 def _names(header: list[str]) -> list[str]:
-    names = [unescaped(cell) or f"column_{number}" for number, cell in enumerate(header, 1)]
+    names = [restored(cell) or f"column_{number}" for number, cell in enumerate(header, 1)]
     capitals = "".join(header).isupper()
     lowered = [name.lower() if capitals or name.lower() in CUSTOMARY else name for name in names]
     return lowered if len(set(lowered)) == len(names) else names
@@ -79,10 +78,11 @@ def _check_unnamed(rows: list[list[str]], above: list[str], dialect: Dialect, so
         source.notes.append(f"the line {above[:20]} is taken as a title, and the first columns as x, y, z. {NAME_THEM}")
     columns = [cells for cells in zip(*rows) if any(cells)]
     whole = [all(cell.isdecimal() and len(cell) < 19 for cell in cells) for cells in columns]
-    if len(columns) > 3 and whole[0] and not any(whole[1:4]) and dialect.numbers(columns[3]) == len(rows) > 1:
-        numbers = list(map(int, columns[0]))
-        if numbers == sorted(set(numbers)):
-            raise ValueError(f"its first column looks like point numbers, and there is no header. {NAME_THEM}")
+    numbered = len(columns) > 3 and whole[0] and len(set(columns[0])) == len(rows) > 1
+    if numbered and not any(whole[1:4]) and dialect.numbers(columns[3]) == len(rows):
+        raise ValueError(f"its first column looks like point numbers, and there is no header. {NAME_THEM}")
+    if _is_numbering(rows[0]) and rows[1:] and all(not cell.isdecimal() for row in rows[1:] for cell in row[:3]):
+        source.notes.append("its first point, 0, 1, 2, may be the column numbers that pandas writes. If so, remove it.")
     pointless = not any("." in cell for row in rows for cell in row)
     if dialect.delimiter == "," and source.decimal is None and pointless and width >= 6 and all(whole[1:6:2]):
         raise ValueError(
@@ -91,11 +91,16 @@ def _check_unnamed(rows: list[list[str]], above: list[str], dialect: Dialect, so
         )
 
 
+def _has_values(cells: list[str], dialect: Dialect) -> bool:
+    return bool(dialect.numbers(cells) or (cells and all(map(is_missing, cells))))
+
+
 def _find_header(lines: list[str], rows: list[list[str]], width: int, dialect: Dialect) -> tuple[int, list[str]] | None:
-    """Return the header's line and its names. It stands above the first row of nothing but numbers."""
-    found = []
+    """Return the header's line and its names. One row of nothing but numbers, such as a date, may stand above it."""
+    found, numeric = [], 0
     for at, (line, row) in enumerate(zip(lines, rows)):
-        if dialect.numbers(row) == len(row) >= 3:
+        numeric += dialect.numbers(row) == len(row) >= 3
+        if numeric > 1 or (numeric and found):
             break
         if cells := _header_cells(line, dialect):
             if len(cells) == width and row:
@@ -114,13 +119,15 @@ def _find_header(lines: list[str], rows: list[list[str]], width: int, dialect: D
 def find(lines: list[str], dialect: Dialect, source: Source) -> Layout:
     """Work out a file's layout from its first lines."""
     rows = [[] if COMMENT.match(line) else dialect.cells(line) for line in lines]
+    if rows and rows[0][:1] == [""] and _is_numbering(rows[0][1:]):  # pandas' header for an array, beside its index
+        rows[0] = []
     first, width = _first_point(rows, dialect)
     if found := _find_header(lines, rows, width, dialect):
         at, header = found
         names = source.columns or _names(header)
-        # Rows without a number, such as one of units, may come between the header and the first point.
-        start = next((row for row in range(at + 1, first) if dialect.numbers(rows[row])), max(first, at + 1))
-        return Layout(start, header, names, len(names))
+        # Rows of words, such as one of units, may come between the header and the first point.
+        below = (row for row in range(at + 1, len(rows)) if _has_values(rows[row], dialect))
+        return Layout(next(below, at + 1), header, names, len(names))
     above = [at for at in range(first) if rows[at]]
     counted = bool(above) and is_count(rows[above[-1]])
     if above and not width and not (counted and len(above) == 1):

@@ -1,22 +1,40 @@
-"""Parses a text file's points, block by block: at once where a block is plain numbers, and else cell by cell."""
+"""Parses a text file's points, block by block: a column at a time where a block is regular, and else cell by cell."""
 
+import csv
+import io
 from collections.abc import Iterator
 from itertools import chain
 
 import numpy as np
 
 from voxloom.io.fields import position_names
-from voxloom.io.records import check_count, parse_table
+from voxloom.io.numerals import WINDOWS_NAN, split_cells, tidy_lines, to_numbers
+from voxloom.io.records import check_count
 from voxloom.io.request import Source
-from voxloom.io.text.dialect import COMMENT, MISSING, Dialect
-from voxloom.io.text.layout import CUSTOMARY, NAME_THEM, Layout, is_count, unescaped
+from voxloom.io.text.dialect import COMMENT, Dialect, is_missing, restored
+from voxloom.io.text.layout import CUSTOMARY, NAME_THEM, Layout, is_count
 
 _TEXT = np.dtypes.StringDType()
-_EXACT = 2**53
 
 
 class TextFound(Exception):
     """A column that began with numbers holds text, so the file must be read again."""
+
+
+def _split_columns(text: bytes, delimiter: str) -> list[list[bytes]]:
+    """Return the cells of tidy lines by column, or no columns unless each line is one row and all are as wide."""
+    if b'"' in text:
+        lines = text.decode().split("\n")[:-1]
+        try:
+            rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
+        except csv.Error:
+            return []
+        regular = len(rows) == len(lines) and len(set(map(len, rows))) == 1 and (delimiter != " " or b"\t" not in text)
+        return [list(map(str.encode, cells)) for cells in zip(*rows)] if regular else []
+    mark = None if delimiter == " " else delimiter.encode()
+    width = len(text.partition(b"\n")[0].split(mark))
+    cells = split_cells(text, width, mark)
+    return [cells[at::width] for at in range(width)] if cells else []
 
 
 class Table:
@@ -24,7 +42,6 @@ class Table:
 
     def __init__(self, source: Source, dialect: Dialect, layout: Layout, text: set[int]) -> None:
         self._source, self._dialect, self._layout = source, dialect, layout
-        self._size = source.path.stat().st_size
         self._text = text  # grows, and outlives this reading of the file
         self._line = layout.start  # lines consumed
         self._blocks: list[list[np.ndarray]] = []
@@ -33,13 +50,13 @@ class Table:
         axes = position_names(layout.names or ())
         self._axes = {layout.names.index(name) for name in axes} if axes and layout.names else set()
 
-    def add(self, lines: list[str], rest: Iterator[str]) -> None:
+    def add(self, text: str, rest: Iterator[str]) -> None:
         """Parse a block of lines. `rest` supplies the end of a quoted cell that runs past it."""
-        block = self._parse_plain(lines) if self._blocks else None
+        block = self._parse_regular(text) if self._blocks else None
         if block is None:
-            block = self._parse_cells(lines, rest)
+            block = self._parse_cells(io.StringIO(text).readlines(), rest)
         else:
-            self._line += len(lines)
+            self._line += text.count("\n")
         if block:
             self._blocks.append(block)
 
@@ -58,31 +75,30 @@ class Table:
             for at, parts in enumerate(zip(*self._blocks))
         ]
 
-    def _parse_plain(self, lines: list[str]) -> list[np.ndarray] | None:
-        delimiter = self._dialect.delimiter
-        if self._text or not any(map(str.strip, lines)):
+    def _parse_regular(self, text: str) -> list[np.ndarray] | None:
+        """Parse lines that are all points like those before them, or return None."""
+        columns, width = _split_columns(tidy_lines(text.encode()), self._dialect.delimiter), self._layout.width
+        if len(columns) < width or any(map(any, columns[width:])):
             return None
-        if self._dialect.decimal == ",":
-            joined = "".join(lines)
-            if delimiter == "," or "." in joined:
+        block = []
+        for at, cells in enumerate(columns[:width]):
+            if (values := self._regular_column(at, cells)) is None:
                 return None
-            lines = joined.replace(",", ".").split("\n")
-        if delimiter != " " and lines[0].rstrip("\n").endswith(delimiter):
-            lines = [line.rstrip(delimiter + "\n") for line in lines]
-            if not any(lines):
-                return None
-        table = parse_table(lines, self._layout.width, self._size, delimiter.strip(" ") or None)
-        if table is None:
-            return None
-        block = list(table.T)
-        for at, earlier in enumerate(self._blocks[-1]):
-            if earlier.dtype.kind == "i":
-                if not (abs(block[at]) < _EXACT).all():
-                    return None
-                if np.array_equal(whole := block[at].astype(np.int64), block[at]):
-                    block[at] = whole
-        self._filled.update(range(len(block)))
+            block.append(values)
+        self._filled.update(at for at in range(width) if any(map(bytes.strip, columns[at])))
         return block
+
+    def _regular_column(self, at: int, cells: list[bytes]) -> np.ndarray | None:
+        if at in self._text:
+            return np.array([restored(cell.decode().strip()) for cell in cells], _TEXT)
+        if self._dialect.decimal == ",":
+            if b"." in (joined := b"\n".join(cells)):
+                return None
+            cells = joined.replace(b",", b".").split(b"\n")
+        if self._blocks[-1][at].dtype.kind == "i":
+            return to_numbers(cells, np.int64)
+        # A row without coordinates may be an empty one, which is no point.
+        return to_numbers(cells, is_nan=WINDOWS_NAN.fullmatch if at in (self._axes or range(3)) else is_missing)
 
     def _parse_cells(self, lines: list[str], rest: Iterator[str]) -> list[np.ndarray]:
         end, width = self._line + len(lines), self._layout.width
@@ -151,7 +167,7 @@ class Table:
         if any(cells):
             self._filled.add(at)
         if at not in self._text:
-            numbers = [self._dialect.number(cell) or ("nan" if cell.lower() in MISSING else None) for cell in cells]
+            numbers = [self._dialect.number(cell) or ("nan" if is_missing(cell) else None) for cell in cells]
             if None in numbers:
                 wrong = numbers.index(None)
                 self._allow_text(at, cells[wrong], lines[wrong], 2 * numbers.count(None) < len(numbers))
@@ -160,7 +176,7 @@ class Table:
             self._text.add(at)
             if self._blocks:
                 raise TextFound
-        return np.array([unescaped(cell) for cell in cells], _TEXT)
+        return np.array([restored(cell) for cell in cells], _TEXT)
 
     def _numbers(self, at: int, numbers: list) -> np.ndarray | None:
         """Return None for codes such as 007, or serial numbers too long for an integer: they are text."""

@@ -6,17 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from voxloom.cloud import PointCloud
-from voxloom.io.fields import AXES, NORMALS, Columns
-from voxloom.io.records import write_text
+from voxloom.io.fields import AXES, NORMALS, Columns, find_attribute
+from voxloom.io.numerals import write_rows
 from voxloom.io.request import Target
 from voxloom.io.storage import NUMBERS, attribute_columns, color_columns, geometry_columns, vector_columns
-from voxloom.io.text.dialect import FORMULA
+from voxloom.io.text.dialect import disarmed
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
-
-
-def _disarmed(text: str) -> str:
-    return f"'{text}" if FORMULA.match(text) else text
 
 
 def _clean_name(name: str, delimiter: str) -> str:
@@ -27,7 +23,7 @@ def _clean_name(name: str, delimiter: str) -> str:
 
 
 def _quoted(values: np.ndarray, delimiter: str) -> np.ndarray:
-    texts = [_disarmed(text).replace('"', '""') for text in values.tolist()]
+    texts = [disarmed(text).replace('"', '""') for text in values.tolist()]
     if delimiter == " ":  # such files have no cell that spans lines
         texts = [re.sub(r"[\r\n]", " ", text) for text in texts]
     return np.array([f'"{text}"' for text in texts], object)
@@ -38,8 +34,7 @@ def _fixed_columns(target: Target, cloud: PointCloud) -> Columns:
     columns, rest = vector_columns(AXES, cloud.points), dict(cloud.attributes)
     wanted, other = ("normals", "colors") if target.suffix == ".xyzn" else ("colors", "normals")
     if target.suffix == ".pts":
-        name = next((name for name in rest if name.lower() in ("intensity", "scalar_intensity")), None)
-        if name is not None and rest[name].ndim == 1 and rest[name].dtype.kind in "iuf":
+        if (name := find_attribute(rest, "intensity")) is not None:
             columns |= _attributes(target, {"intensity": rest.pop(name)}, columns, " ")
     elif getattr(cloud, wanted) is None:
         raise ValueError(f"the cloud has no {wanted}, which a {target.suffix} file must have. Write .xyz instead.")
@@ -78,9 +73,9 @@ def write(target: Target, cloud: PointCloud) -> None:
         scale = 255 if cloud.metadata.get("color_scale", 255) == 255 else 1
         columns = geometry_columns(cloud) | color_columns(target, cloud, scale)
         columns |= _attributes(target, dict(cloud.attributes), columns, delimiter)
-        header = delimiter.join(map(_disarmed, columns)) + "\n"
+        header = delimiter.join(map(disarmed, columns)) + "\n"
         if delimiter == " ":  # readers of these files expect no header, but skip a comment
             header = f"# {header}" if len(columns) > 3 else ""
     with target.path.open("wb") as file:
         file.write(header.encode())
-        write_text(file, columns, delimiter)
+        write_rows(file, columns, delimiter)
