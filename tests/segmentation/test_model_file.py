@@ -1,3 +1,4 @@
+import itertools
 import json
 import zlib
 from pathlib import Path
@@ -31,6 +32,26 @@ def test_a_version_1_file_opens_and_gives_the_labels_it_always_gave():
     np.testing.assert_allclose(features.mean(0), sample["feature_means"], atol=2e-3)
 
 
+def test_the_tensors_are_those_that_the_manual_lists(tmp_path):
+    yard_model().save(tmp_path / "model")
+    weights = safetensors.numpy.load_file(tmp_path / "model")
+    widths, features, classes = (16, 32, 48, 64), 41, 3
+    units = {"stem.0": (3, features + 4, widths[0]), "stem.1": (3, widths[0], widths[0])}
+    for level, (fine, coarse) in enumerate(itertools.pairwise(widths)):
+        back = len(widths) - 2 - level
+        units |= {f"down.{level}": (2, fine, fine), f"up.{back}": (2, coarse, fine)}
+        for block, given, made in ((f"encoder.{level}.0", fine, coarse), (f"decoder.{back}.0", 2 * fine, fine)):
+            parts = {"first": (3, given, made), "second": (3, made, made), "shortcut": (1, given, made)}
+            units |= {f"{block}.{part}": sizes for part, sizes in parts.items()}
+    shapes = dict.fromkeys(("mean", "scale"), (features,))
+    shapes |= {"unet.head.weight": (classes, widths[0]), "unet.head.bias": (classes,)}
+    for unit, (size, given, made) in units.items():
+        shapes[f"unet.{unit}.conv.weight"] = (size, size, size, given, made)
+        shapes |= {f"unet.{unit}.norm.{name}": (made,) for name in ("weight", "bias", "running_mean", "running_var")}
+        shapes[f"unet.{unit}.norm.num_batches_tracked"] = ()
+    assert {name: value.shape for name, value in weights.items()} == shapes
+
+
 def test_round_trip(tmp_path):
     yard_model().save(tmp_path / "model")
     model, cloud = Model.load(tmp_path / "model"), yard(1)
@@ -58,7 +79,15 @@ def rewritten(path, change):
         (lambda header, _: header["settings"].pop("unit"), "'unit' is missing"),
         (lambda header, _: header["settings"].update(voxel_size=0), "'voxel_size'"),
         (lambda header, _: header["settings"].update(inputs=[["color"]]), "'inputs'"),
-        (lambda header, _: header["settings"].update(channels=[4096] * 16), "do not fit"),
+        (lambda header, _: header["settings"].update(channels=[4096] * 7), "do not fit"),
+        (lambda header, _: header["settings"].update(channels=[4] * 8), "'channels'"),
+        (lambda header, _: header["settings"].update(voxel_size=10**400), "'voxel_size'"),
+        (lambda header, _: header["settings"].update(unit=1e-320), "'unit'"),
+        (lambda header, _: header["settings"].update(classes=[0, 2, 6]), "'classes'"),
+        (lambda header, _: header["settings"].update(classes=[2, 2, 6]), "'classes'"),
+        (lambda header, _: header["settings"].update(inputs=["color", "returns", "returns"]), "'inputs'"),
+        (lambda header, _: header.update(settings=[]), "'voxel_size' is missing"),
+        (lambda _, weights: weights["unet.stem.0.norm.running_var"].fill(-1), "negative"),
         (lambda _, weights: weights.pop("mean"), "do not fit"),
         (lambda _, weights: weights.update(mean=weights["mean"] * np.nan), "not finite"),
     ],
@@ -79,6 +108,11 @@ def test_foreign_and_missing_files(tmp_path):
         Model.load(tmp_path / "other")
     with pytest.raises(ValueError, match="is no safetensors file"):
         Model.load(STORED / "version1.npz")
+    safetensors.numpy.save_file({"weight": np.ones(3)}, tmp_path / "deep", {KEY: "[" * 100_000})
+    with pytest.raises(ValueError, match="not valid JSON"):
+        Model.load(tmp_path / "deep")
+    with pytest.raises(TypeError, match=r"Model\.load"):
+        Model()
     with pytest.raises(FileNotFoundError):
         Model.load(tmp_path / "absent")
 

@@ -83,6 +83,10 @@ def test_a_single_label_and_hardly_any_points(points):
         ([replace(yard(0, 30), crs="EPSG:4326")], {}, "degrees"),
         ([yard(0, 30)], {"voxel_size": np.nan}, "voxel_size is nan"),
         ([yard(0, 30)], {"voxel_size": 0}, "voxel_size is 0"),
+        ([yard(0, 30)], {"voxel_size": True}, "voxel_size is True"),
+        ([yard(0, 30)], {"device": "cuda:99"}, "device 'cuda:99'"),
+        ([yard(0, 30)], {"device": "meta"}, "device 'meta'"),
+        ([yard(0, 30)], {"device": "gpu"}, "device 'gpu'"),
         ([yard(0, 30)], {"steps": 0}, "steps is 0"),
     ],
 )

@@ -3,9 +3,9 @@
 try:
     import safetensors as _safetensors  # noqa: F401
     import torch as _torch  # noqa: F401
-except ImportError as error:
+except ModuleNotFoundError as error:
     raise ImportError(
-        f"voxloom.segmentation needs {error.name}. Install it with: pip install 'voxloom[torch]'"
+        f'voxloom.segmentation needs {error.name}, which is not installed. Run: pip install "voxloom[torch]"'
     ) from error
 
 from voxloom.segmentation.metrics import Score, evaluate

@@ -5,17 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from voxloom.cloud import PointCloud
-from voxloom.io.fields import simplified
+from voxloom.io.fields import find_attribute
 
 WIDTHS = {"color": 3, "intensity": 1, "returns": 1}
 """The columns that each input takes."""
 
 
-def _attribute(cloud: PointCloud, *spellings: str) -> np.ndarray | None:
-    for name, values in cloud.attributes.items():
-        if simplified(name).removeprefix("scalar") in spellings and values.ndim == 1 and values.dtype.kind in "iuf":
-            return values
-    return None
+def _attribute(cloud: PointCloud, *meanings: str) -> np.ndarray | None:
+    name = find_attribute(cloud.attributes, *meanings)
+    return None if name is None else cloud.attributes[name]
 
 
 def _column(cloud: PointCloud, name: str) -> np.ndarray | None:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from voxloom.cloud import PointCloud
-from voxloom.io import read
-from voxloom.io.fields import simplified
+from voxloom.io import npy, read
+from voxloom.io.fields import meaning
 
 MAX_CLASSES = 256
 _NAMES = ("label", "classification")
@@ -34,7 +34,7 @@ def as_codes(subject: str, values: Any, count: int | None = None) -> np.ndarray:
 
 def label_attribute(cloud: PointCloud) -> str | None:
     """Return the name of the attribute that holds a cloud's labels, in any spelling such as `scalar_Label`."""
-    spellings = {simplified(name).removeprefix("scalar"): name for name in cloud.attributes}
+    spellings = {meaning(name): name for name in cloud.attributes}
     spellings |= {name: name for name in cloud.attributes}
     return next((spellings[name] for name in _NAMES if name in spellings), None)
 
@@ -61,9 +61,9 @@ def read_labels(path: str | os.PathLike[str], count: int) -> np.ndarray:
         return np.fromfile(path, "<u2")[::2].copy()  # the other half of each word numbers the object
     if suffix == ".npy":
         try:
-            array = np.lib.format.open_memmap(path, "r")
-        except Exception as error:  # a damaged header raises errors of many kinds
-            raise ValueError(f"{path}: it is cut short, damaged, or no plain NumPy array ({error}).") from None
+            array = npy.mapped(path)
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from None
         if not array.dtype.names:
             return np.array(as_codes(f"{path}: its labels", array, count))
     return as_codes(f"{path}: its labels", labels_of(f"{path}: it", read(path)), count)

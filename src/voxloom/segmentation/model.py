@@ -23,15 +23,33 @@ _TILE_POINTS = 1_000_000
 _MOST_SCORES = 1 << 25  # values in an array with a column for each class
 
 
-def default_device(device: Any) -> torch.device:
-    return torch.device(("cuda" if torch.cuda.is_available() else "cpu") if device is None else device)
+def as_device(caller: str, device: Any) -> torch.device:
+    """Return a device that works; by default the GPU if there is one."""
+    if device is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        torch.zeros(1, device=device).cpu()
+    except (AssertionError, ImportError, RuntimeError, TypeError):
+        raise ValueError(
+            f"{caller}: PyTorch cannot compute on the device {device!r}. Pass 'cpu', or leave it out."
+        ) from None
+    return torch.device(device)
 
 
 class Model:
     """A network that labels points, with its settings. Get one from `train` or `Model.load`."""
 
-    def __init__(self, settings: Settings, network: Network) -> None:
-        self._settings, self._network = settings, network.cpu().eval()
+    _settings: Settings
+    _network: Network
+
+    def __init__(self) -> None:
+        raise TypeError("Model: there is no empty model. Get one from `train` or `Model.load`.")
+
+    @classmethod
+    def _of(cls, settings: Settings, network: Network) -> "Model":
+        model = object.__new__(cls)
+        model._settings, model._network = settings, network.cpu().eval()
+        return model
 
     def __repr__(self) -> str:
         return f"Model(classes={self.classes}, voxel_size={self.voxel_size}, inputs={self.inputs})"
@@ -70,8 +88,10 @@ class Model:
             raise damaged(path, "its weights do not fit its settings")
         if not all(value.isfinite().all() for value in weights.values()):
             raise damaged(path, "some weights are not finite")
+        if any((value < 0).any() for name, value in weights.items() if name.endswith(".running_var")):
+            raise damaged(path, "some variances are negative")
         network.load_state_dict(weights, assign=True)
-        return cls(settings, network)
+        return cls._of(settings, network)
 
     def predict(
         self, cloud: Any, *, views: int = 4, device: Any = None, callback: Callable[[int, int], object] | None = None
@@ -89,7 +109,11 @@ class Model:
             (N,) class codes in NumPy, int32 unless they need int64. A point that is not finite gets 0.
         """
         views = as_integer("predict", "views", views, 1, 16)
-        cloud, device, classes = as_cloud("predict", cloud), default_device(device), np.array(self.classes, np.int64)
+        cloud, device, classes = (
+            as_cloud("predict", cloud),
+            as_device("predict", device),
+            np.array(self.classes, np.int64),
+        )
         labels = np.zeros(len(cloud), np.int32 if (classes.astype(np.int32) == classes).all() else np.int64)
         if not np.isfinite(cloud.points).all(1).any():
             return labels
@@ -98,7 +122,7 @@ class Model:
         scan = Scan(cloud.points, size, gather_inputs(cloud, self.inputs))
         if missing := [name for name in self.inputs if name not in scan.inputs]:
             warnings.warn(
-                f"the model learnt from {' and '.join(missing)}, which this cloud lacks, so expect more mistakes.",
+                f"the model learnt from {', '.join(missing)}, which this cloud lacks, so expect more mistakes.",
                 stacklevel=2,
             )
         network = copy.deepcopy(self._network).to(device)

@@ -1,7 +1,6 @@
 """The model file: a network's weights in safetensors, with its settings in the header."""
 
 import json
-import math
 import os
 import zlib
 from collections.abc import Callable, Mapping
@@ -19,6 +18,9 @@ from voxloom.segmentation.inputs import WIDTHS
 from voxloom.segmentation.labels import MAX_CLASSES
 
 FORMAT_VERSION = 1
+LENGTHS = (1e-12, 1e12)
+"""The range of a voxel size and of a unit."""
+_MOST_LEVELS = 7  # the coarsest grid must repeat within `features.PERIOD`
 _KEY = "voxloom.segmentation"
 
 
@@ -42,7 +44,7 @@ class Settings:
 
 
 def _is_length(value: Any) -> bool:
-    return type(value) in (int, float) and 0 < value < math.inf
+    return type(value) in (int, float) and LENGTHS[0] <= value <= LENGTHS[1]
 
 
 def _is_list(value: Any, least: int, most: int, fits: Callable[[Any], bool]) -> bool:
@@ -52,9 +54,12 @@ def _is_list(value: Any, least: int, most: int, fits: Callable[[Any], bool]) -> 
 _CHECKS: dict[str, Callable[[Any], bool]] = {
     "voxel_size": _is_length,
     "unit": lambda value: value is None or _is_length(value),
-    "classes": lambda value: _is_list(value, 1, MAX_CLASSES, lambda code: type(code) is int and abs(code) < 2**63),
-    "inputs": lambda value: _is_list(value, 0, len(WIDTHS), lambda name: name in tuple(WIDTHS)),
-    "channels": lambda value: _is_list(value, 1, 16, lambda width: type(width) is int and 0 < width <= 4096),
+    "classes": lambda value: (
+        _is_list(value, 1, MAX_CLASSES, lambda code: type(code) is int and code != 0 and -(2**63) <= code < 2**63)
+        and value == sorted(set(value))
+    ),
+    "inputs": lambda value: isinstance(value, list) and value == [name for name in WIDTHS if name in value],
+    "channels": lambda value: _is_list(value, 1, _MOST_LEVELS, lambda width: type(width) is int and 0 < width <= 4096),
 }
 
 
@@ -85,20 +90,24 @@ def read_model(path: str | os.PathLike[str]) -> tuple[Settings, dict[str, torch.
     try:
         with safetensors.safe_open(os.fspath(path), "pt") as file:
             header = _parse_header(path, file.metadata() or {})
+            settings = _parse_settings(path, header.get("settings"))
             weights = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError as error:
         raise ValueError(
             f"{path}: it is no safetensors file, or is cut short or damaged ({error}). "
             "Pass a model that `voxloom train` wrote."
         ) from None
-    settings = header.get("settings")
-    if not isinstance(settings, dict) or header.get("crc32") != _checksum(settings, weights):
+    if header.get("crc32") != _checksum(header["settings"], weights):
         raise damaged(path, "its contents do not match their checksum")
+    return settings, weights
+
+
+def _parse_settings(path: str | os.PathLike[str], settings: Any) -> Settings:
     for name, fits in _CHECKS.items():
-        if name not in settings or not fits(settings[name]):
+        if not (isinstance(settings, dict) and name in settings and fits(settings[name])):
             raise damaged(path, f"its setting {name!r} is missing or out of range")
     values: list[Any] = [tuple(value) if isinstance(value, list) else value for value in map(settings.get, _CHECKS)]
-    return Settings(*values), weights
+    return Settings(*values)
 
 
 def _parse_header(path: str | os.PathLike[str], metadata: Mapping[str, str]) -> dict[str, Any]:
@@ -106,7 +115,7 @@ def _parse_header(path: str | os.PathLike[str], metadata: Mapping[str, str]) -> 
         raise ValueError(f"{path}: this safetensors file is no voxloom model. Pass one that `voxloom train` wrote.")
     try:
         header = json.loads(metadata[_KEY])
-    except ValueError:
+    except (ValueError, RecursionError):
         raise damaged(path, "its settings are not valid JSON") from None
     version = header.get("format_version") if isinstance(header, dict) else None
     if type(version) is not int or version < 1:

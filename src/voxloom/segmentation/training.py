@@ -14,8 +14,8 @@ from voxloom.frameworks.checks import as_integer
 from voxloom.segmentation.crops import Crops
 from voxloom.segmentation.inputs import WIDTHS, gather_inputs
 from voxloom.segmentation.labels import MAX_CLASSES, labels_of
-from voxloom.segmentation.model import Model, default_device
-from voxloom.segmentation.model_file import Settings
+from voxloom.segmentation.model import Model, as_device
+from voxloom.segmentation.model_file import LENGTHS, Settings
 from voxloom.segmentation.network import Network
 from voxloom.segmentation.scan import Scan, as_cloud, converted, unit_of
 from voxloom.segmentation.spacing import choose_voxel_size
@@ -52,10 +52,11 @@ def train(
     Raises:
         ValueError: If a cloud has no labelled point, or there are more than 256 classes.
     """
-    if voxel_size is not None and not (isinstance(voxel_size, numbers.Real) and 0 < voxel_size < math.inf):
-        raise ValueError(f"train: voxel_size is {voxel_size!r}. Pass a positive length, or leave it out.")
+    is_number = isinstance(voxel_size, numbers.Real) and not isinstance(voxel_size, bool)
+    if voxel_size is not None and not (is_number and LENGTHS[0] <= voxel_size <= LENGTHS[1]):
+        raise ValueError(f"train: voxel_size is {voxel_size!r}. Pass a length from 1e-12 to 1e12, or leave it out.")
     steps = None if steps is None else as_integer("train", "steps", steps, 1)
-    seed, device = as_integer("train", "seed", seed, 0, 2**63 - 1), default_device(device)
+    seed, device = as_integer("train", "seed", seed, 0, 2**63 - 1), as_device("train", device)
     scans, settings, counts = _survey([clouds] if isinstance(clouds, PointCloud) else clouds, voxel_size, shape_only)
     steps = steps or round(_STEPS * min(max(math.sqrt(counts.sum() / _STEP_POINTS), 1), 10))
     crops = Crops(scans, settings, seed, device)
@@ -79,7 +80,7 @@ def train(
         optimizer.step()
         if callback is not None:
             callback(step + 1, steps, loss.item())
-    return Model(settings, network)
+    return Model._of(settings, network)
 
 
 def _loss(logits: torch.Tensor, inverse: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
@@ -98,6 +99,8 @@ def _survey(
     scans: list[Scan] = []
     unit, counts = None, Counter[int]()
     for number, given in enumerate(clouds):
+        if not isinstance(given, PointCloud):
+            raise TypeError(f"train: cloud {number} is of type {type(given).__name__}. Pass PointClouds with labels.")
         cloud = as_cloud("train", given)
         labels = labels_of(f"train: cloud {number}", cloud)
         if not labels[np.isfinite(cloud.points).all(1)].any():
@@ -114,6 +117,11 @@ def _survey(
             )
     if voxel_size is None or not scans:
         raise ValueError("train: there are no clouds. Pass at least one.")
+    if len(counts) > 1 and all(np.ptp(scan.points, axis=0).max() < scan.size for scan in scans):
+        raise ValueError(
+            f"train: no cloud is wider than one voxel of size {voxel_size:g}, so the classes cannot be told apart. "
+            "Pass a smaller voxel size, in the clouds' own unit."
+        )
     classes = tuple(sorted(counts))
     settings = Settings(voxel_size, unit, classes, tuple(scans[-1].inputs), _CHANNELS)
     return scans, settings, np.array([counts[code] for code in classes])
