@@ -3,32 +3,17 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
 import voxloom as vl
+from tests.cli.helpers import refused, run, writing
 from tests.io.helpers import las_settings, lists, survey
-from voxloom.cli import COMMANDS, app
+from voxloom.cli import COMMANDS
 from voxloom.cli.clouds import check_lengths
-
-
-def run(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-
-
-def refused(*arguments):
-    """Return the one line of a command that must fail."""
-    result = run(*arguments)
-    assert (result.exit_code, result.stdout) == (1, "")
-    [line] = result.stderr.splitlines()
-    assert line.startswith("error: ")
-    return line
 
 
 @pytest.fixture(autouse=True)
@@ -110,26 +95,37 @@ def test_convert_keeps_what_it_can_and_warns_of_the_rest(tmp_path):
 
 def test_convert_takes_the_options_that_settle_a_text_file(tmp_path):
     (tmp_path / "a.txt").write_text("1\t20,125\t10,125\t3,125\n")
-    run(
-        "convert",
-        "a.txt",
-        "a.las",
-        "--columns",
-        "id,y,x,z",
-        "--decimal",
-        ",",
-        "--delimiter",
-        "tab",
-        "--crs",
-        "EPSG:32633",
-    )
+    reading = ["--columns", "id,y,x,z", "--decimal", ",", "--delimiter", "tab"]
+    run("convert", "a.txt", "a.las", *reading, "--crs", "EPSG:32633")
     cloud = vl.read("a.las")
     assert cloud.points.tolist() == [[10.125, 20.125, 3.125]] and "UTM zone 33N" in cloud.crs
 
 
-def test_a_missing_package_is_named_with_its_install_line(monkeypatch):
-    monkeypatch.setitem(sys.modules, "lzf", None)
-    assert "pip install python-neo-lzf" in refused("convert", "a.ply", "b.pcd", "--encoding", "compressed")
+def test_convert_says_that_a_new_coordinate_system_moves_nothing(tmp_path):
+    source = survey(tmp_path / "a.las")
+    assert "no point is moved" in run("convert", source, "b.las", "--crs", "EPSG:32633").stderr
+    assert not run("convert", source, "b.las", "--crs", "EPSG:26910").stderr
+    assert "unknown" in refused("convert", source, "b.ply", "--crs", "UTM")
+
+
+@pytest.mark.parametrize(
+    ("line", "extra"),
+    [
+        ("train a.ply -o model", "torch"),
+        ("segment a.ply a.ply -o b.ply", "torch"),
+        ("demo", "torch"),
+        ("register a.ply a.ply --plot a.png", "torch"),
+        ("register a.ply a.ply --device cuda", "torch"),
+        ("downsample a.ply b.ply --voxel-size 1 --scheduler unused", "dask"),
+    ],
+)
+def test_a_missing_extra_is_named_with_its_install_line(monkeypatch, line, extra):
+    for name in ("torch", "safetensors", "matplotlib", "distributed"):
+        monkeypatch.setitem(sys.modules, name, None)
+    for name in ("segmentation", "cli.pictures", "cli.cluster"):
+        monkeypatch.delitem(sys.modules, f"voxloom.{name}", raising=False)
+    monkeypatch.delattr(sys.modules["voxloom.cli"], "pictures", raising=False)
+    assert refused(*line.split()).endswith(f'Run: pip install "voxloom[{extra}]"')
 
 
 def test_downsample_averages_measures_and_never_codes():
@@ -170,6 +166,9 @@ def test_downsample_keeps_a_las_header_and_can_keep_its_records(tmp_path, size):
 def test_downsample_refuses_what_has_no_meaning(tmp_path):
     assert "Degrees" in refused("downsample", survey(tmp_path / "a.las", crs="EPSG:4326"), "b.las", "--voxel-size", 1)
     assert "only path" in refused("downsample", "a.ply", "--voxel-size", 1)
+    assert "--format is for a folder" in refused("downsample", "a.ply", "b.ply", "--voxel-size", 1, "--format", "las")
+    vl.write("stray.ply", np.float32([[0, 0, 0], [1, 1, 1], [3e38, 0, 0]]))
+    assert refused("downsample", "stray.ply", "b.ply", "--voxel-size", 1).startswith("error: stray.ply: ")
     for size in ("0", "-1", "nan", "inf"):
         assert "--voxel-size" in refused("downsample", "a.ply", "b.ply", "--voxel-size", size)
 
@@ -180,69 +179,22 @@ def test_clouds_in_different_coordinate_systems_are_refused_with_both_names():
         check_lengths(clouds)
 
 
-@pytest.fixture(params=["here", "on a cluster"])
-def where(request):
-    if request.param == "here":
-        yield []
-        return
-    from distributed import LocalCluster
-
-    settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=1, threads_per_worker=2, **settings) as cluster:
-        yield ["--scheduler", cluster.scheduler_address]
-
-
-def test_one_bad_file_stops_nothing_and_a_second_run_skips_the_finished(tmp_path, where):
-    (tmp_path / "bad.ply").write_text("ply\n")
-    survey(tmp_path / "c.las")
-    command = ["downsample", "a.ply", "bad.ply", "c.las", "out", "--voxel-size", 1, "--format", "pcd", *where]
-    result = run(*command)
-    assert result.exit_code == 1 and result.stdout == "2 done, 0 skipped, 1 failed\nfailed: bad.ply\n"
-    assert "c.pcd: this format has no place for the coordinate system" in result.stderr and "cut short" in result.stderr
-    assert sorted(os.listdir("out")) == ["a.pcd", "c.pcd"]
-    assert vl.read("out/a.pcd").points.tolist() == [[0.5, 0, 0], [5, 5, 5]]
-
-    vl.write("bad.ply", np.eye(3))
-    result = run(*command, "--json")
-    assert result.exit_code == 0
-    assert [file["status"] for file in json.loads(result.stdout)["files"]] == ["skipped", "done", "skipped"]
-    os.utime("out/a.pcd", (0, 0))
-    assert run(*command).stdout.startswith("1 done, 2 skipped")
-    assert run(*command, "--overwrite").stdout.startswith("3 done")
-    assert "Wrote 2 points" in run("downsample", "a.ply", "one.ply", "--voxel-size", 1, *where).stdout
-
-
-def test_a_scheduler_that_does_not_answer_is_named(monkeypatch):
-    monkeypatch.setattr("voxloom.cli.batch._CONNECT_SECONDS", 0.5)
-    with socket.socket() as silent:
-        silent.bind(("127.0.0.1", 0))
-        address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
-        assert address in refused("downsample", "a.ply", "out/", "--voxel-size", 1, "--scheduler", address)
-
-
-def test_outputs_in_a_folder_never_clash_or_replace_inputs(tmp_path):
-    (tmp_path / "more").mkdir()
-    vl.write("more/a.ply", np.eye(3))
-    assert "both become" in refused("downsample", "a.ply", "more", "out/", "--voxel-size", 1)
-    assert "--overwrite" in refused("downsample", "more", "more", "--voxel-size", 1)
-    vl.write("b.ply", np.eye(3))
-    assert "need a folder" in refused("downsample", "a.ply", "more/a.ply", "b.ply", "--voxel-size", 1)
-    assert run("downsample", "more", "out", "--voxel-size", 1).exit_code == 0 and os.listdir("out") == ["a.ply"]
-
-
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_write_leaves_no_file(tmp_path, stop):
+@pytest.mark.parametrize(("stop", "output"), [(signal.SIGINT, "out/b.laz"), (signal.SIGTERM, "out/b.csv")])
+def test_an_interrupted_write_leaves_no_file(stop, output):
     vl.write("a.ply", np.random.default_rng(0).random((2_000_000, 3), np.float32))
-    # A shell has background jobs, and so perhaps this test, ignore Ctrl-C.
-    script = "import signal, voxloom.cli; signal.signal(2, signal.default_int_handler); voxloom.cli.main()"
-    with subprocess.Popen(
-        [sys.executable, "-c", script, "convert", "a.ply", "b.csv"], stderr=subprocess.PIPE
-    ) as process:
-        while process.poll() is None and len(os.listdir()) == 1:
-            time.sleep(0.01)
+    with writing("out", "convert", "a.ply", output) as process:
         process.send_signal(stop)
-        assert (process.stderr.read(), process.wait()) == (b"interrupted\n", 130)
-    assert os.listdir() == ["a.ply"]
+        assert (process.stderr.read(), process.wait()) == ("interrupted\n", 130)
+    assert not os.listdir("out")
+
+
+def test_a_narrow_terminal_encoding_and_a_closed_pipe_are_no_errors(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y,z,高\n1,2,3,4\n", "utf-8")
+    command = [sys.executable, "-m", "voxloom", "info", "a.csv"]
+    assert b"\\u9ad8" in subprocess.check_output(command, env={**os.environ, "PYTHONIOENCODING": "ascii"})
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
 
 
 def test_doctor_reports_the_setting(tmp_path, monkeypatch):

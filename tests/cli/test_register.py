@@ -48,7 +48,10 @@ def test_json_has_the_result_and_serves_as_a_start(run, tmp_path):
     assert list(json.loads(text)) == [field.name for field in dataclasses.fields(vl.registration.Registration)]
     (tmp_path / "pose.json").write_text(text)
     np.savetxt("pose.txt", json.loads(text)["T_target_source"])
-    for name in ("pose.json", "pose.txt"):
+    np.save("pose.npy", np.loadtxt("pose.txt"))
+    saved = "\ufeff# rough pose\n" + (tmp_path / "pose.txt").read_text().replace(" ", ";").replace(".", ",")
+    (tmp_path / "pose.csv").write_text(saved, "utf-8", newline="\r\n")
+    for name in ("pose.json", "pose.txt", "pose.npy", "pose.csv"):
         again = json.loads(run(*ROOM[:2], "--json", "--init", name, "--max-iterations", "0").stdout)
         assert_allclose(again["T_target_source"], json.loads(text)["T_target_source"], atol=1e-12)
 
@@ -69,6 +72,14 @@ def test_output_keeps_every_point_and_attribute(run):
     assert_allclose(after.points, scenes.moved(far.truth, before.points), atol=5e-3)
     assert after.crs == before.crs and after.attributes.keys() == before.attributes.keys()
     assert_array_equal(after.attributes["classification"], codes)
+
+
+@pytest.mark.usefixtures("run")
+def test_columns_may_be_named_for_one_of_the_two_files():
+    np.savetxt("survey.txt", ROOM.source.points[:, ::-1])
+    vl.write("target.ply", ROOM.target)
+    result = CliRunner().invoke(app, ["register", "survey.txt", "target.ply", "--columns", "z,y,x", "--json"])
+    assert_allclose(json.loads(result.stdout)["T_target_source"], ROOM.truth, atol=2e-3)
 
 
 def test_warns_of_a_free_direction(run):

@@ -56,7 +56,8 @@ def test_a_scan_is_scored_against_its_own_labels_and_keeps_them():
 def test_las_files_lose_nothing():
     attributes = {"gps_time": np.arange(1500) / 7, "classification": np.ones(1500, np.uint8)}
     vl.write("in.laz", vl.PointCloud(CLOUD.points + np.array([5e5, 4e6, 100]), attributes=attributes, crs="EPSG:26910"))
-    assert not run("model in.laz -o out.laz").stderr
+    result = run("model in.laz -o out.laz")
+    assert not result.stderr and "Accuracy" not in result.stdout  # class 1 is "unclassified", and unknown to the model
     before, after = vl.read("in.laz"), vl.read("out.laz")
     assert after.crs == before.crs and share_right(after.attributes["label"], CLOUD) > 0.95
     np.testing.assert_array_equal(after.points, before.points)
@@ -92,6 +93,10 @@ def test_on_a_dask_cluster():
         ("model scan.npy -o out.ply --labels short.npy", "number 1,499, but there are 1,500 points"),
         ("model scan.npy -o scan.npy", "also an input"),
         ("model scan.npy -o out.doc", "no known format"),
+        ("model scan.npy -o out.bin", "no place for labels"),
+        ("model scan.npy short.npy -o folder --format pts", "no place for labels. Choose another with --format"),
+        ("model scan.npy -o out.ply --format las", "--format is for a folder"),
+        ("model scan.npy -o out.ply --attribute=", "--attribute is empty"),
         ("model scan.npy -o out.ply --plot out.jpg", "ends in .png"),
         ("model scan.npy short.npy -o folder --labels truth.npy", "for one scan"),
     ],

@@ -35,6 +35,12 @@ def test_labels_from_an_attribute():
     assert "1, 2\n" in run("kinds.ply -o model --attribute kind").stdout
 
 
+def test_a_folder_of_scans(tmp_path):
+    (tmp_path / "scans").mkdir()
+    (tmp_path / "labelled.ply").rename("scans/A.PLY")
+    assert json.loads(run("scans -o model --json").stdout)["classes"] == [BUSH, GROUND, WALL]
+
+
 def test_a_label_file_for_each_scan():
     result = run("bare.npy labelled.ply --labels labels.npy --labels scan.label -o model")
     assert result.exit_code == 0 and Model.load("model").classes == (9, 40)
@@ -51,7 +57,9 @@ def test_a_label_file_for_each_scan():
         ("bare.npy --labels zeros.npy -o model", "every label is 0"),
         ("bare.npy --labels labels.npy -o labels.npy", "also an input"),
         ("labelled.ply -o absent/model", "no folder absent"),
-        ("labelled.ply -o model --voxel-size -1", "positive length"),
+        ("labelled.ply -o model --voxel-size -1", "Pass a length"),
+        ("labelled.ply -o model --voxel-size 200", "no cloud is wider than one voxel"),
+        ("labelled.ply -o kinds.ply", "a point cloud's name"),
     ],
 )
 def test_errors_are_one_line_and_write_nothing(tmp_path, line, message):

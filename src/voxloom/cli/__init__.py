@@ -3,6 +3,7 @@
 Those modules import NumPy and the rest of voxloom inside their functions, so that `--help` is quick.
 """
 
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -48,6 +49,8 @@ for _name in COMMANDS:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and exit with its status."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind as for Ctrl-C, removing scratch files
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name in a file may be beyond the terminal's encoding
     words = list(sys.argv[1:] if arguments is None else arguments)
     if words and words[0] in COMMANDS:
         # Going through `app` would have Typer import its validators first, which trebles the wait for --help.

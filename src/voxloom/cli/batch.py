@@ -1,26 +1,23 @@
 """Runs one job on many files, here or on a Dask cluster."""
 
 import os
-import threading
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+import traceback
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import typer
 
-from voxloom.cli.clouds import check_output, identities
-from voxloom.cli.errors import explain
+from voxloom.cli.clouds import check_folder, check_output, expand, identities, is_cloud_name
+from voxloom.cli.errors import debugging, explain
 from voxloom.cli.output import note, print_json, printable, progress
 
 Job: TypeAlias = Callable[[Path, Path], dict[str, Any]]
 """Reads one file, writes another, and returns facts for the summary. A cluster needs it to be picklable."""
 Outcome: TypeAlias = dict[str, Any]
 Pairs: TypeAlias = Sequence[tuple[Path, Path]]
-
-_CONNECT_SECONDS = 10
-_ONE_JOB = threading.Lock()
 
 
 def is_batch(inputs: Sequence[Path], output: str | Path, scheduler: str | None = None) -> bool:
@@ -34,31 +31,36 @@ def is_batch(inputs: Sequence[Path], output: str | Path, scheduler: str | None =
     )
 
 
-def _pairs(inputs: Sequence[Path], folder: Path, format: str | None, overwrite: bool) -> Pairs:
-    """Pair each input, or each cloud in an input folder, with its output."""
-    from voxloom.io.files import FORMATS, suffix_of
+def pair_up(inputs: Sequence[Path], output: Path, *, many: bool, format: str | None, overwrite: bool) -> Pairs:
+    """Pair each input with its output, which for `many` is in a folder, and refuse what must not be written."""
+    from voxloom.io.files import suffix_of
 
-    def is_cloud(path: Path) -> bool:
-        return path.name.lower().endswith(tuple(FORMATS)) and not path.name.startswith(".")
+    if not many:
+        if format is not None:
+            raise ValueError(f"--format is for a folder of outputs. Give {output} that extension instead.")
+        check_output(output, inputs, overwrite)
+        return [(inputs[0], output)]
+    if output.is_file() or (is_cloud_name(output) and not output.is_dir()):
+        raise ValueError(f"{output}: several inputs need a folder as their output, and this names a file.")
+    return _into_folder(expand(inputs), output, None if format is None else suffix_of("--format", format), overwrite)
 
-    if folder.is_file() or (is_cloud(folder) and not folder.is_dir()):
-        raise ValueError(f"{folder}: several inputs need a folder as their output, and this names a file.")
-    suffix = None if format is None else suffix_of("--format", format)
+
+def _into_folder(inputs: Sequence[Path], folder: Path, suffix: str | None, overwrite: bool) -> Pairs:
+    from voxloom.io.files import suffix_of
+
     sources: dict[Path, Path] = {}
-    for given in inputs:
-        for path in sorted(filter(is_cloud, given.iterdir())) if given.is_dir() else [given]:
-            name = path.name[: -len(suffix_of(path))] + suffix if suffix and is_cloud(path) else path.name
-            other = sources.setdefault(folder / name, path)
-            if other.resolve() != path.resolve():
-                raise ValueError(f"{other} and {path} would both become {folder / name}. Run them separately.")
-    if not sources:
-        raise ValueError(f"{inputs[0]}: this folder holds no point cloud files.")
+    for path in inputs:
+        name = path.name[: -len(suffix_of(path))] + suffix if suffix and is_cloud_name(path) else path.name
+        other = sources.setdefault(folder / name, path)
+        if other.resolve() != path.resolve():
+            raise ValueError(f"{other} and {path} would both become {folder / name}. Run them separately.")
     originals = identities(sources.values())
     for output, path in sources.items():
-        if not overwrite and identities([output]) & originals:
-            check_output(output, sources.values(), overwrite)
-        if identities([output]) & (originals - identities([path])):
+        if not (replaced := identities([output]) & originals):
+            continue
+        if replaced != identities([path]):
             raise ValueError(f"{output}: this is another input, which may not have been read yet. Use another folder.")
+        check_output(output, [path], overwrite)
     return [(path, output) for output, path in sources.items()]
 
 
@@ -71,77 +73,43 @@ def _attempt(job: Job, source: Path, output: Path) -> Outcome:
     try:
         return {"status": "done", **job(source, output)}
     except Exception as error:
+        if debugging():
+            traceback.print_exc()
         return {"status": "failed", "error": explain(error)}
 
 
-def _run_here(job: Job, pairs: Pairs) -> Iterator[tuple[int, Outcome]]:
-    for index, pair in enumerate(pairs):
-        yield index, _attempt(job, *pair)
+def _outcomes(job: Job, pairs: Pairs, scheduler: str | None) -> Generator[tuple[int, Outcome], None, None]:
+    if scheduler is not None and pairs:
+        from voxloom.cli.cluster import run_on_cluster
 
-
-def _attempt_on_worker(job: Job, source: Path, output: Path) -> tuple[Outcome, list[str]]:
-    # Catching warnings is not thread-safe, and each job uses every core anyway.
-    with _ONE_JOB, warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        return _attempt(job, source, output), [str(warning.message) for warning in caught]
-
-
-def _run_on_cluster(job: Job, pairs: Pairs, scheduler: str) -> Iterator[tuple[int, Outcome]]:
-    from distributed import Client, as_completed
-
-    try:
-        client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise ValueError(f"--scheduler: no Dask scheduler answers at {scheduler}: {error}") from None
-    with client:
-        if not client.nthreads():
-            note(f"waiting for a worker to join {scheduler}")
-        futures = {
-            client.submit(_attempt_on_worker, job, source.absolute(), output.absolute(), pure=False): index
-            for index, (source, output) in enumerate(pairs)
-        }
-        for future in as_completed(futures, loop=client.loop):
-            try:
-                outcome, messages = future.result()
-            except Exception as error:  # the worker died, or lacks voxloom
-                outcome, messages = {"status": "failed", "error": explain(error)}, []
-            for message in messages:
-                warnings.warn(message, stacklevel=1)
-            yield futures[future], outcome
+        yield from run_on_cluster(partial(_attempt, job), pairs, scheduler)
+    else:
+        yield from enumerate(_attempt(job, *pair) for pair in pairs)
 
 
 def run_one(job: Job, source: Path, output: Path, scheduler: str | None = None) -> dict[str, Any]:
     """Run a job on one file, and raise if it fails."""
     if scheduler is None:
         return job(source, output)
-    [(_, outcome)] = _run_on_cluster(job, [(source, output)], scheduler)
+    [(_, outcome)] = _outcomes(job, [(source, output)], scheduler)
     if outcome.pop("status") == "failed":
         raise ValueError(outcome["error"])
     return outcome
 
 
 def run_batch(
-    job: Job,
-    inputs: Sequence[Path],
-    folder: Path,
-    *,
-    description: str,
-    format: str | None = None,
-    scheduler: str | None = None,
-    overwrite: bool = False,
-    as_json: bool = False,
+    job: Job, pairs: Pairs, *, description: str, scheduler: str | None, overwrite: bool, as_json: bool
 ) -> None:
     """Run a job on every input, print a summary, and exit with status 1 if any failed.
 
     An output that is no older than its input is skipped, unless `overwrite` is set.
     """
-    pairs = _pairs(inputs, folder, format, overwrite)
-    folder.mkdir(parents=True, exist_ok=True)
+    pairs[0][1].parent.mkdir(parents=True, exist_ok=True)
+    check_folder(pairs[0][1])
     files: list[Outcome] = [{"input": source, "output": output, "status": "skipped"} for source, output in pairs]
     waiting = [index for index, pair in enumerate(pairs) if overwrite or not _finished(*pair)]
     todo = [pairs[index] for index in waiting]
-    outcomes: Any = _run_on_cluster(job, todo, scheduler) if scheduler and todo else _run_here(job, todo)
-    with closing(outcomes), progress(description, len(todo)) as advance:
+    with closing(_outcomes(job, todo, scheduler)) as outcomes, progress(description, len(todo)) as advance:
         for index, outcome in outcomes:
             files[waiting[index]].update(outcome)
             advance(status=todo[index][0].name)
@@ -155,7 +123,7 @@ def run_batch(
         if file["status"] == "failed":
             if not as_json:
                 print(f"failed: {printable(file['input'])}")
-            name = "" if file["input"].name in file["error"] else f"{file['input']}: "
+            name = "" if f"{file['input'].name}: " in file["error"] else f"{file['input']}: "
             note(f"error: {name}{file['error']}")
     if counts["failed"]:
         raise typer.Exit(1)

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from voxloom.cli.output import note
+
 if TYPE_CHECKING:
     from voxloom.cloud import PointCloud
 
@@ -21,10 +23,38 @@ def load(path: Path, **options: Any) -> "PointCloud":
     return cloud
 
 
+def is_cloud_name(path: Path) -> bool:
+    from voxloom.io.files import FORMATS
+
+    return path.name.lower().endswith(tuple(FORMATS))
+
+
+def expand(inputs: Iterable[Path]) -> list[Path]:
+    """Replace each folder by the clouds in it, in order of name."""
+    paths = []
+    for given in inputs:
+        if not given.is_dir():
+            paths.append(given)
+            continue
+        found = [path for path in given.iterdir() if is_cloud_name(path) and path.name[0] != "." and not path.is_dir()]
+        if not found:
+            raise ValueError(f"{given}: this folder holds no point cloud files.")
+        paths += sorted(found)
+    return paths
+
+
 def identities(paths: Iterable[Path | None]) -> set[tuple[int, int]]:
     """Identify those files that exist, whatever links or spellings lead to them."""
     found = (os.stat(path) for path in paths if path is not None and os.path.exists(path))
     return {(status.st_dev, status.st_ino) for status in found}
+
+
+def check_folder(path: Path) -> None:
+    """Refuse a file whose folder is missing or cannot be written."""
+    if not path.parent.is_dir():
+        raise ValueError(f"{path}: there is no folder {path.parent}. Create it first.")
+    if not os.access(path.parent, os.W_OK):
+        raise ValueError(f"{path}: the folder {path.parent} is not writable. Choose another.")
 
 
 def check_output(path: Path | None, inputs: Iterable[Path | None], overwrite: bool, *, cloud: bool = True) -> None:
@@ -33,10 +63,7 @@ def check_output(path: Path | None, inputs: Iterable[Path | None], overwrite: bo
         return
     if path.is_dir():
         raise ValueError(f"{path}: this is a folder. Name the file to write.")
-    if not path.parent.is_dir():
-        raise ValueError(f"{path}: there is no folder {path.parent}. Create it first.")
-    if not os.access(path.parent, os.W_OK):
-        raise ValueError(f"{path}: the folder {path.parent} is not writable. Choose another.")
+    check_folder(path)
     if not overwrite and identities([path]) & identities(inputs):
         raise ValueError(f"{path}: this is also an input. Choose another name, or pass --overwrite to replace it.")
     if cloud:
@@ -47,7 +74,6 @@ def check_output(path: Path | None, inputs: Iterable[Path | None], overwrite: bo
 
 def check_lengths(clouds: Mapping[Path, "PointCloud"]) -> None:
     """Refuse clouds in degrees, or in different coordinate systems: distances in and between them mean nothing."""
-    from voxloom.cli.output import note
     from voxloom.io import crs
 
     for path, cloud in clouds.items():

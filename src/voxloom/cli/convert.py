@@ -7,7 +7,7 @@ import typer
 
 from voxloom.cli import options
 from voxloom.cli.clouds import check_output, load
-from voxloom.cli.output import print_json, printable, progress
+from voxloom.cli.output import note, print_json, printable, progress
 
 
 def command(
@@ -37,12 +37,20 @@ def command(
     """
     from dataclasses import replace
 
+    from voxloom.io import crs as systems
     from voxloom.io import write
 
     check_output(output, [source], overwrite)
+    if crs is not None:
+        systems.require(crs)
     with progress(f"Converting {source.name}", 2) as advance:
         cloud = load(source, columns=columns, delimiter=delimiter, decimal=decimal)
         advance()
+        if crs and cloud.crs and not systems.same_system(crs, cloud.crs):
+            note(
+                f"warning: {source} says that it is in {systems.describe(cloud.crs)}. --crs only replaces that name: "
+                "no point is moved. To reproject, use PDAL or QGIS."
+            )
         write(output, cloud if crs is None else replace(cloud, crs=crs), encoding=encoding)
     if as_json:
         print_json({"input": source, "output": output, "points": len(cloud)})

@@ -85,16 +85,16 @@ def command(
         labels = model.predict(unseen.points, device=device)
         score = evaluate(labels, unseen.attributes["label"])
         facts.update(points=len(unseen), accuracy=score.accuracy, mean_iou=score.mean_iou)
-    with stage("draw", 1, "{picture}") as (facts, _):
+    with stage("draw", 1, "{output}") as (facts, _):
         titles = (
             f"{sweeps} generated sweeps with their true labels, registered to {stages['register']['error_mm']:.1f} mm",
             f"One sweep of another street, labelled by the network: {score.accuracy:.1%} right",
         )
         _draw(output, dict(zip(titles, (street_map, unseen.with_attribute("label", labels)))))
-        facts.update(picture=output)
+        facts.update(output=output)
     seconds = time.perf_counter() - start
     if as_json:
-        print_json({"device": device, "picture": output, "seconds": seconds, "stages": stages})
+        print_json({"device": device, "output": output, "seconds": seconds, "stages": stages})
     else:
         print(f"{'Total':<9}{seconds:6.1f} s")
 

@@ -8,8 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from voxloom.cli import options
-from voxloom.cli.batch import is_batch, run_batch, run_one
-from voxloom.cli.clouds import check_lengths, check_output, load
+from voxloom.cli.batch import is_batch, pair_up, run_batch, run_one
+from voxloom.cli.clouds import check_lengths, load
+from voxloom.cli.errors import naming
 from voxloom.cli.output import print_json, printable, progress
 
 
@@ -21,7 +22,8 @@ def _downsample(
 
     cloud = load(source, **reading)
     check_lengths({source: cloud})
-    thinned = thin(cloud, voxel_size, keep_original)
+    with naming(source):
+        thinned = thin(cloud, voxel_size, keep_original)
     write(output, thinned)
     return {"input_points": len(cloud), "points": len(thinned)}
 
@@ -66,15 +68,13 @@ def command(
     inputs = list(map(Path, paths))
     reading: dict[str, Any] = {"columns": columns, "delimiter": delimiter, "decimal": decimal}
     job = partial(_downsample, voxel_size=voxel_size, keep_original=keep_original, **reading)
-    if is_batch(inputs, output, scheduler):
-        settings: dict[str, Any] = {"format": format, "scheduler": scheduler, "overwrite": overwrite}
-        run_batch(job, inputs, Path(output), description="Downsampling", as_json=as_json, **settings)
+    many = is_batch(inputs, output, scheduler)
+    pairs = pair_up(inputs, Path(output), many=many, format=format, overwrite=overwrite)
+    if many:
+        run_batch(job, pairs, description="Downsampling", scheduler=scheduler, overwrite=overwrite, as_json=as_json)
         return
-    if format is not None:
-        raise ValueError(f"--format is for a folder of outputs. Give {output} that extension instead.")
-    check_output(Path(output), inputs, overwrite)
     with progress(f"Downsampling {inputs[0].name}"):
-        facts = run_one(job, inputs[0], Path(output), scheduler)
+        facts = run_one(job, *pairs[0], scheduler)
     if as_json:
         print_json({"input": inputs[0], "output": output, **facts})
     else:

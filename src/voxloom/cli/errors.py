@@ -4,27 +4,40 @@ import functools
 import os
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import typer
 
 from voxloom.cli.output import note
 
-# What to install for a missing module.
-_PACKAGES = {
-    **dict.fromkeys(("torch", "triton", "safetensors", "matplotlib"), '"voxloom[torch]"'),
-    **dict.fromkeys(("dask", "distributed"), '"voxloom[dask]"'),
-    **dict.fromkeys(("laspy", "lazrs", "pyproj"), '"laspy[lazrs,pyproj]"'),
-    "lzf": "python-neo-lzf",
+# The extra that supplies each optional module.
+_EXTRAS = {
+    **dict.fromkeys(("torch", "safetensors", "matplotlib", "PIL"), "torch"),
+    **dict.fromkeys(("dask", "distributed"), "dask"),
 }
+
+
+def debugging() -> bool:
+    return bool(os.environ.get("VOXLOOM_DEBUG"))
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Put a file's name before the complaints of operators, which see only its points."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
 
 
 def explain(error: BaseException) -> str:
     """Say in one line what went wrong."""
     text = str(error)
-    if isinstance(error, ModuleNotFoundError) and (module := (error.name or "").partition(".")[0]) in _PACKAGES:
-        text = f"this needs {module}, which is not installed. Run: pip install {_PACKAGES[module]}"
+    if isinstance(error, ModuleNotFoundError) and (module := (error.name or "").partition(".")[0]) in _EXTRAS:
+        text = f'this needs {module}, which is not installed. Run: pip install "voxloom[{_EXTRAS[module]}]"'
     elif isinstance(error, OSError) and error.filename is not None:
         text = f"{error.filename}: {error.strerror}."
     elif isinstance(error, MemoryError):
@@ -50,7 +63,7 @@ def reported(command: Callable[..., None]) -> Callable[..., None]:
             note("interrupted")
             raise typer.Exit(130) from None
         except Exception as error:
-            if os.environ.get("VOXLOOM_DEBUG"):
+            if debugging():
                 raise
             note(f"error: {explain(error)}")
             raise typer.Exit(1) from None

@@ -51,9 +51,6 @@ def command(
     max_iterations: Annotated[int, typer.Option(metavar="N", help="The most steps on each level.")] = 30,
     tolerance: Annotated[str, typer.Option(metavar="LENGTH", help="A step shorter than this ends a level.")] = "auto",
     lock: Annotated[str, typer.Option(metavar="AXES", help="Axes to keep fixed, out of x,y,z,roll,pitch,yaw.")] = "",
-    lambda_geometric: Annotated[
-        float, typer.Option(metavar="WEIGHT", help="For colored, the weight of shape against colour, from 0 to 1.")
-    ] = 0.968,
     columns: options.Columns = None,
     delimiter: options.Delimiter = None,
     decimal: options.Decimal = None,
@@ -92,7 +89,6 @@ def command(
         "max_iterations": max_iterations,
         "tolerance": _values(tolerance),
         "lock": lock.lower().replace(",", " ").split(),
-        "lambda_geometric": lambda_geometric,
     }
     with progress(f"Registering {source.name}") as advance:
         advance(0, status="reading")
@@ -144,13 +140,14 @@ def _read_pose(path: Path) -> "np.ndarray":
 
     import numpy as np
 
+    from voxloom.io import read
+
     try:
-        if path.suffix.lower() == ".npy":
-            return np.load(path).astype(float).reshape(4, 4)
-        text = path.read_text(encoding="utf-8-sig")
-        numbers = json.loads(text)["T_target_source"] if text.startswith("{") else text.replace(",", " ").split()
-        return np.array(numbers, float).reshape(4, 4)
-    except (EOFError, KeyError, TypeError, ValueError):
+        if path.suffix.lower() != ".npy" and (text := path.read_text("utf-8-sig").lstrip()).startswith("{"):
+            return np.array(json.loads(text)["T_target_source"], float).reshape(4, 4)
+        table = read(path, format=None if path.suffix.lower() == ".npy" else "txt", columns="x,y,z,shift")
+        return np.column_stack([table.points, table.attributes["shift"].astype(float)]).reshape(4, 4)
+    except (KeyError, TypeError, ValueError):
         raise ValueError(
             f"{path}: this is not a pose. Write four rows of four numbers, or save --json's output."
         ) from None

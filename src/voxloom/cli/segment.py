@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from voxloom.cli import options
-from voxloom.cli.batch import is_batch, run_batch, run_one
-from voxloom.cli.clouds import check_lengths, check_output, load
+from voxloom.cli.batch import Pairs, is_batch, pair_up, run_batch, run_one
+from voxloom.cli.clouds import check_lengths, check_output, is_cloud_name, load
+from voxloom.cli.errors import naming
 from voxloom.cli.output import print_fields, print_json, progress
 
 if TYPE_CHECKING:
@@ -61,6 +62,10 @@ def command(
     many, inputs = is_batch(scans, output, scheduler), [model, *scans, labels]
     if many and (labels or plot):
         raise ValueError("--labels and --plot are for one scan and one output file. Leave them out for a folder.")
+    if not attribute.strip():
+        raise ValueError("--attribute is empty. Give a name, such as label or classification.")
+    pairs = pair_up(scans, Path(output), many=many, format=format, overwrite=overwrite)
+    _check_formats(pairs, many)
     if not many:
         check_output(Path(output), inputs, overwrite)
         check_output(plot, inputs, overwrite, cloud=False)
@@ -90,16 +95,23 @@ def command(
         reading=reading,
     )
     if many:
-        choices: dict[str, Any] = {"format": format, "scheduler": scheduler, "overwrite": overwrite, "as_json": as_json}
-        return run_batch(job, scans, Path(output), description="Labelling", **choices)
+        run_batch(job, pairs, description="Labelling", scheduler=scheduler, overwrite=overwrite, as_json=as_json)
+        return
     with progress(f"Labelling {scans[0].name}") as advance:
-        facts = run_one(
-            job if scheduler else functools.partial(job, advance=advance), scans[0], Path(output), scheduler
-        )
+        facts = run_one(job if scheduler else functools.partial(job, advance=advance), *pairs[0], scheduler)
     if as_json:
         print_json({"input": scans[0], "output": output, **facts})
     else:
         _print(output, facts)
+
+
+def _check_formats(pairs: Pairs, many: bool) -> None:
+    from voxloom.io.files import FORMATS, suffix_of
+
+    for _, output in pairs:
+        if is_cloud_name(output) and not FORMATS[suffix := suffix_of(output)].any_attribute:
+            cure = "Choose another with --format, such as ply" if many else "Write another, such as .ply"
+            raise ValueError(f"{output}: the {suffix} format has no place for labels. {cure}.")
 
 
 def _segment(
@@ -117,29 +129,42 @@ def _segment(
 ) -> dict[str, Any]:
     from voxloom.io import write
     from voxloom.segmentation import Model, evaluate
-    from voxloom.segmentation.labels import label_attribute, labels_of, read_labels
+    from voxloom.segmentation.labels import label_attribute
 
     start, device = time.perf_counter(), options.choose_device(device)
     cloud = load(source, **reading)
     check_lengths({source: cloud})
-    truth, origin = None, str(labels or label_attribute(cloud))
-    if labels:
-        truth = read_labels(labels, len(cloud))
-    else:
-        with suppress(ValueError):  # a scan need not have labels of its own
-            truth = labels_of(str(source), cloud)
-    if truth is not None and not truth.any():
-        truth = None
-        if labels:
-            warnings.warn(f"{labels}: every label is 0, which means unlabelled, so nothing is scored.", stacklevel=1)
-    predicted = Model.load(model).predict(
-        cloud, views=views, device=device, callback=lambda new, total: advance(new, total=total)
-    )
+    network = Model.load(model)
+    truth = _truth(cloud, labels, network.classes)
+    with naming(source):
+        predicted = network.predict(
+            cloud, views=views, device=device, callback=lambda new, total: advance(new, total=total)
+        )
     write(output, _with_labels(source, cloud, attribute, predicted))
     if plot:
         _draw(plot, cloud.points, predicted, truth)
-    score = {} if truth is None else {"truth": origin, **asdict(evaluate(predicted, truth))}
+    score = (
+        {} if truth is None else {"truth": str(labels or label_attribute(cloud)), **asdict(evaluate(predicted, truth))}
+    )
     return {"points": len(cloud), **score, "device": device, "seconds": time.perf_counter() - start}
+
+
+def _truth(cloud: "PointCloud", labels: Path | None, classes: tuple[int, ...]) -> "np.ndarray | None":
+    """Return the labels to score against, if there are any."""
+    import numpy as np
+
+    from voxloom.segmentation.labels import labels_of, read_labels
+
+    if labels is None:
+        with suppress(ValueError):
+            own = labels_of("it", cloud)
+            if np.isin(classes, own).any():  # not so in a LAS file whose points are all "unclassified"
+                return own
+    elif (given := read_labels(labels, len(cloud))).any():
+        return given
+    else:
+        warnings.warn(f"{labels}: every label is 0, which means unlabelled, so nothing is scored.", stacklevel=1)
+    return None
 
 
 def _with_labels(source: Path, cloud: "PointCloud", name: str, codes: "np.ndarray") -> "PointCloud":

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from voxloom.cloud import PointCloud
-from voxloom.io.fields import simplified
+from voxloom.io.fields import meaning
 from voxloom.voxel import voxel_pool
 
 # Only these are averaged. Type alone cannot tell: many files store class codes as floats.
@@ -69,10 +69,9 @@ def thin(cloud: PointCloud, voxel_size: float, keep_original: bool) -> PointClou
 
     attributes = dict(nearest.attributes)
     for name, values in cloud.attributes.items():
-        meaning = simplified(name).removeprefix("scalar")
-        if meaning in _MEASURES and values.dtype.kind in "iuf" and values.size:
+        if meaning(name) in _MEASURES and values.dtype.kind in "iuf" and values.size:
             attributes[name] = mean(values)
-        elif meaning not in _PULSE and values.ndim == 1 and _is_category(values):
+        elif meaning(name) not in _PULSE and values.ndim == 1 and _is_category(values):
             attributes[name] = commonest(values)
     normals = nearest.normals
     if cloud.normals is not None:

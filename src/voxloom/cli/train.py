@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from voxloom.cli import options
-from voxloom.cli.clouds import check_lengths, check_output, load
+from voxloom.cli.clouds import check_lengths, check_output, expand, is_cloud_name, load
 from voxloom.cli.output import print_fields, print_json, progress
 
 if TYPE_CHECKING:
@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 
 def command(
-    scans: Annotated[list[Path], typer.Argument(metavar="SCAN...", help="The labelled scans, with z up.")],
+    scans: Annotated[
+        list[Path], typer.Argument(metavar="SCAN...", help="Labelled scans with z up, or folders of them.")
+    ],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="The safetensors file to write.")],
     labels: Annotated[
         list[Path] | None,
@@ -50,7 +52,7 @@ def command(
       voxloom train tile1.laz tile2.laz -o model.safetensors
       voxloom train 000000.bin --labels 000000.label -o model.safetensors
     """
-    start = time.perf_counter()
+    start, scans = time.perf_counter(), expand(scans)
     if labels and len(labels) != len(scans):
         raise ValueError(f"there are {len(scans)} scan(s) and {len(labels)} --labels. Give one for each, in order.")
     if labels and attribute:
@@ -58,6 +60,8 @@ def command(
     for path in (*scans, *(labels or ())):
         path.stat()
     check_output(output, [*scans, *(labels or ())], overwrite, cloud=False)
+    if is_cloud_name(output):  # as when a pattern such as *.laz follows -o
+        raise ValueError(f"{output}: this is a point cloud's name. Give the model another, such as model.safetensors.")
 
     from voxloom.segmentation import train
 
@@ -78,7 +82,7 @@ def command(
     if as_json:
         settings = {"classes": model.classes, "voxel_size": model.voxel_size, "inputs": model.inputs}
         print_json(
-            {"model": output, **settings, "steps": len(losses), "loss": loss, "device": device, "seconds": seconds}
+            {"output": output, **settings, "steps": len(losses), "loss": loss, "device": device, "seconds": seconds}
         )
     else:
         print_fields(
