@@ -1,8 +1,8 @@
 """ICP from raw points: downsampling, trees, normals and iterations.
 
 All sides get one voxel size, one gate, no robust weight and the same threads, and must end equally near the truth.
-small_gicp stops at a step of 1 mm, and so does voxloom beside it; it keeps its default of 10 neighbours per normal,
-where voxloom takes 16. Open3D takes 16, for the target only, and keeps its default rule for stopping.
+small_gicp fits a normal to 10 neighbours and stops at a step of 1 mm, and so does voxloom beside it. Open3D takes
+voxloom's 16 neighbours, for the target only, and keeps its default rule for stopping.
 """
 
 from collections.abc import Iterator
@@ -37,8 +37,8 @@ def _as_accurate(pair: Pair, voxel: float):
     def agree(ours: np.ndarray, theirs: np.ndarray, peer: str) -> None:
         (shift, turn), (their_shift, their_turn) = pair.error(ours), pair.error(theirs)
         print(f"  error: voxloom {shift * 1e3:.1f} mm {turn:.2f}°, {peer} {their_shift * 1e3:.1f} mm {their_turn:.2f}°")
-        # The poses that come with real scans are themselves uncertain by some tenths of a degree.
-        assert shift < their_shift + voxel / 10 and turn < max(their_turn + 0.1, 0.75)
+        # Shifting the voxel grid, which each side places in its own way, changes the errors by about this much.
+        assert shift < their_shift + voxel / 10 and turn < their_turn + 0.1
 
     return agree
 
@@ -55,7 +55,7 @@ def _gicp(name: str, pair: Pair, voxel: float, gate: float) -> Row:
     settings = {"downsampling_resolution": voxel, "max_correspondence_distance": gate, "max_iterations": 30}
     return compare(
         f"GICP, {name}, voxel {voxel} m",
-        lambda: _ours(clouds, voxel, gate, tolerance=1e-3),
+        lambda: _ours(clouds, voxel, gate, tolerance=1e-3, neighbors=10),
         {
             "small_gicp": lambda: (
                 small_gicp.align(target, source, num_threads=vl.get_num_threads(), **settings).T_target_source
@@ -88,7 +88,7 @@ def _point_to_plane(name: str, pair: Pair, voxel: float, gate: float) -> Row:
     return compare(
         f"Point-to-plane, {name}, voxel {voxel} m",
         lambda: _ours(clouds, voxel, gate, method="point_to_plane"),
-        {"Open3D": tensor, "Open3D legacy": legacy},
+        {"Open3D tensor": tensor, "Open3D legacy": legacy},
         _as_accurate(pair, voxel),
         target=8,
     )

@@ -80,6 +80,16 @@ def test_points_that_span_no_surface(compiled, method, voxel_size, positions):
     assert np.isfinite(result.T_target_source).all() and np.linalg.det(result.T_target_source) == pytest.approx(1)
 
 
+@pytest.mark.parametrize("method", ["point_to_point", "gicp"])
+@pytest.mark.parametrize("count", [1, 2, 50])
+def test_a_room_against_points_on_a_line(compiled, method, count):
+    line = on(compiled, np.outer(np.linspace(1, 0, count), (2.0, 1, 0)))
+    room = on(compiled, scenes.room(1500).source.points)
+    assert (
+        vl.register(room, line, method=method).status == vl.register(line, room, method=method).status == "degenerate"
+    )
+
+
 def test_a_few_posts_on_a_field_fix_the_pose():
     random, clouds = np.random.default_rng(0), []
     for _ in range(2):

@@ -162,6 +162,16 @@ def test_information_is_the_final_normal_matrix(method):
     assert result.rmse == pytest.approx(distances.values[near].square().mean().sqrt().item())
 
 
+def test_normals_are_fitted_to_so_many_neighbors(compiled):
+    clouds, options = [on(compiled, cloud.points) for cloud in ROOM[:2]], {"voxel_size": None, "max_distance": 0.3}
+    prepared = [PreparedCloud(points) for points in clouds]
+    for k in (6, 16, 40):
+        given = (vl.PointCloud(points, normals=vl.estimate_normals(points, k=k)) for points in clouds)
+        expected = vl.register(*given, **options).T_target_source
+        for pair in (clouds, prepared):
+            assert_allclose(vl.register(*pair, neighbors=k, **options).T_target_source, expected, atol=1e-10)
+
+
 def test_missing_normals_are_estimated():
     normals = 3 * vl.estimate_normals(ROOM.target.points)
     normals[::7], normals[1::7] = np.nan, 0
@@ -247,6 +257,14 @@ def test_nearly_rigid_init_is_mended():
         ({"method": "colored"}, ValueError, "source has no colours"),
         ({"voxel_size": 0}, ValueError, "voxel_size is 0"),
         ({"voxel_size": "fine"}, TypeError, "voxel_size is 'fine'"),
+        ({"voxel_size": {0.1, 0.2}}, TypeError, "voxel_size is {"),
+        ({"voxel_size": (1, 5)}, ValueError, "which grows"),
+        ({"voxel_size": (None, 0.1)}, ValueError, "which grows"),
+        ({"voxel_size": 10**400}, ValueError, "voxel_size is 1000"),
+        ({"voxel_size": 1e-30}, ValueError, "register: .* voxels of size 1e-30"),
+        ({"source": np.eye(3) * 1e-12}, ValueError, "same unit of length"),
+        ({"init": np.eye(4) * 1j}, TypeError, "real numbers"),
+        ({"source": np.eye(3) + 0.01, "robust": ("generalized", 1e-90, 10)}, ValueError, "not finite"),
         ({"voxel_size": []}, ValueError, "0 entries"),
         ({"voxel_size": (1, 0.5), "max_distance": (3, 2, 1)}, ValueError, "2 entries, but max_distance has 3"),
         ({"max_distance": np.nan}, ValueError, "max_distance is nan"),
@@ -254,6 +272,8 @@ def test_nearly_rigid_init_is_mended():
         ({"robust": ("tukey", -1)}, ValueError, "scale in robust is -1"),
         ({"robust": ("tukey", 1, 2)}, ValueError, "robust is"),
         ({"max_iterations": -1}, ValueError, "max_iterations is -1"),
+        ({"neighbors": 3}, ValueError, "neighbors is 3"),
+        ({"neighbors": 10**6}, ValueError, "neighbors is 1000000"),
         ({"tolerance": -1}, ValueError, "tolerance is -1"),
         ({"lambda_geometric": 2}, ValueError, "lambda_geometric is 2"),
         ({"lock": "rx"}, ValueError, "lock is 'rx'"),

@@ -88,6 +88,22 @@ def test_generalized_weight_at_its_limits(device, shape, weight):
     )
 
 
+def test_normals_count_at_unit_length(device):
+    source, target, rows = problem()
+    lengths = np.geomspace(1e-200, 1e200, 150)[:, None]
+    lengths[7] = 0
+    found = take(
+        device, replace(source, normals=3 * source.normals), replace(target, normals=lengths * target.normals), rows
+    )
+    update = expected("gicp", source, target, np.where(rows == 7, -1, rows))[0]
+    assert_allclose(found.T_target_source, update @ POSE, atol=1e-8)
+
+
+def test_sums_that_overflow_are_refused():
+    with pytest.raises(ValueError, match="step: the sums over the matched pairs are not finite"):
+        step(np.eye(3) * 1e200, np.eye(3), np.arange(3), method="point_to_point")
+
+
 def test_automatic_scale_discounts_wrong_pairs():
     points = np.random.default_rng(0).normal(size=(500, 3))
     rows = np.r_[np.arange(400), np.zeros(100, int)]
@@ -145,6 +161,24 @@ def test_evaluate_matches_brute_force(device, dtype):
     assert_array_equal(found.correspondences.cpu(), np.where(near, distances.argmin(1), -1))
     assert found.fitness == near.sum() / 29
     assert found.rmse == pytest.approx(np.sqrt(np.mean(distances.min(1)[near] ** 2)))
+
+
+@pytest.mark.parametrize("types", [(np.float32, np.float32), (np.float64, np.float32), (np.float32, np.float64)])
+@pytest.mark.parametrize("count", [1, 17, 64, 130, 1100, 9000])
+def test_ties_go_to_the_lowest_row_in_trees_of_every_shape(compiled, count, types):
+    random = np.random.default_rng(count)
+    source, target = (random.integers(0, 12, (rows, 3)).astype(kind) for rows, kind in zip((333, count), types))
+    source[::50], target[5::40] = np.inf, np.nan
+    squares = np.nan_to_num(np.square(source[:, None] - target).sum(2), nan=np.inf, posinf=np.inf)
+    for gate in (1, 3, np.inf):
+        near = np.isfinite(squares.min(1)) & (squares.min(1) <= gate**2)
+        found = evaluate(on(compiled, source), on(compiled, target), gate).correspondences
+        assert_array_equal(found.cpu(), np.where(near, squares.argmin(1), -1))
+
+
+def test_copies_of_one_point_match_the_first(compiled):
+    copies = on(compiled, np.ones((200_000, 3), np.float32))
+    assert not evaluate(copies, copies, 1).correspondences.any()
 
 
 def test_evaluate_is_inclusive_and_takes_the_lowest_row(device):

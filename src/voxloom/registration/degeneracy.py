@@ -78,6 +78,8 @@ def _analyse(
 ) -> tuple[np.ndarray, Weakness | None]:
     """Return the shares of a full set of twists, and those that are weak."""
     levers, count = sample.points - pivot[:, None], max(len(sample), 1)
+    if len(sample) and _collinear(sample.partners):  # turning about the target changes nothing either
+        levers = sample.partners - pivot[:, None]
     motion, spread = np.eye(6), levers @ levers.T / count
     motion[:3, :3], motion[:3, 3:] = np.eye(3) * spread.trace() - spread, rigid.skew(levers.sum(1) / count)
     motion[3:, :3] = motion[:3, 3:].T
@@ -96,6 +98,12 @@ def _analyse(
     if not len(weak):
         return shares, None
     return shares, Weakness(weak @ unit_motions.T, weak @ np.linalg.pinv(unit_motions), bool((sizes < 1e-9).any()))
+
+
+def _collinear(points: np.ndarray) -> bool:
+    offsets = points - points[:, :1]
+    (xx, xy, xz), (_, yy, yz), (_, _, zz) = (offsets @ offsets.T).tolist()
+    return xx * yy + xx * zz + yy * zz - xy * xy - xz * xz - yz * yz <= 1e-10 * (xx + yy + zz) ** 2
 
 
 def _well_sampled(target: Surface, points: np.ndarray) -> np.ndarray:

@@ -9,11 +9,12 @@ from voxloom.cloud import PointCloud
 from voxloom.frameworks import Array, common_framework, framework_of
 from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES
 from voxloom.frameworks.checks import as_integer, check_array
-from voxloom.registration.options import as_length
+from voxloom.registration.options import as_length, as_number
 from voxloom.registration.rigid import host_array
 from voxloom.runtime.buffers import namespace
 
 _NO_DEPTH = 65535  # what 16-bit cameras store, besides 0, where they saw nothing
+_EXTREME = 1e15  # keeps the camera's numbers well inside float32
 
 
 def cloud_from_depth(
@@ -58,8 +59,9 @@ def cloud_from_depth(
     fx, fy, cx, cy, shear = _camera(caller, intrinsics)
     stored, stride = framework.dtype(depth), as_integer(caller, "stride", stride, 1)
     default = 1000 if stored in INTEGER_TYPES else 1
-    scale = as_length(caller, "depth_scale", default if depth_scale is None else depth_scale)
-    furthest = as_length(caller, "max_depth", max_depth, infinite=True)
+    scale = default if depth_scale is None else depth_scale
+    scale = as_number(caller, "depth_scale", scale, 1 / _EXTREME, _EXTREME, "a positive number, such as 1000")
+    furthest = min(as_length(caller, "max_depth", max_depth, infinite=True), _EXTREME**2)
 
     dtype = "float64" if stored == "float64" else "float32"
     image = framework.to_buffer(framework.astype(depth, dtype))[::stride, ::stride]
@@ -77,14 +79,11 @@ def cloud_from_depth(
 
 def _camera(caller: str, intrinsics: Any) -> list[float]:
     """Return fx, fy, cx, cy and the shear."""
-    cure = "Pass [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], or (fx, fy, cx, cy), with focal lengths that are not 0."
-    try:
-        given = host_array(intrinsics)
-    except (TypeError, ValueError):
-        raise TypeError(f"{caller}: intrinsics is {intrinsics!r}. {cure}") from None
+    wanted = "[[fx, 0, cx], [0, fy, cy], [0, 0, 1]], or (fx, fy, cx, cy), with focal lengths that are not 0"
+    given = host_array(caller, "intrinsics", intrinsics, wanted)
     values = [*given.tolist(), 0.0] if given.shape == (4,) else []
     if given.shape == (3, 3) and given[(1, 2, 2, 2), (0, 0, 1, 2)].tolist() == [0, 0, 0, 1]:
         values = given[(0, 1, 0, 1, 0), (0, 1, 2, 2, 1)].tolist()
-    if not (values and np.isfinite(values).all() and values[0] and values[1]):
-        raise ValueError(f"{caller}: intrinsics is {given.tolist()}. {cure}")
+    if not (values and (np.abs(values) < _EXTREME).all() and (np.abs(values[:2]) > 1 / _EXTREME).all()):
+        raise ValueError(f"{caller}: intrinsics is {given.tolist()}. Pass {wanted}.")
     return values

@@ -7,7 +7,7 @@ import numpy as np
 from voxloom.registration import costs
 from voxloom.registration.freedom import Freedom
 from voxloom.registration.loop import Loop, State
-from voxloom.registration.prepared import BASE_RUNG, Pyramid
+from voxloom.registration.pyramid import BASE_RUNG, Pyramid
 from voxloom.registration.results import Status
 from voxloom.registration.samples import Sample
 from voxloom.registration.schedule import Level, finer_level, first_levels

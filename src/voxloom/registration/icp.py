@@ -13,12 +13,11 @@ from voxloom.registration import costs, rigid
 from voxloom.registration.degeneracy import find_weakness, name_directions, slide_was_needed
 from voxloom.registration.descent import align_as_given, align_automatically
 from voxloom.registration.freedom import Freedom, as_locks
-from voxloom.registration.inputs import check_colors, check_one_device
 from voxloom.registration.loop import Loop, State, measure
 from voxloom.registration.options import RobustOption, as_lambda, as_method, as_number, as_robust, is_auto
-from voxloom.registration.prepared import as_pyramid
+from voxloom.registration.prepared import prepare_pair
 from voxloom.registration.results import Progress, Registration, Status
-from voxloom.registration.schedule import Level, as_lengths, check_level_counts, given_levels
+from voxloom.registration.schedule import Level, as_lengths, check_levels, given_levels
 from voxloom.registration.system import Cost
 
 
@@ -35,6 +34,7 @@ def register(
     tolerance: float | str = "auto",
     callback: Callable[[Progress], object] | None = None,
     lock: Iterable[str] = (),
+    neighbors: int = 16,
     lambda_geometric: float = 0.968,
 ) -> Registration:
     """Find the rigid motion that lays one cloud onto another, and say whether it can be trusted.
@@ -58,6 +58,8 @@ def register(
         callback: Called with a `registration.Progress` after each step. Raise an exception in it to stop.
         lock: Axes of the target's frame along which `init` must not change, out of "x", "y", "z", "roll",
             "pitch" and "yaw". For a levelled scanner, pass ("roll", "pitch").
+        neighbors: How many points each normal and colour gradient is fitted to, from 4 to 1024. Fewer follow sharp
+            edges better. More average out noise, and make `degenerate` more reliable on sparse scan lines.
         lambda_geometric: For "colored", the weight of shape against colour, from 0 to 1.
 
     Returns:
@@ -74,20 +76,15 @@ def register(
     """
     caller = "register"
     kind, weights, locks = as_method(caller, method), as_robust(caller, robust), as_locks(caller, lock)
-    geometric, max_iterations = (
-        as_lambda(caller, lambda_geometric),
-        as_integer(caller, "max_iterations", max_iterations, 0),
-    )
+    geometric = as_lambda(caller, lambda_geometric)
+    max_iterations = as_integer(caller, "max_iterations", max_iterations, 0)
+    neighbors = as_integer(caller, "neighbors", neighbors, 4, 1024)
     sizes, gates = as_lengths(caller, "voxel_size", voxel_size), as_lengths(caller, "max_distance", max_distance)
-    check_level_counts(caller, sizes, gates)
+    check_levels(caller, sizes, gates)
     shortest = None if is_auto(tolerance) else as_number(caller, "tolerance", tolerance, 0, math.inf, "a length or 0")
     if callback is not None and not callable(callback):
         raise TypeError(f"{caller}: callback is {callback!r}. Pass a function of one argument, or None.")
-    moving = as_pyramid(caller, "source", source, kind == costs.COLORED)
-    fixed = as_pyramid(caller, "target", target, kind == costs.COLORED)
-    check_one_device(caller, source=moving.points, target=fixed.points)
-    if kind == costs.COLORED:
-        check_colors(caller, source=moving.intensities, target=fixed.intensities)
+    moving, fixed = prepare_pair(caller, source, target, kind == costs.COLORED, neighbors, sizes[-1])
     start = rigid.as_pose(caller, "init", init, moving.center)
     if not len(moving) or not len(fixed):
         return _apart(start, 0)

@@ -49,5 +49,12 @@ def finite_rows(vectors: Buffer) -> Buffer:
     return finite[:, 0] & finite[:, 1] & finite[:, 2]
 
 
+def unit_rows(vectors: Buffer) -> Buffer:
+    """The vectors at unit length. One that has no direction is no longer finite."""
+    with np.errstate(all="ignore"):
+        vectors = vectors / (abs(vectors[:, 0]) + abs(vectors[:, 1]) + abs(vectors[:, 2]))[:, None]
+        return vectors / ((vectors * vectors).sum(1) ** 0.5)[:, None]
+
+
 def to_host(buffer: Buffer) -> np.ndarray:
     return np.asarray(framework_of(buffer).to_numpy(buffer), np.float64)

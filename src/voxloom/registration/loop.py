@@ -59,6 +59,7 @@ class Loop:
         for _ in range(self._max_iterations):
             gate = min(max(3 * state.width, level.gate), level.reach)
             system = measure(cost, state, level, freedom.center, gate)[1]
+            system.check_finite("register")
             if not system.matrix.trace() > 0:
                 return replace(state, status=Status.NO_OVERLAP)
             if freedom.complete:

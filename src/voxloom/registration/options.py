@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import sys
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -58,7 +59,7 @@ def as_number(caller: str, name: str, value: Any, low: float, high: float, wante
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{caller}: {name} is {value!r}. Pass {wanted}.")
-    if not low <= float(value) <= high:
+    if not low <= value <= high or sys.float_info.max < abs(value) < math.inf:
         raise ValueError(f"{caller}: {name} is {value}. Pass {wanted}.")
     return float(value)
 

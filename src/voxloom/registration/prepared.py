@@ -1,23 +1,15 @@
-"""A cloud prepared for registration: its measurements, and the pyramid that grows from it on demand."""
+"""Turns the clouds that `register` is given into pyramids, which a `PreparedCloud` keeps between calls."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from voxloom.frameworks import framework_of
-from voxloom.registration.inputs import finite_rows, read_cloud, to_host
-from voxloom.registration.surface import Surface
-from voxloom.runtime.buffers import namespace
+from voxloom.registration.inputs import check_colors, check_one_device, read_cloud
+from voxloom.registration.pyramid import BASE_RUNG, Pyramid
+from voxloom.registration.surface import NEIGHBORS
 from voxloom.runtime.dispatch import Buffer
-
-BASE_RUNG = 4
-"""This rung and the finer ones are pooled from the points, and each coarser one from the rung below it."""
-
-_SAMPLES = 1024
-_STRAY = 1e5  # in radii from the centre
-_LARGEST = 1e18  # a squared distance must fit float32
-_OBLIQUE = np.array([0.3183098861837907, 0.4142135623730951, 0.2718281828459045])
+from voxloom.runtime.threads import parallel
 
 
 class PreparedCloud:
@@ -42,113 +34,45 @@ class PreparedCloud:
 
     def __init__(self, cloud: Any) -> None:
         buffers = read_cloud("PreparedCloud", "cloud", cloud)
-        self._pyramid = Pyramid(*(None if b is None else framework_of(b).copy(b) for b in buffers))
+        self._buffers = tuple(None if b is None else framework_of(b).copy(b) for b in buffers)
+        self._pyramids = {NEIGHBORS: Pyramid(*self._buffers)}
 
     def __len__(self) -> int:
         """The number of finite points."""
-        return len(self._pyramid)
+        return len(self._pyramids[NEIGHBORS])
 
     def __repr__(self) -> str:
         return f"PreparedCloud({len(self)} points)"
 
 
-class Pyramid:
-    """The finite points of a cloud, at every resolution asked for so far.
+def prepare_pair(
+    caller: str, source: Any, target: Any, colored: bool, neighbors: int, voxel_size: float | str | None
+) -> tuple[Pyramid, Pyramid]:
+    """Check two clouds, and return their pyramids.
 
-    Its voxel grids hang from its own centre, and its rungs, whose sizes halve, from its own radius. So the
-    pyramid moves and scales with the cloud, and does not depend on the cloud that it is registered to.
-
-    Attributes:
-        center: (3,): the mean of the points, strays aside.
-        radius: Their root mean square distance from it, or 1 if they all coincide.
+    A level is too small to keep several threads busy, so on the CPU the clouds are prepared side by side, as far as
+    the normals at this voxel size.
     """
+    moving, fixed = clouds = _parts(caller, "source", source, colored), _parts(caller, "target", target, colored)
+    check_one_device(caller, source=moving[0][0], target=fixed[0][0])
+    if colored:
+        check_colors(caller, source=moving[0][1], target=fixed[0][1])
+    waiting = [(buffers, pyramids) for buffers, pyramids in clouds if neighbors not in pyramids]
+    together = len(waiting) == 2 and isinstance(moving[0][0], np.ndarray)
 
-    def __init__(self, points: Buffer, intensities: Buffer, normals: Buffer) -> None:
-        sample, extreme = _survey(points)
-        if intensities is not None:  # a point without a colour is grey
-            intensities = namespace(points).nan_to_num(intensities, nan=0.5, posinf=0.5, neginf=0.5)
-        buffers = [points, intensities, normals]
-        if not extreme < _LARGEST:
-            buffers = _within(buffers, 0 * _OBLIQUE, _LARGEST)
-            sample, extreme = _survey(buffers[0])
-        self.center, self.radius = _center_and_radius(sample)
-        if extreme > np.abs(self.center).max() + _STRAY * self.radius:
-            buffers = _within(buffers, self.center, _STRAY * self.radius)
-        self.points, self.intensities, self._normals = buffers
-        self._origin = self.center + self.radius * _OBLIQUE  # so that no voxel face splits a plane through the centre
-        self._levels: dict[float | None, Surface] = {}
+    def prepare(start: int, stop: int) -> None:
+        for (points, intensities, normals), pyramids in waiting[start:stop]:
+            pyramid = pyramids[neighbors] = Pyramid(points, intensities, normals, neighbors)
+            if together and len(pyramid):
+                _ = (pyramid.rung(BASE_RUNG) if isinstance(voxel_size, str) else pyramid.at(voxel_size)).normals
 
-    def __len__(self) -> int:
-        return self.points.shape[0]
-
-    def at(self, voxel_size: float | None) -> Surface:
-        """The means of the points in voxels of this size, or for None, the points."""
-        if voxel_size not in self._levels:
-            surface = Surface(self.points, self.intensities)
-            if voxel_size is not None:
-                surface = surface.pooled(voxel_size, self._origin)
-            elif self._normals is not None:
-                surface.normals = _mended(self._normals, surface)
-            self._levels[voxel_size] = surface
-        return self._levels[voxel_size]
-
-    def near(self, voxel_size: float) -> Surface:
-        """The rung whose voxels are nearest to this size."""
-        return self._rung(round(math.log2(self.radius / 3 / voxel_size)))
-
-    def _rung(self, rung: int) -> Surface:
-        size = self.radius / 3 / 2**rung
-        if rung >= BASE_RUNG:
-            return self.at(size)
-        if size not in self._levels:
-            self._levels[size] = self._rung(rung + 1).pooled(size, self._origin)
-        return self._levels[size]
+    parallel(prepare, len(waiting), grain=1 if together else 2)
+    return moving[1][neighbors], fixed[1][neighbors]
 
 
-def as_pyramid(caller: str, name: str, cloud: Any, colored: bool = False) -> Pyramid:
+def _parts(caller: str, name: str, cloud: Any, colored: bool) -> tuple[tuple[Buffer, ...], dict[int, Pyramid]]:
+    """A cloud's points, intensities and normals, and the pyramids that it has so far, by their number of neighbours."""
     if isinstance(cloud, PreparedCloud):
-        return cloud._pyramid
+        return cloud._buffers, cloud._pyramids
     points, intensities, normals = read_cloud(caller, name, cloud)
-    return Pyramid(points, intensities if colored else None, normals)
-
-
-def _survey(points: Buffer) -> tuple[np.ndarray, float]:
-    """An even sample of the points, and the largest size of a coordinate, in one transfer."""
-    if not len(points):
-        return np.zeros((1, 3)), 0.0
-    parts = [points[:: len(points) // _SAMPLES | 1], points.min(), points.max()]
-    values = to_host(framework_of(points).concat([part.reshape(-1) for part in parts], 0))
-    return values[:-2].reshape(-1, 3), np.abs(values[-2:]).max()
-
-
-def _center_and_radius(sample: np.ndarray) -> tuple[np.ndarray, float]:
-    # Many scanners report each missed return as one and the same point, so repeats count once.
-    x, y, z = columns = sample.T.copy()
-    keys = x * _OBLIQUE[0] + y * _OBLIQUE[1] + z * _OBLIQUE[2]
-    order = keys.argsort()
-    keys, new = keys[order], np.ones(len(keys), bool)
-    new[1:] = keys[1:] > keys[:-1]
-    columns = columns.take(order[new], 1)
-    middle = columns[:, columns.shape[1] // 2]
-    offsets = columns - middle[:, None]
-    squares = (offsets * offsets).sum(0)
-    usual = squares <= 100 * np.sort(squares)[len(squares) * 9 // 10]
-    count = np.count_nonzero(usual)
-    mean = offsets.compress(usual, 1).sum(1) / count
-    radius = math.sqrt(max(squares[usual].sum() / count - mean @ mean, 0))
-    return middle + mean, radius if radius > 1 / _LARGEST else 1.0
-
-
-def _within(buffers: list[Buffer], center: np.ndarray, reach: float) -> list[Buffer]:
-    """The rows whose points lie in a cube, which none with a NaN does."""
-    x, y, z = (abs(buffers[0][:, axis] - position) < reach for axis, position in enumerate(center.tolist()))
-    kept = x & y & z
-    return [None if buffer is None else buffer[kept] for buffer in buffers]
-
-
-def _mended(normals: Buffer, surface: Surface) -> Buffer:
-    """Given normals at unit length, with estimates in place of any that are zero or not finite."""
-    with np.errstate(all="ignore"):
-        normals = normals / ((normals * normals).sum(1) ** 0.5)[:, None]
-    usable = finite_rows(normals)
-    return normals if usable.all() else namespace(normals).where(usable[:, None], normals, surface.normals)
+    return (points, intensities if colored else None, normals), {}

@@ -11,20 +11,20 @@ import numpy as np
 from voxloom.frameworks.lookup import find_framework
 
 
-def host_array(value: Any) -> np.ndarray:
-    """Nested lists or an array of any framework, as a new float64 array."""
+def host_array(caller: str, name: str, value: Any, wanted: str) -> np.ndarray:
+    """Nested lists or an array of any framework, as a new float64 array; `wanted` says in words what it should be."""
     framework = find_framework(value)
-    return np.array(value if framework is None else framework.to_numpy(value), np.float64)
+    try:
+        return np.asarray(value if framework is None else framework.to_numpy(value)).astype(float, casting="same_kind")
+    except (TypeError, ValueError):
+        raise TypeError(f"{caller}: {name} is {value!r}. Pass {wanted}.") from None
 
 
 def as_pose(caller: str, name: str, value: Any, anchor: np.ndarray, tolerance: float = 1e-3) -> np.ndarray:
     """Return a 4 x 4 argument as an exactly rigid matrix that sends the point `anchor` to the same place."""
     if value is None:
         return np.eye(4)
-    try:
-        pose = host_array(value)
-    except (TypeError, ValueError):
-        raise TypeError(f"{caller}: {name} is {value!r}. Pass a 4 x 4 matrix of numbers.") from None
+    pose = host_array(caller, name, value, "a 4 x 4 matrix of real numbers")
     if pose.shape != (4, 4):
         raise ValueError(f"{caller}: {name} has shape {pose.shape}. Pass a 4 x 4 matrix.")
     if not np.isfinite(pose).all():

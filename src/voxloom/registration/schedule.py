@@ -1,10 +1,12 @@
 """Chooses the levels of a registration: a voxel size and a gate for each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 from voxloom.registration.options import as_length, is_auto
-from voxloom.registration.prepared import BASE_RUNG, Pyramid
+from voxloom.registration.pyramid import BASE_RUNG, Pyramid
 from voxloom.registration.surface import Surface
 
 MAX_LEVELS = 64
@@ -35,7 +37,7 @@ def as_lengths(caller: str, name: str, value: Any) -> list[Any]:
     """Return an option as one entry per level: "auto" alone, or lengths. A voxel size may be None."""
     if is_auto(value):
         return ["auto"]
-    single = isinstance(value, str) or not hasattr(value, "__len__") or getattr(value, "shape", None) == ()
+    single = isinstance(value, str | bytes) or not (isinstance(value, Sequence) or len(getattr(value, "shape", ())))
     if not single and not 1 <= len(value) <= MAX_LEVELS:
         raise ValueError(f"{caller}: {name} has {len(value)} entries. Pass one per level, from 1 to {MAX_LEVELS}.")
     sizes = name == "voxel_size"
@@ -45,7 +47,9 @@ def as_lengths(caller: str, name: str, value: Any) -> list[Any]:
     ]
 
 
-def check_level_counts(caller: str, sizes: list[Any], gates: list[Any]) -> None:
+def check_levels(caller: str, sizes: list[Any], gates: list[Any]) -> None:
+    if any((coarse or 0) < (fine or 0) for coarse, fine in pairwise(sizes)):
+        raise ValueError(f"{caller}: voxel_size is {sizes}, which grows. List the levels coarsest first.")
     if len(sizes) != len(gates) and 1 not in (len(sizes), len(gates)):
         raise ValueError(
             f"{caller}: voxel_size has {len(sizes)} entries, but max_distance has {len(gates)}. "

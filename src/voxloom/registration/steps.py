@@ -7,15 +7,14 @@ import numpy as np
 from voxloom.frameworks import Array, framework_of
 from voxloom.frameworks.checks import check_same_rows
 from voxloom.registration import costs, rigid
-from voxloom.registration.inputs import check_colors, check_one_device, read_cloud
+from voxloom.registration.inputs import check_colors, check_one_device, read_cloud, unit_rows
 from voxloom.registration.options import WIDTH, RobustOption, as_lambda, as_length, as_method, as_robust
 from voxloom.registration.pairs import as_matches, finite_pairs
-from voxloom.registration.prepared import Pyramid
+from voxloom.registration.pyramid import Pyramid
 from voxloom.registration.results import Evaluation, Step
 from voxloom.registration.surface import Surface
 from voxloom.registration.system import Cost, linearize, pose_graph_information
 from voxloom.registration.updates import euler_step, gauss_newton, units
-from voxloom.runtime.buffers import namespace
 
 
 def evaluate(source: Any, target: Any, max_distance: float, *, T_target_source: Any = None) -> Evaluation:
@@ -37,7 +36,7 @@ def evaluate(source: Any, target: Any, max_distance: float, *, T_target_source: 
     caller = "evaluate"
     gate = as_length(caller, "max_distance", max_distance, infinite=True)
     moving, fixed = _surfaces(caller, source, target)
-    measured = Pyramid(moving.points, None, None)
+    measured = Pyramid(moving.points)
     pose = rigid.as_pose(caller, "T_target_source", T_target_source, measured.center)
     matches = fixed.match(moving, pose, gate * gate)
     system = linearize(Cost(costs.POINT_TO_POINT), moving, fixed, matches, pose, rigid.moved(pose, measured.center))
@@ -80,9 +79,9 @@ def step(
 ) -> Step:
     """Take one step of ICP from given correspondences.
 
-    A cloud's normals, and the target's "color_gradients" attribute (M, 3), are used as they are, and are
-    estimated where absent. Pairs with a value that is not finite are skipped. The step does not move
-    along a direction that the pairs leave exactly free.
+    A cloud's normals, at unit length, and the target's "color_gradients" attribute (M, 3) are used, and are
+    estimated where absent. Pairs with a value that is not finite, or a normal of length 0, are skipped. The
+    step does not move along a direction that the pairs leave exactly free.
 
     Args:
         source: An (N, 3) float array or a `PointCloud`.
@@ -109,14 +108,20 @@ def step(
     cost = Cost(kind, as_robust(caller, robust), geometric, 1 - geometric)
     origin = _as_point(caller, "pivot", pivot)
     moving, fixed = _surfaces(caller, source, target)
+    for cloud in (moving, fixed):
+        if cloud.known_normals is not None:
+            cloud.known_normals = unit_rows(cloud.known_normals)
     if kind == costs.COLORED:
         check_colors(caller, source=moving.intensities, target=fixed.intensities)
-        moving = Surface(
-            moving.points, moving.intensities, gradients=namespace(moving.points).zeros_like(moving.points)
-        )
+        gradients = target.attributes.get("color_gradients")
+        if gradients is not None:
+            glue, gradients = framework_of(fixed.points), read_cloud(caller, "color_gradients", gradients)[0]
+            gradients = glue.astype(gradients, glue.dtype(fixed.points))
+            fixed = Surface(fixed.points, fixed.intensities, fixed.known_normals, gradients)
+        moving = moving.unshaded()
     matches = as_matches(caller, correspondences, fixed)
     check_same_rows(caller, "correspondences", matches, "source", moving.points)
-    measured = Pyramid(moving.points, None, None)
+    measured = Pyramid(moving.points)
     pose = rigid.as_pose(caller, "init", init, measured.center)
     center = rigid.moved(pose, measured.center)
 
@@ -127,6 +132,7 @@ def step(
         system = linearize(
             cost, moving, fixed, matches, pose, center, width, max(3 * system.rms_color_residual(), 1e-6)
         )
+    system.check_finite(caller)
     residual = system.residual
     if kind == costs.SYMMETRIC and system.count:  # its residuals are those of the centred clouds
         centred = pose.copy()
@@ -139,20 +145,13 @@ def step(
 
 
 def _surfaces(caller: str, source: Any, target: Any) -> tuple[Surface, Surface]:
-    moving, (points, intensities, normals) = (
-        Surface(*read_cloud(caller, "source", source)),
-        read_cloud(caller, "target", target),
-    )
-    check_one_device(caller, source=moving.points, target=points)
-    gradients = None if intensities is None else target.attributes.get("color_gradients")
-    if gradients is not None:
-        gradients = read_cloud(caller, "the target's color_gradients", gradients)[0]
-        gradients = framework_of(points).astype(gradients, framework_of(points).dtype(points))
-    return moving, Surface(points, intensities, normals, gradients)
+    moving, fixed = Surface(*read_cloud(caller, "source", source)), Surface(*read_cloud(caller, "target", target))
+    check_one_device(caller, source=moving.points, target=fixed.points)
+    return moving, fixed
 
 
 def _as_point(caller: str, name: str, value: Any) -> np.ndarray:
-    point = rigid.host_array(value)
+    point = rigid.host_array(caller, name, value, "three finite numbers")
     if point.shape != (3,) or not np.isfinite(point).all():
         raise ValueError(f"{caller}: {name} is {value!r}. Pass three finite numbers.")
     return point

@@ -1,7 +1,5 @@
 """A cloud at one resolution, with what the costs read from it."""
 
-from functools import cached_property
-
 import numpy as np
 
 from voxloom.frameworks import framework_of
@@ -20,55 +18,73 @@ _match_points = Kernel("match_points", "voxloom.registration.{}.matching")
 # The least-squares gradient of intensity in each point's tangent plane, 0 under four neighbours, then the intensity.
 _fit_shading = Kernel("fit_shading", "voxloom.registration.{}.shading")
 
+_LARGEST = {4: float(np.finfo(np.float32).max), 8: float(np.finfo(np.float64).max)}
+
 NEIGHBORS = 16
 
 
 class Surface:
     """Buffers of one floating-point type on one device. Whatever is not given is worked out on first use."""
 
+    # Not `cached_property`: on Python 3.11, its lock would keep two clouds from being prepared at once.
     def __init__(
-        self, points: Buffer, intensities: Buffer = None, normals: Buffer = None, gradients: Buffer = None
+        self,
+        points: Buffer,
+        intensities: Buffer = None,
+        normals: Buffer = None,
+        gradients: Buffer = None,
+        neighbors: int = NEIGHBORS,
     ) -> None:
-        self.points, self.intensities = points, intensities
-        if normals is not None:
-            self.normals = normals
+        self.points, self.intensities, self.known_normals = points, intensities, normals
+        self.known_shading, self.neighbors = None, neighbors
         if gradients is not None:
-            self.shading = framework_of(points).concat([gradients, intensities[:, None]], 1)
+            self.known_shading = framework_of(points).concat([gradients, intensities[:, None]], 1)
+        self._tree: Tree | None = None
 
     def __len__(self) -> int:
         return self.points.shape[0]
 
-    @cached_property
+    @property
     def tree(self) -> Tree:
-        leaves, boxes, clouds = build_tree(self.points, None)
-        return leaves, boxes, clouds
+        if self._tree is None:
+            leaves, boxes, clouds = build_tree(self.points, None)
+            self._tree = leaves, boxes, clouds
+        return self._tree
 
-    @cached_property
+    @property
     def normals(self) -> Buffer:
-        return fit_normals(self.points, None, *self.tree, k=NEIGHBORS, limit=np.inf)[0]
+        if self.known_normals is None:
+            self.known_normals = fit_normals(self.points, None, *self.tree, k=self.neighbors, limit=np.inf)[0]
+        return self.known_normals
 
-    @cached_property
+    @property
     def shading(self) -> Buffer:
         """(N, 4): the gradient of intensity, then the intensity."""
-        return self.fit_shading(NEIGHBORS, np.inf, ridge=1e-3)
+        if self.known_shading is None:
+            self.known_shading = self.fit_shading(self.neighbors, np.inf, ridge=1e-3)
+        return self.known_shading
 
     def fit_shading(self, k: int, max_distance: float, ridge: float) -> Buffer:
         neighbors = PointIndex(self.points).knn(self.points, k, max_distance=max_distance).indices
         return _fit_shading(self.points, self.normals, self.intensities, neighbors, ridge=ridge)[0]
 
+    def unshaded(self) -> "Surface":
+        """The same with no gradients, which is enough for the source of a coloured step."""
+        return Surface(self.points, self.intensities, gradients=namespace(self.points).zeros_like(self.points))
+
     def pooled(self, size: float, origin: np.ndarray) -> "Surface":
         """The mean of each voxel."""
-        if isinstance(self.points, np.ndarray):
+        if isinstance(self.points, np.ndarray) and self.intensities is None:
             from voxloom.registration.cpu.thinning import thin
 
-            if means := thin(self.points, self.intensities, size, origin):
-                return Surface(means[0], None if self.intensities is None else means[1])
+            if (means := thin(self.points, size, origin)) is not None:
+                return Surface(means, neighbors=self.neighbors)
         features = None if self.intensities is None else self.intensities[:, None]
         pooled = voxel_pool(self.points, features, size, origin=origin)
-        return Surface(pooled.points, None if features is None else pooled.features[:, 0])
+        return Surface(pooled.points, None if features is None else pooled.features[:, 0], neighbors=self.neighbors)
 
     def match(self, source: "Surface", pose: np.ndarray, limit: float) -> Buffer:
         """Each source point's nearest row here, or -1 past the squared distance `limit`."""
-        limit = min(limit, float(namespace(self.points).finfo(self.points.dtype).max))
+        limit = min(limit, _LARGEST[self.points.itemsize])
         moves = tuple(pose[:3].ravel().tolist())
         return _match_points(source.tree[0], *self.tree[:2], rows=len(source), pose=moves, limit=limit)[0]

@@ -37,7 +37,7 @@ class System:
     """The sums over a set of pairs, for a twist about `pivot`."""
 
     def __init__(self, values: np.ndarray, pivot: np.ndarray) -> None:
-        self.pivot = pivot
+        self.pivot, self._sums = pivot, values[: costs.SLOTS]
         self.matrix = values[_MATRIX]
         self.gradient = values[21 : costs.RESIDUAL]
         self.residual = float(values[costs.RESIDUAL])
@@ -45,6 +45,13 @@ class System:
         self.rmse = math.sqrt(values[costs.SQUARED_DISTANCE] / self.count) if self.count else math.inf
         self.moments = values[costs.MOMENTS : costs.SLOTS].reshape(3, 3)
         self._errors, self._color_errors = values[costs.SLOTS :: 2], values[costs.SLOTS + 1 :: 2]
+
+    def check_finite(self, caller: str) -> None:
+        if not np.isfinite(self._sums).all():
+            raise ValueError(
+                f"{caller}: the sums over the matched pairs are not finite. Check the clouds for NaN and absurd "
+                "values, and that any robust scale is about the size of their noise."
+            )
 
     def median_residual(self) -> float:
         """The median length of the residuals in an even sample of the pairs."""

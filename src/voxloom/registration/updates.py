@@ -34,8 +34,8 @@ def best_rotation(system: System, scaling: bool = False) -> tuple[np.ndarray, np
     left, _, right = np.linalg.svd(covariance)
     left[:, 2] *= np.sign(np.linalg.det(left @ right))
     rotation = left @ right
-    if scaling:
-        rotation *= (rotation * covariance).sum() / (spread.trace() - total * mean @ mean)
+    if scaling and (variance := spread.trace() - total * mean @ mean) > 1e-12 * spread.trace():
+        rotation *= (rotation * covariance).sum() / variance
     return rotation, mean - shift - rotation @ mean
 
 

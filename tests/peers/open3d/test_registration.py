@@ -215,6 +215,12 @@ def test_legacy_gicp_with_covariances_or_bare_points(legacies):
     bare = [o3d.geometry.PointCloud(cloud.points) for cloud in legacies]
     a, b = (m.registration_generalized_icp(*bare, 0.25) for m in (our_legacy, their_legacy))
     assert_allclose(a.transformation, b.transformation, atol=1e-3)
+    # Open3D takes a normal within 8° of -x for x itself, and its own normals have either sign. That is all of the gap.
+    fitted = [o3d.geometry.PointCloud(cloud) for cloud in bare]
+    for cloud in fitted:
+        cloud.estimate_normals(o3d.geometry.KDTreeSearchParamKNN(20))
+        cloud.orient_normals_to_align_with_direction((1, 0, 0))
+    assert_same_legacy(a, their_legacy.registration_generalized_icp(*fitted, 0.25))
     for cloud in bare:
         cloud.estimate_covariances()
     assert_same_legacy(*(m.registration_generalized_icp(*bare, 0.25) for m in (our_legacy, their_legacy)))
@@ -226,6 +232,12 @@ def test_legacy_estimators(legacies, name):
     a, b = estimator(our_legacy, name), estimator(their_legacy, name)
     assert_allclose(a.compute_transformation(*legacies, pairs), b.compute_transformation(*legacies, pairs), atol=1e-12)
     assert a.compute_rmse(*legacies, pairs) == pytest.approx(b.compute_rmse(*legacies, pairs))
+
+
+@pytest.mark.parametrize("pair", [(-1, 0), (1500, 0), (0, 1500)])
+def test_legacy_estimators_refuse_rows_that_do_not_exist(legacies, pair):
+    with pytest.raises(ValueError, match="1500"):
+        estimator(our_legacy, "PointToPlane").compute_rmse(*legacies, [pair])
 
 
 @pytest.mark.parametrize("kernel", KERNELS[:6])

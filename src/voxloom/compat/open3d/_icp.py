@@ -10,7 +10,7 @@ import numpy as np
 from voxloom.frameworks import framework_of
 from voxloom.registration import costs, rigid
 from voxloom.registration.options import Robust
-from voxloom.registration.prepared import Pyramid
+from voxloom.registration.pyramid import Pyramid
 from voxloom.registration.surface import Surface
 from voxloom.registration.system import Cost, System, linearize
 from voxloom.registration.updates import euler_step
@@ -44,7 +44,7 @@ def robust_weight(name: str, k: float, shape: float = 1.0) -> Robust:
         return Robust()
     if name == "L1Loss":
         return Robust(costs.L1, 1e-12)  # Open3D divides by a residual of 0
-    if not 0 < k < math.inf:
+    if not 1e-100 <= k <= 1e100:
         raise RuntimeError(f"The scale of {name} is {k}. Pass a positive number.")
     if name == "GeneralizedLoss":
         return Robust.generalized(float(k), float(shape))
@@ -68,7 +68,7 @@ def require(cost: Cost, source: Surface, target: Surface) -> None:
     """Refuse clouds that lack what a cost reads. Open3D estimates no normals of its own accord."""
     for name, cloud in (("source", source), ("target", target)):
         reads = (costs.SYMMETRIC,) if name == "source" else (costs.POINT_TO_PLANE, costs.SYMMETRIC, costs.COLORED)
-        if cost.method in reads and "normals" not in vars(cloud):
+        if cost.method in reads and cloud.known_normals is None:
             raise RuntimeError(f"This estimation method needs normals on the {name}. Call {name}.estimate_normals().")
         if cost.method == costs.COLORED and cloud.intensities is None:
             raise RuntimeError(f"Coloured ICP needs colors on the {name}, which has none. Choose another method.")
@@ -81,7 +81,7 @@ def checked_distance(distance: float) -> float:
 
 
 def center_of(cloud: Surface) -> np.ndarray:
-    return Pyramid(cloud.points, None, None).center
+    return Pyramid(cloud.points).center
 
 
 def strict_matches(source: Surface, target: Surface, pose: np.ndarray, distance: float) -> Buffer:
@@ -142,6 +142,8 @@ class Problem:
     def update(self, fit: Fit) -> np.ndarray:
         """The matrix to apply after the fit's pose."""
         method = self.cost.method
+        if method == costs.POINT_TO_POINT:
+            fit.system.check_finite("icp")
         twist = np.zeros(6) if method == costs.POINT_TO_POINT else self.solve(fit.system)
         step = euler_step(method, fit.system, twist, np.zeros(3))
         return rigid.placed(rigid.from_euler(step[:3]), np.zeros(3), step[3:])
@@ -157,11 +159,6 @@ class Problem:
                 return
 
 
-def without_gradients(source: Surface) -> Surface:
-    """A coloured source, of which only the intensities are read."""
-    return Surface(source.points, source.intensities, gradients=namespace(source.points).zeros_like(source.points))
-
-
 def settle_colored(estimation: Any) -> None:
     """Finish a coloured estimator as Open3D's constructors do, one of which takes a kernel alone."""
     if not hasattr(estimation.lambda_geometric, "__float__"):
@@ -172,7 +169,7 @@ def settle_colored(estimation: Any) -> None:
 
 def any_matrix(caller: str, matrix: Any) -> np.ndarray:
     """A 4 x 4 argument that may scale as well as move; None is the identity."""
-    pose = np.eye(4) if matrix is None else rigid.host_array(matrix)
+    pose = np.eye(4) if matrix is None else rigid.host_array(caller, "the transformation", matrix, "a 4 x 4 matrix")
     if pose.shape != (4, 4) or not np.isfinite(pose).all():
         raise RuntimeError(f"{caller}: the transformation is {pose.tolist()}. Pass a finite 4 x 4 matrix.")
     return pose

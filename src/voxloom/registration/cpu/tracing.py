@@ -63,15 +63,20 @@ class Value:
     def make(self, instruction: str, *operands: Any, **options: Any) -> "Value":
         return Value(self.builder, getattr(self.builder, instruction)(*operands, **options))
 
+    def constant(self, number: float) -> "Value":
+        return Value(self.builder, self.kind(number))
+
     def _shaped(self, kind: Any) -> Any:
         return ir.VectorType(kind, self.lanes) if self.lanes else kind
 
     def to(self, kind: Any) -> "Value":
-        """Convert between floats, or between integers. A flag becomes the float 1, or the integer -1."""
+        """Convert to another type of number. A flag becomes the float 1, or the integer -1."""
         if kind == self.kind:
             return self
         if kind in _BITS:
             instruction = "uitofp" if self.kind not in _BITS else "fpext" if kind == FLOAT64 else "fptrunc"
+        elif self.kind in _BITS:
+            instruction = "fptosi"
         else:
             instruction = "sext" if kind.width > self.kind.width else "trunc"
         return self.make(instruction, self.ir, self._shaped(kind))

@@ -47,6 +47,7 @@ class Problem(_icp.Problem):
             return np.eye(4)
         if not self.scaling:
             return super().update(fit)
+        fit.system.check_finite("registration_icp")
         linear, shift = best_rotation(fit.system, scaling=True)
         return rigid.placed(linear, fit.system.pivot, fit.system.pivot + shift)
 
@@ -87,22 +88,27 @@ def as_problem(caller: str, estimation: Any, source: Any, target: Any, distance:
     cost = _icp.cost_of(estimation, robust_of(getattr(estimation, "kernel", None)))
     moving, fixed = as_surface(caller, "source", source), as_surface(caller, "target", target)
     _icp.require(cost, moving, fixed)
+    if rows is not None and len(rows) and not 0 <= rows.min() <= rows.max() < len(moving):
+        raise ValueError(
+            f"{caller}: corres names source rows from {rows.min()} to {rows.max()}, but the source has {len(moving)}. "
+            "Pass pairs of a source row and a target row."
+        )
     given = [np.asarray(getattr(cloud, "covariances", ())) for cloud in (source, target)]
     if cost.method == costs.GICP:
         for surface in (moving, fixed):
-            if "normals" not in vars(surface):
-                surface.normals = estimate_normals(surface.points, k=20)
+            if surface.known_normals is None:
+                surface.known_normals = estimate_normals(surface.points, k=20)
             else:  # Open3D's covariance lies across x when the normal is near to -x
-                surface.normals = np.where(surface.normals[:, :1] < -0.99, (1.0, 0, 0), surface.normals)
+                surface.known_normals = np.where(surface.normals[:, :1] < -0.99, (1.0, 0, 0), surface.normals)
         if rows is not None or cost.robust.kind != costs.L2 or any(map(len, given)):
             ours, theirs = (_covariances(*each, cost.epsilon) for each in zip((moving, fixed), given))
             chosen = slice(None) if rows is None else rows
             return CovarianceProblem(cost, Surface(moving.points[chosen]), fixed, [ours[chosen], theirs])
     if rows is not None:
-        parts = moving.points, moving.intensities, vars(moving).get("normals")
+        parts = moving.points, moving.intensities, moving.known_normals
         moving = Surface(*(None if part is None else part[rows] for part in parts))
     if cost.method == costs.COLORED:
-        moving, fixed.shading = _icp.without_gradients(moving), fixed.fit_shading(30, 2 * distance, ridge=1e-12)
+        moving, fixed.known_shading = moving.unshaded(), fixed.fit_shading(30, 2 * distance, ridge=1e-12)
     problem = Problem(cost, moving, fixed)
     problem.scaling = getattr(estimation, "with_scaling", False)
     return problem

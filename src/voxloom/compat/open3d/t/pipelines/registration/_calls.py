@@ -142,12 +142,12 @@ def _pyramid(cost: Cost, source: Surface, target: Surface, sizes: list[float], d
         source = Surface(source.points, normals=source.normals if cost.method == costs.SYMMETRIC else None)
         target = Surface(target.points, normals=None if cost.method == costs.POINT_TO_POINT else target.normals)
     else:
-        source = _icp.without_gradients(source)
+        source = source.unshaded()
     problems: list[_icp.Problem] = []
     for size in reversed(sizes):
         if size > 0:
             source, target = downsampled(source, size), downsampled(target, size)
-        if colored and "shading" not in vars(target):
-            target.shading = target.fit_shading(30, 4 * size if size > 0 else 2 * distance, ridge=1e-12)
+        if colored and target.known_shading is None:
+            target.known_shading = target.fit_shading(30, 4 * size if size > 0 else 2 * distance, ridge=1e-12)
         problems.insert(0, _icp.Problem(cost, source, target))
     return problems

@@ -70,19 +70,18 @@ def _surface(caller: str, name: str, cloud: Any) -> Surface:
 
 def downsampled(cloud: Surface, size: float) -> Surface:
     """Average everything in each voxel. Normals are turned to one side first, and come out at unit length."""
-    glue, given = framework_of(cloud.points), vars(cloud)
-    pooled = voxel_pool(cloud.points, None, size)
+    glue, pooled = framework_of(cloud.points), voxel_pool(cloud.points, None, size)
 
     def merged(values: Buffer, reduce: str = "mean") -> Buffer:
         return voxel_pool(cloud.points, values, size, reduce=reduce).features
 
     intensities = normals = gradients = None
-    if "shading" in given:
+    if cloud.known_shading is not None:
         shading = merged(cloud.shading)
         gradients, intensities = shading[:, :3], shading[:, 3]
     elif cloud.intensities is not None:
         intensities = merged(cloud.intensities[:, None])[:, 0]
-    if "normals" in given:
+    if cloud.known_normals is not None:
         agreement = (cloud.normals * merged(cloud.normals, "nearest")[pooled.inverse]).sum(1)
         normals = merged(glue.where(agreement[:, None] < 0, -cloud.normals, cloud.normals))
         lengths = (normals * normals).sum(1)[:, None] ** 0.5

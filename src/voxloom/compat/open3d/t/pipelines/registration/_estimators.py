@@ -18,9 +18,8 @@ from voxloom.runtime.dispatch import Buffer
 
 def cost_of(estimation: Any) -> Cost:
     kernel = getattr(estimation, "kernel", None) or RobustKernel()
-    return _icp.cost_of(
-        estimation, _icp.robust_weight(kernel.type.name, kernel.scaling_parameter, kernel.shape_parameter)
-    )
+    name = kernel.type.name
+    return _icp.cost_of(estimation, _icp.robust_weight(name, kernel.scaling_parameter, kernel.shape_parameter))
 
 
 class TransformationEstimation:
@@ -45,9 +44,9 @@ class TransformationEstimation:
         cost, (moving, fixed) = cost_of(self), surfaces(caller, source, target)
         _icp.require(cost, moving, fixed)
         if cost.method == costs.COLORED:
-            if "shading" not in vars(fixed):
+            if fixed.known_shading is None:
                 raise RuntimeError(f"{caller}: target has no color_gradients. Call target.estimate_color_gradients().")
-            moving = _icp.without_gradients(moving)
+            moving = moving.unshaded()
         rows = as_array(correspondences)
         matches = as_matches(caller, framework_of(rows).reshape(rows, (-1,)), fixed)
         check_same_rows(caller, "correspondences", matches, "source", moving.points)

@@ -1,0 +1,126 @@
+"""A cloud's centre and radius, and the levels that are made from it on demand."""
+
+import math
+
+import numpy as np
+
+from voxloom.frameworks import framework_of
+from voxloom.registration.inputs import finite_rows, to_host, unit_rows
+from voxloom.registration.surface import NEIGHBORS, Surface
+from voxloom.runtime.buffers import namespace
+from voxloom.runtime.dispatch import Buffer
+
+BASE_RUNG = 4
+"""This rung and the finer ones are pooled from the points, and each coarser one from the rung below it."""
+
+_SAMPLES = 1024
+_STRAY = 1e5  # in radii from the centre
+_LARGEST = 1e18  # a squared distance must fit float32
+_OBLIQUE = np.array([0.3183098861837907, 0.4142135623730951, 0.2718281828459045])
+
+
+class Pyramid:
+    """The finite points of a cloud, at every resolution asked for so far.
+
+    Its voxel grids hang from its own centre, and its rungs, whose sizes halve, from its own radius. So the
+    pyramid moves and scales with the cloud, and does not depend on the cloud that it is registered to.
+
+    Attributes:
+        center: (3,): the mean of the points, strays aside.
+        radius: Their root mean square distance from it, or 1 if they all coincide.
+    """
+
+    def __init__(
+        self, points: Buffer, intensities: Buffer = None, normals: Buffer = None, neighbors: int = NEIGHBORS
+    ) -> None:
+        sample, extreme = _survey(points)
+        if intensities is not None:  # a point without a colour is grey
+            intensities = namespace(points).nan_to_num(intensities, nan=0.5, posinf=0.5, neginf=0.5)
+        buffers = [points, intensities, normals]
+        if not extreme < _LARGEST:
+            buffers = _within(buffers, 0 * _OBLIQUE, _LARGEST)
+            sample, extreme = _survey(buffers[0])
+        self.center, self.radius = _center_and_radius(sample)
+        if extreme > np.abs(self.center).max() + _STRAY * self.radius:
+            buffers = _within(buffers, self.center, _STRAY * self.radius)
+        self.points, self.intensities, self._normals = buffers
+        self._origin = self.center + self.radius * _OBLIQUE  # so that no voxel face splits a plane through the centre
+        self._neighbors = neighbors
+        self._levels: dict[float | None, Surface] = {}
+
+    def __len__(self) -> int:
+        return self.points.shape[0]
+
+    def at(self, voxel_size: float | None) -> Surface:
+        """The means of the points in voxels of this size, or for None, the points."""
+        if voxel_size not in self._levels:
+            surface = Surface(self.points, self.intensities, neighbors=self._neighbors)
+            if voxel_size is not None:
+                surface = self._pooled(surface, voxel_size)
+            elif self._normals is not None:
+                surface.known_normals = _mended(self._normals, surface)
+            self._levels[voxel_size] = surface
+        return self._levels[voxel_size]
+
+    def near(self, voxel_size: float) -> Surface:
+        """The rung whose voxels are nearest to this size."""
+        return self.rung(round(math.log2(self.radius / 3 / voxel_size)))
+
+    def rung(self, rung: int) -> Surface:
+        """The level whose voxels are a third of the radius, halved so many times."""
+        size = self.radius / 3 / 2**rung
+        if rung >= BASE_RUNG:
+            return self.at(size)
+        if size not in self._levels:
+            self._levels[size] = self._pooled(self.rung(rung + 1), size)
+        return self._levels[size]
+
+    def _pooled(self, surface: Surface, size: float) -> Surface:
+        try:
+            return surface.pooled(size, self._origin)
+        except ValueError as error:
+            raise ValueError(
+                f"register: a cloud of radius {self.radius:.3g} cannot be cut into voxels of size {size:.3g}. "
+                "Give both clouds, and any voxel_size, in the same unit of length."
+            ) from error
+
+
+def _survey(points: Buffer) -> tuple[np.ndarray, float]:
+    """An even sample of the points, and the largest size of a coordinate, in one transfer."""
+    if not len(points):
+        return np.zeros((1, 3)), 0.0
+    parts = [points[:: len(points) // _SAMPLES | 1], points.min(), points.max()]
+    values = to_host(framework_of(points).concat([part.reshape(-1) for part in parts], 0))
+    return values[:-2].reshape(-1, 3), np.abs(values[-2:]).max()
+
+
+def _center_and_radius(sample: np.ndarray) -> tuple[np.ndarray, float]:
+    # Many scanners report each missed return as one and the same point, so repeats count once.
+    x, y, z = columns = sample.T.copy()
+    keys = x * _OBLIQUE[0] + y * _OBLIQUE[1] + z * _OBLIQUE[2]
+    order = keys.argsort()
+    keys, new = keys[order], np.ones(len(keys), bool)
+    new[1:] = keys[1:] > keys[:-1]
+    columns = columns.take(order[new], 1)
+    middle = columns[:, columns.shape[1] // 2]
+    offsets = columns - middle[:, None]
+    squares = (offsets * offsets).sum(0)
+    usual = squares <= 100 * np.sort(squares)[len(squares) * 9 // 10]
+    count = np.count_nonzero(usual)
+    mean = offsets.compress(usual, 1).sum(1) / count
+    radius = math.sqrt(max(squares[usual].sum() / count - mean @ mean, 0))
+    return middle + mean, radius if radius > 1 / _LARGEST else 1.0
+
+
+def _within(buffers: list[Buffer], center: np.ndarray, reach: float) -> list[Buffer]:
+    """The rows whose points lie in a cube, which none with a NaN does."""
+    x, y, z = (abs(buffers[0][:, axis] - position) < reach for axis, position in enumerate(center.tolist()))
+    kept = x & y & z
+    return [None if buffer is None else buffer[kept] for buffer in buffers]
+
+
+def _mended(normals: Buffer, surface: Surface) -> Buffer:
+    """Given normals at unit length, with estimates in place of any that are zero or not finite."""
+    normals = unit_rows(normals)
+    usable = finite_rows(normals)
+    return normals if usable.all() else namespace(normals).where(usable[:, None], normals, surface.normals)
