@@ -50,8 +50,9 @@ def test_corridor_in_any_unit_and_place(method, factor, offset):
     assert_allclose(shift, (0, 0.02, -0.01), atol=0.01 if method == "point_to_point" else 2e-3)
 
 
-def test_rings_of_a_scanner_do_not_hide_a_corridor():
-    assert_free(vl.register(*scenes.scanned_corridor()[:2]), AXES[[3]])
+@pytest.mark.parametrize("scanner", [(32, 1024, 0.01), (16, 1800, 0.01), (64, 512, 0.02)])
+def test_rings_of_a_scanner_do_not_hide_a_corridor(compiled, scanner):
+    assert_free(vl.register(*(on(compiled, cloud) for cloud in scenes.scanned_corridor(*scanner)[:2])), AXES[[3]], 0.15)
 
 
 def test_pipe_may_slide_and_turn():

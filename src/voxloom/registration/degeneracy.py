@@ -51,7 +51,7 @@ def find_weakness(
         if (shares >= _DOUBTFUL_SHARE).all():
             return None
     if len(sample) and ((shares >= _WEAK_SHARE) & (shares < _DOUBTFUL_SHARE)).any():
-        shares, weakness = _analyse(cost, sample, system.pivot, basis, _well_sampled(level.target, sample.partners.T))
+        shares, weakness = _analyse(cost, sample, system.pivot, basis, _well_sampled(level.target, sample))
     return weakness
 
 
@@ -106,18 +106,22 @@ def _collinear(points: np.ndarray) -> bool:
     return xx * yy + xx * zz + yy * zz - xy * xy - xz * xz - yz * yz <= 1e-10 * (xx + yy + zz) ** 2
 
 
-def _well_sampled(target: Surface, points: np.ndarray) -> np.ndarray:
-    """Whether the neighbours of each of these target points are close, or else form a flat patch.
+def _well_sampled(target: Surface, sample: Sample) -> np.ndarray:
+    """Whether each partner's neighbours are close or form a flat patch, and three times as many face the same way.
 
-    Far from a LiDAR they are neither, but lie along one ring. Normals there are wrong, and alike in both scans.
+    Far from a LiDAR, or in a corner, they lie along one ring. Normals there are wrong, and alike in both scans.
     """
     glue = framework_of(target.points)
-    queries = glue.astype(glue.from_buffer(np.ascontiguousarray(points), target.points), glue.dtype(target.points))
-    found = PointIndex(target.points).knn(queries, min(NEIGHBORS, len(target)))
-    patches, reach = to_host(target.points[found.indices]), to_host(found.distances[:, -1])
-    patches -= patches.mean(1, keepdims=True)
-    thickness, width, length = np.linalg.eigvalsh(patches.swapaxes(1, 2) @ patches).T
-    return (reach <= 2 * np.quantile(reach, 0.25)) | ((thickness < 0.1 * width) & (width > 0.1 * length))
+    queries = glue.from_buffer(np.ascontiguousarray(sample.partners.T), target.points)
+    found = PointIndex(target.points).knn(
+        glue.astype(queries, glue.dtype(target.points)), min(3 * NEIGHBORS, len(target))
+    )
+    patches, reach = to_host(target.points[found.indices]), to_host(found.distances[:, :NEIGHBORS])[:, -1]
+    near, wide = (points - points.mean(1, keepdims=True) for points in (patches[:, :NEIGHBORS], patches))
+    thickness, width, length = np.linalg.eigvalsh(near.swapaxes(1, 2) @ near).T
+    flat = (thickness < 0.1 * width) & (width > 0.1 * length)
+    cosines = (np.linalg.eigh(wide.swapaxes(1, 2) @ wide)[1][:, :, 0].T * sample.normals[1]).sum(0)
+    return ((reach <= 2 * np.quantile(reach, 0.25)) | flat) & (np.abs(cosines) > 0.95)
 
 
 def _agreement(levers: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
