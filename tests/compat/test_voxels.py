@@ -9,8 +9,9 @@ import torch
 from tests.voxel import reference
 from voxloom.compat.cumm import tensorview
 from voxloom.compat.mmcv.ops.voxels import DynamicScatter, Voxelization, dynamic_scatter, voxelization
-from voxloom.compat.open3d.ml._voxels import voxel_pooling_grad
-from voxloom.compat.open3d.ml.torch._voxels import VoxelPooling, ragged_to_dense, voxel_pooling, voxelize
+from voxloom.compat.open3d.ml._voxel_pooling import voxel_pooling_grad
+from voxloom.compat.open3d.ml.torch.layers import VoxelPooling
+from voxloom.compat.open3d.ml.torch.ops import ragged_to_dense, voxel_pooling, voxelize
 from voxloom.compat.spconv.pytorch.utils import PointToVoxel, gather_features_by_pc_voxel_id
 from voxloom.compat.spconv.utils import Point2VoxelCPU3d
 
@@ -86,6 +87,33 @@ def test_spconv_pads_with_the_true_mean(device):
     assert voxels[:, :, 0].tolist() == [[0.5, 0.5, 0.5], [1.25, 1.75, 1.5]]
 
 
+def test_spconv_pads_half_types_without_overflow(device):
+    points = torch.full((40, 3), 3000, dtype=torch.float16, device=device)
+    voxels = PointToVoxel([4000] * 3, [0] * 3 + [4000] * 3, 3, 1, 50, device)(points, empty_mean=True)[0]
+    assert voxels.dtype == torch.float16 and voxels.tolist() == [[[3000] * 3] * 50]
+
+
+@pytest.mark.parametrize("xs", [[], [np.nan, np.inf, -np.inf]])
+def test_no_voxels(device, xs):
+    points = on_axis(xs, device)
+    shapes = [result.shape for result in PointToVoxel(SIZE, BOX, 3, 5, 2, device)(points, empty_mean=True)]
+    assert shapes == [(0, 2, 3), (0, 3), (0,)]
+    coors = voxelization(points, SIZE, BOX, -1)
+    assert coors.tolist() == [[-1] * 3] * len(xs)
+    assert [result.shape for result in (*dynamic_scatter(points, coors), *VoxelPooling()(points, points, 1))] == [
+        (0, 3)
+    ] * 4
+    lists = voxelize(points, torch.tensor([0, len(xs)]), 1, 0, 2)
+    assert [result.tolist() for result in lists] == [[], [], [0], [0, 0]]
+    assert ragged_to_dense(*lists[1:3], 2, -1).shape == (0, 2)
+
+
+def test_a_crowded_voxel_has_an_exact_mean(device, interpreted):
+    ones = torch.ones(2100 if interpreted else 70_000, 3, dtype=torch.float16, device=device)
+    assert voxel_pooling(ones, ones, 1).pooled_features.tolist() == [[1] * 3]
+    assert dynamic_scatter(ones, ones.int(), "mean")[0].tolist() == [[1] * 3]
+
+
 def test_open3d_multiplies_by_the_reciprocal(device):
     pooled = VoxelPooling()(on_axis([1.3], device), torch.ones(1, 1, device=device), torch.tensor(0.1))
     assert pooled.pooled_positions[0, 0].item() == pytest.approx(1.35)
@@ -156,6 +184,8 @@ POINTS, SPLITS = torch.ones(4, 3), torch.tensor([0, 4])
         (lambda: ragged_to_dense(POINTS, SPLITS, 2**31 - 1, POINTS[0]), "out_col_size"),
         (lambda: voxelization(POINTS[:, :2], SIZE, BOX), "3 columns"),
         (lambda: voxelization(POINTS, SIZE, BOX[:5]), "both corners"),
+        (lambda: ragged_to_dense(POINTS, SPLITS, SPLITS, POINTS[0]), "out_col_size"),
+        (lambda: Voxelization(SIZE, BOX, 3, (10,)), "pair"),
         (lambda: dynamic_scatter(POINTS, POINTS.long() << 40), "2\\*\\*31"),
         (lambda: PointToVoxel(SIZE, BOX, 4, 10, 3)(POINTS), "num_point_features"),
         (lambda: gather_features_by_pc_voxel_id(POINTS, SPLITS), "4 voxels"),
@@ -163,4 +193,20 @@ POINTS, SPLITS = torch.ones(4, 3), torch.tensor([0, 4])
 )
 def test_bad_arguments(call, text):
     with pytest.raises(ValueError, match=text):
+        call()
+
+
+@pytest.mark.parametrize(
+    ("call", "text"),
+    [
+        (lambda: voxel_pooling(POINTS, POINTS, None), "voxel_size"),
+        (lambda: voxel_pooling(POINTS, None, 1), "features"),
+        (lambda: voxelize(POINTS, SPLITS, 1, "0", 2), "points_range_min"),
+        (lambda: ragged_to_dense(POINTS, SPLITS, torch.tensor(2.5), POINTS[0]), "out_col_size"),
+        (lambda: Point2VoxelCPU3d(SIZE, BOX, 3, 10, 3).point_to_voxel(POINTS), "NumPy"),
+        (lambda: gather_features_by_pc_voxel_id(POINTS, torch.ones(5, dtype=torch.uint8)), "uint8"),
+    ],
+)
+def test_arguments_of_the_wrong_type(call, text):
+    with pytest.raises(TypeError, match=text):
         call()

@@ -43,9 +43,64 @@ def test_gradients_reach_the_rows_with_a_slot(device):
     assert points.grad[:, 0].tolist() == [3, 1, 4, 0, 0]
 
 
-def test_no_points(device):
-    voxels = vl.voxelize(torch.ones(0, 3, device=device), torch.ones(0, 5, device=device), 1, max_points=4)
+def test_derivatives(device, interpreted):
+    points, features = (torch.tensor(array[:12], device=device) for array in cloud("float64")[:2])
+
+    def fill(features):
+        return vl.voxelize(points, features, 2, max_points=2, max_voxels=3).features ** 2
+
+    assert torch.autograd.gradcheck(fill, features.requires_grad_(), fast_mode=True, check_forward_ad=not interpreted)
+    assert interpreted or torch.autograd.gradgradcheck(fill, features, fast_mode=True)
+
+
+@pytest.mark.parametrize("bounds", [None, BOUNDS])
+@pytest.mark.parametrize("rows", [0, 2])
+def test_no_voxels(device, rows, bounds):
+    points, features = torch.full((rows, 3), torch.nan, device=device), torch.ones(rows, 5, device=device)
+    voxels = vl.voxelize(points, features.requires_grad_(), 1, max_points=4, bounds=bounds)
     assert voxels.features.shape == (0, 4, 5) and voxels.coords.shape == (0, 3) and voxels.counts.shape == (0,)
+    assert voxels.inverse.tolist() == [-1] * rows
+    assert torch.autograd.grad(voxels.features.sum(), features)[0].tolist() == [[0] * 5] * rows
+
+
+@pytest.mark.parametrize("channels", [0, 1, 130])
+def test_any_number_of_channels(device, channels):
+    points, features = cloud()[0][:20], np.arange(20 * channels, dtype="int16").reshape(20, channels)
+    voxels = vl.voxelize(*(torch.tensor(array, device=device) for array in (points, features)), 1, max_points=2)
+    assert_fields(voxels, reference.voxelize(points, features, 1, 2, None), 0)
+
+
+@pytest.mark.parametrize("cells", [2**12, 2**30])
+def test_wide_boxes_never_merge(device, cells):
+    points = np.random.default_rng(0).choice([-1, 0, cells // 2, cells - 1, cells], (150, 3)) + 0.5
+    voxels = vl.voxelize(torch.tensor(points, device=device), None, 1, max_points=2, max_voxels=9, bounds=(0, cells))
+    assert_fields(voxels, reference.voxelize(points, points, 1, 2, 9, shape=(cells,) * 3), 0)
+
+
+def test_a_box_ends_where_float32_cannot_count(device):
+    cells = 2**24 + 4
+    points = torch.tensor([[0, cells, 0], [1, 0, 0], [0, cells - 2, 0]], dtype=torch.float32, device=device)
+    voxels = vl.voxelize(points, None, 1, max_points=1, bounds=[(0, 0, 0), (2, cells, 1)])
+    assert voxels.coords.tolist() == [[0, cells - 2, 0], [1, 0, 0]] and voxels.inverse.tolist() == [-1, 1, 0]
+
+
+def test_many_blocks_with_a_crowded_voxel(device, interpreted):
+    rng = np.random.default_rng(0)
+    points = rng.normal(0, 4, (1100 if interpreted else 70_000, 3)).astype("float32")
+    points[rng.random(len(points)) < 0.5] = 0.5
+    batch, most = rng.choice([0, 2**31 - 2], len(points)), len(points) // 40
+    tensors = [torch.tensor(array, device=device) for array in (points, batch)]
+    voxels = vl.voxelize(tensors[0], None, 1, max_points=5, max_voxels=most, batch=tensors[1])
+    assert_fields(voxels, reference.voxelize(points, points, 1, 5, most, batch=batch), 0)
+
+
+@pytest.mark.gpu
+def test_offsets_past_32_bits():
+    points = torch.nn.functional.pad(torch.arange(90_000.0, device="cuda")[:, None], (0, 2))
+    features = torch.ones(90_000, 256, dtype=torch.float16, device="cuda", requires_grad=True)
+    filled = vl.voxelize(points, features, 1, max_points=100).features
+    assert filled[-1].sum(1).tolist() == [256] + [0] * 99
+    assert torch.equal(torch.autograd.grad(filled, features, filled)[0], features)
 
 
 @pytest.mark.parametrize(
@@ -54,11 +109,11 @@ def test_no_points(device):
         ({"max_points": 0}, "max_points"),
         ({"max_points": 2**20}, "3,000 voxels"),
         ({"max_voxels": -1}, "max_voxels"),
-        ({"bounds": (0, 0, 0, 1, 1, 1)}, "two corners"),
+        *[({"bounds": bounds}, "two corners") for bounds in ((0, 0, 0, 1, 1, 1), 5, np.array(5), {0, 1})],
         ({"bounds": [(1, 1, 1), (0, 2, 2)]}, "low corner first"),
         ({"bounds": [0, np.inf]}, "finite"),
     ],
 )
-def test_bad_arguments(change, text):
+def test_bad_arguments(device, change, text):
     with pytest.raises(ValueError, match=text):
-        vl.voxelize(np.arange(9000.0).reshape(-1, 3), None, 1, **{"max_points": 1, **change})
+        vl.voxelize(torch.arange(9000.0, device=device).reshape(-1, 3), None, 1, **{"max_points": 1, **change})

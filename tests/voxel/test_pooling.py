@@ -118,6 +118,18 @@ def test_no_voxels(device, xs, reduce):
     assert torch.autograd.grad(pooled.features.sum(), features)[0].tolist() == [[0, 0]] * len(xs)
 
 
+@pytest.mark.parametrize("reduce", REDUCTIONS)
+def test_no_channels(device, reduce):
+    features = torch.ones(3, 0, device=device, requires_grad=True)
+    pooled = vl.voxel_pool(on_axis([0, 0, 1], device), features, 1, reduce=reduce)
+    assert pooled.features.shape == (2, 0) and torch.autograd.grad(pooled.features.sum(), features)[0].shape == (3, 0)
+
+
+def test_subnormal_coordinates_keep_their_sign(device):
+    pooled = vl.voxel_pool(on_axis([-1e-40, 1e-40], device), None, 1)
+    assert pooled.coords[:, 0].tolist() == [-1, 0]
+
+
 def test_thinning_only(device):
     pooled = vl.voxel_pool(on_axis([0.25, 0.75], device), None, 1)
     assert pooled.points.tolist() == [[0.5, 0, 0]] and pooled.features is None and pooled.batch is None
@@ -201,8 +213,9 @@ def test_majority_of_many_values(device):
     ("change", "error", "text"),
     [
         *[({"voxel_size": size}, ValueError, "voxel_size") for size in (0, -1.0, NAN, INF, (1, 1), (1, 0, 1))],
-        *[({"voxel_size": size}, TypeError, "voxel_size") for size in (None, "1", 10**400)],
-        ({"voxel_size": 1e-60}, ValueError, "voxel size"),
+        *[({"voxel_size": size}, TypeError, "voxel_size") for size in (None, "1", 10**400, True, 1j)],
+        *[({"voxel_size": size}, ValueError, "voxel size.*float32") for size in (1e-60, 1e-40, 1e39)],
+        ({"origin": -1e39}, ValueError, "float32"),
         ({"origin": NAN}, ValueError, "origin"),
         ({"reduce": "median"}, ValueError, "majority"),
         ({"position": "centre"}, ValueError, "center"),

@@ -7,7 +7,7 @@ from voxloom.keys.cpu import sort_keys
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 33, 1000, 5000, 70_000])
-@pytest.mark.parametrize("bits", [1, 7, 29, 50, 63])
+@pytest.mark.parametrize("bits", [1, 7, 29, 46, 50, 63])
 def test_keys_sort_stably(count, bits):
     rng = np.random.default_rng(0)
     keys = rng.integers(0, 2**bits - 1, count, endpoint=True) >> rng.choice([0, bits // 2, bits - 1], count)

@@ -14,10 +14,8 @@ def detector_grid(caller: str, voxel_size: Any, box: Any) -> Grid:
     if not hasattr(box, "__len__") or len(box) not in (2, 4, 6, 8):
         raise ValueError(f"{caller}: the range is {box!r}. Pass both corners, as in [0, -40, -3, 70.4, 40, 1].")
     axes = len(box) // 2
-    size, corners = (
-        as_axes(caller, "the voxel size", voxel_size, axes, positive=True),
-        as_axes(caller, "the range", box, 2 * axes),
-    )
+    size = as_axes(caller, "the voxel size", voxel_size, axes, positive=True)
+    corners = as_axes(caller, "the range", box, 2 * axes)
     return boxed_grid(caller, size, corners[:axes], corners[axes:], "float32")._replace(backwards=True)
 
 

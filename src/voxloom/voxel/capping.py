@@ -73,10 +73,9 @@ def voxelize(
     size = as_axes(caller, "voxel_size", voxel_size, positive=True)
     if bounds is None:
         grid = Grid(size, (0.0, 0.0, 0.0))
-    elif hasattr(bounds, "__len__") and len(bounds) == 2:
-        grid = boxed_grid(
-            caller, size, as_axes(caller, "bounds[0]", bounds[0]), as_axes(caller, "bounds[1]", bounds[1])
-        )
+    elif (isinstance(bounds, Sequence) and len(bounds) == 2) or tuple(getattr(bounds, "shape", ())[:1]) == (2,):
+        low, high = as_axes(caller, "bounds[0]", bounds[0]), as_axes(caller, "bounds[1]", bounds[1])
+        grid = boxed_grid(caller, size, low, high)
     else:
         raise ValueError(f"{caller}: bounds is {bounds!r}. Pass two corners, as in [(0, -40, -3), (70.4, 40, 1)].")
     features = points if features is None else features

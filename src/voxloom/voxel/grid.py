@@ -41,7 +41,7 @@ class Grid(NamedTuple):
     def table(self, caller: str, dtype: str) -> np.ndarray:
         """What kernels read, (5, D): origin, size or its reciprocal, least and greatest position, last cell."""
         axes, tiny, largest = len(self.size), float(np.finfo(dtype).tiny), float(np.finfo(dtype).max)
-        if min(self.size) < tiny or max(map(abs, self.size + self.origin)) > largest:
+        if min(self.size) < tiny or max(map(abs, self.size + self.origin + (self.upper or ()))) > largest:
             raise ValueError(
                 f"{caller}: a voxel size of {self.size} from {self.origin} does not fit the points' type, {dtype}. "
                 f"Keep sizes from {tiny:.2g} and all numbers within ±{largest:.2g}."
@@ -52,11 +52,12 @@ class Grid(NamedTuple):
         table = np.array([self.origin, self.size, least, greatest, last], dtype)
         if self.reciprocal:
             table[1] = 1 / table[1]
-        np.nextafter(table[4], 0, out=table[4], where=table[4] > np.array(last))  # where it was rounded up
+        if self.shape is not None:  # float32 may round a last cell up, past the end
+            np.nextafter(table[4], 0, out=table[4], where=table[4] > np.array(last))
         return table
 
     def cells(self, caller: str, points: Buffer) -> Buffer:
-        """The rule itself, for cold paths: each point's cell as (N, D) floats, with NaN all along a skipped row."""
+        """The rule itself, for cold paths: the cells of (N, D or more) points as floats, all NaN in a skipped row."""
         xp, axes = namespace(points), list(range(len(self.size)))
         table = self.table(caller, f"float{8 * points.itemsize}")
         points, (origin, scale, least, greatest, last) = points[:, : len(axes)], xp.asarray(table, device=points.device)
@@ -81,6 +82,8 @@ def as_axes(caller: str, name: str, value: Any, axes: int = 3, *, positive: bool
     framework = find_framework(value)
     try:
         given = np.asarray(value if framework is None else framework.to_numpy(value))
+        if given.dtype == bool:
+            raise TypeError
         numbers = tuple(np.broadcast_to(given.astype(float, casting="same_kind"), axes).tolist())
     except (TypeError, ValueError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError

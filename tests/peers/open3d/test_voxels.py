@@ -5,7 +5,7 @@ import open3d.ml.torch as theirs
 import pytest
 import torch
 
-from voxloom.compat.open3d.ml.torch import _voxels as ours
+import voxloom.compat.open3d.ml.torch as ours
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +28,7 @@ def test_voxel_pooling(positions, dtype, position_fn, feature_fn):
     points = torch.randn(500, 3, dtype=getattr(torch, positions)) / 2
     features = torch.randint(-9, 5, (500, 3)).to(getattr(torch, dtype)).requires_grad_(dtype == "float32")
     results = [
-        in_order(ops.voxel_pooling(points, features, 0.3, position_fn, feature_fn)) for ops in (ours, theirs.ops)
+        in_order(ops.voxel_pooling(points, features, 0.3, position_fn, feature_fn)) for ops in (ours.ops, theirs.ops)
     ]
     torch.testing.assert_close(*results)
     if features.requires_grad:
@@ -40,7 +40,9 @@ def test_voxel_pooling(positions, dtype, position_fn, feature_fn):
 @pytest.mark.parametrize("count", [0, 2000])
 def test_layer_on_cell_borders(dtype, count):
     points, features = torch.randint(-30, 30, (count, 3)).to(dtype) / 10, torch.randn(count, 2)
-    torch.testing.assert_close(*(in_order(m.VoxelPooling()(points, features, 0.1)) for m in (ours, theirs.layers)))
+    torch.testing.assert_close(
+        *(in_order(m.VoxelPooling()(points, features, 0.1)) for m in (ours.layers, theirs.layers))
+    )
 
 
 @pytest.mark.parametrize("caps", [(), (2,), (3, 7), (1, 0)])
@@ -49,7 +51,7 @@ def test_voxelize(axes, dtype, caps):
     points = torch.randint(-12, 12, (600, axes)).to(dtype) / 10
     points[5, 0] = torch.nan
     box = [torch.tensor(values, dtype=dtype)[:axes] for values in ([0.1, 0.7] * 4, [-1] * 8, [1.05] * 8)]
-    results = [ops.voxelize(points, torch.tensor([0, 250, 250, 600]), *box, *caps) for ops in (ours, theirs.ops)]
+    results = [ops.voxelize(points, torch.tensor([0, 250, 250, 600]), *box, *caps) for ops in (ours.ops, theirs.ops)]
     assert results[0]._fields == results[1]._fields
     torch.testing.assert_close(*map(tuple, results))
 
@@ -63,4 +65,4 @@ def test_ragged_to_dense(item, dtype, width):
         width,
         torch.randint(9, item).to(dtype),
     )
-    torch.testing.assert_close(ours.ragged_to_dense(*arguments), theirs.ops.ragged_to_dense(*arguments))
+    torch.testing.assert_close(ours.ops.ragged_to_dense(*arguments), theirs.ops.ragged_to_dense(*arguments))

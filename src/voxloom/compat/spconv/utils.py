@@ -19,7 +19,13 @@ class _Point2VoxelCPU(Voxelizer):
 
     def _wrapped(self, points: Tensor, empty_mean: bool) -> tuple[Tensor, ...]:
         # With the real cumm installed beside this package, `points` may be one of its tensors.
-        voxels = self._voxelize(points if isinstance(points, np.ndarray) else points.numpy_view(), empty_mean)
+        scan = points.numpy_view() if hasattr(points, "numpy_view") else points
+        if not isinstance(scan, np.ndarray):
+            raise TypeError(
+                f"{type(self).__name__}: points is of type {type(points).__name__}. Pass a NumPy array, or wrap one "
+                "with tensorview.from_numpy."
+            )
+        voxels = self._voxelize(scan, empty_mean)
         return Tensor(voxels.features), Tensor(voxels.coords), Tensor(voxels.counts)
 
 

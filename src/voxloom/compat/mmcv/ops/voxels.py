@@ -32,10 +32,7 @@ def voxelization(
     if -1 not in (max_points, max_voxels):
         voxels = detector_voxels(caller, points, grid, max_points, max_voxels)
         return voxels.features, voxels.coords, voxels.counts
-    positions = widened(check_scan(caller, points, grid), points.detach()[:, : len(grid.size)])
-    origin, size, shape = positions.new_tensor([grid.origin, grid.size, grid.shape])
-    cells = ((positions - origin) / size).floor()
-    return torch.where(((cells >= 0) & (cells < shape)).all(1, keepdim=True), cells, -1).int().flip(1)
+    return grid.cells(caller, widened(check_scan(caller, points, grid), points.detach())).nan_to_num(-1).int()
 
 
 def dynamic_scatter(
@@ -71,6 +68,8 @@ class Voxelization(torch.nn.Module):
         self.voxel_size, self.point_cloud_range = voxel_size, point_cloud_range
         self.max_num_points, self.deterministic = max_num_points, deterministic
         self.max_voxels = tuple(max_voxels) if hasattr(max_voxels, "__len__") else (max_voxels, max_voxels)
+        if len(self.max_voxels) != 2:
+            raise ValueError(f"Voxelization: max_voxels is {max_voxels!r}. Pass one cap, or a pair of them.")
         self.grid_size = torch.tensor(detector_grid("Voxelization", voxel_size, point_cloud_range).shape)
         self.pcd_shape = [1, *self.grid_size[:2].flip(0)]
 

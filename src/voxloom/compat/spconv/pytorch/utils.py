@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 
 from voxloom.compat.spconv._voxelizer import Voxelizer
+from voxloom.frameworks import common_framework
+from voxloom.frameworks.checks import check_array
 
 __all__ = ["PointToVoxel", "gather_features_by_pc_voxel_id"]
 
@@ -42,11 +44,14 @@ def gather_features_by_pc_voxel_id(
     seg_res_features: torch.Tensor, pc_voxel_id: torch.Tensor, invalid_value: float = 0
 ) -> torch.Tensor:
     """Give each point the row of its voxel, or `invalid_value` if it has none."""
+    caller = "gather_features_by_pc_voxel_id"
+    framework = common_framework(caller, pc_voxel_id=pc_voxel_id)
+    check_array(caller, "pc_voxel_id", framework, pc_voxel_id, ("N",), ("int64", "int32"))  # uint8 would act as a mask
     voxels = len(seg_res_features)
     if ((pc_voxel_id < -1) | (pc_voxel_id >= voxels)).any():
         raise ValueError(
-            f"gather_features_by_pc_voxel_id: pc_voxel_id runs from {pc_voxel_id.min()} to {pc_voxel_id.max()}, but "
-            f"there are {voxels} voxels. Pass the features and the ids of one scan."
+            f"{caller}: pc_voxel_id runs from {pc_voxel_id.min()} to {pc_voxel_id.max()}, but there are {voxels} "
+            "voxels. Pass the features and the ids of one scan."
         )
     filler = seg_res_features.new_full((1, *seg_res_features.shape[1:]), invalid_value)
     return torch.cat([seg_res_features, filler])[pc_voxel_id.to(seg_res_features.device)]

@@ -9,7 +9,7 @@ from tensorflow import keras
 
 from voxloom.compat.open3d.ml._conv_layers import convolve_positions, default_offset, kernel_side
 from voxloom.compat.open3d.ml._search import SearchResult
-from voxloom.compat.open3d.ml._voxels import VoxelPoolingResult
+from voxloom.compat.open3d.ml._voxel_pooling import VoxelPoolingResult
 from voxloom.compat.open3d.ml.tf import ops
 from voxloom.frameworks import Array
 from voxloom.frameworks.checks import as_integer

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from voxloom.compat.open3d.ml import _conv, _search, _voxels
+from voxloom.compat.open3d.ml import _conv, _search, _voxel_pooling, _voxels
 from voxloom.frameworks import Array
 from voxloom.frameworks.checks import check_choice
 
@@ -92,8 +92,8 @@ sparse_conv_transpose = _convolution(_conv.sparse_conv_transpose)
 sparse_conv_transpose_backprop_filter = _convolution(_conv.sparse_conv_transpose_backprop_filter)
 invert_neighbors_list = _operator(_conv.invert_neighbors_list)
 reduce_subarrays_sum = _operator(_conv.reduce_subarrays_sum)
-voxel_pooling = _operator(_voxels.voxel_pooling)
-voxel_pooling_grad = _operator(_voxels.voxel_pooling_grad)
+voxel_pooling = _operator(_voxel_pooling.voxel_pooling)
+voxel_pooling_grad = _operator(_voxel_pooling.voxel_pooling_grad)
 voxelize = _operator(_voxels.voxelize)
 build_spatial_hash_table = _operator(_search.build_spatial_hash_table)
 fixed_radius_search = _operator(_search.fixed_radius_search)

@@ -1,12 +1,10 @@
-"""Open3D's voxel operators and its `VoxelPooling` layer, for PyTorch."""
+"""Open3D's `VoxelPooling` layer, for PyTorch."""
 
 from typing import Any
 
 import torch
 
-from voxloom.compat.open3d.ml._voxels import VoxelPoolingResult, ragged_to_dense, voxel_pooling, voxelize
-
-__all__ = ["VoxelPooling", "ragged_to_dense", "voxel_pooling", "voxelize"]
+from voxloom.compat.open3d.ml._voxel_pooling import VoxelPoolingResult, voxel_pooling
 
 
 class VoxelPooling(torch.nn.Module):

@@ -10,6 +10,8 @@ from voxloom.compat.open3d.ml._conv import (
     sparse_conv_transpose,
     sparse_conv_transpose_backprop_filter,
 )
+from voxloom.compat.open3d.ml._voxel_pooling import voxel_pooling
+from voxloom.compat.open3d.ml._voxels import ragged_to_dense, voxelize
 from voxloom.compat.open3d.ml.torch._search import (
     build_spatial_hash_table,
     fixed_radius_search,
@@ -19,4 +21,3 @@ from voxloom.compat.open3d.ml.torch._search import (
     three_interpolate_grad,
     three_nn,
 )
-from voxloom.compat.open3d.ml.torch._voxels import ragged_to_dense, voxel_pooling, voxelize
