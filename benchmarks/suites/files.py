@@ -1,4 +1,4 @@
-"""Reading 5 million points, beside both of Open3D's readers. The files are in the page cache."""
+"""Reading millions of points, beside Open3D's two readers. The files are in the page cache."""
 
 import tempfile
 from pathlib import Path
@@ -9,12 +9,10 @@ import voxloom as vl
 from benchmarks import scenes
 from benchmarks.harness import compare
 
-POINTS = 5_000_000
 
-
-def _cloud(full):
-    street = scenes.street()
-    points = scenes.enlarged(street, POINTS // len(street) + 1)[:POINTS]
+def _cloud(millions, full):
+    street, count = scenes.street(), millions * 10**6
+    points = scenes.enlarged(street, count // len(street) + 1)[:count]
     if not full:
         return vl.PointCloud(points)
     normals = points / np.linalg.norm(points, axis=1, keepdims=True)
@@ -32,17 +30,19 @@ def _agree(ours, theirs, who):
             assert np.allclose(getattr(ours, name), values, rtol=1e-6, atol=1e-7), name
 
 
-def _row(name, suffix, encoding, full=False):
+def _row(name, suffix, encoding, millions=5, full=False, without=None):
+    """`without` spares the longer rows whichever of the readers is the slower for their format."""
     import open3d
 
     with tempfile.TemporaryDirectory() as folder:
         path = str(Path(folder, f"cloud{suffix}"))
-        vl.write(path, _cloud(full), encoding=encoding)
+        vl.write(path, _cloud(millions, full), encoding=encoding)
         peers = {
             "Open3D": lambda: open3d.io.read_point_cloud(path),
             "Open3D tensor": lambda: open3d.t.io.read_point_cloud(path),
         }
-        title = f"Read 5 million points{', normals and colours' * full}: {name}"
+        peers.pop(without, None)
+        title = f"Read {millions} million points{', normals and colours' * full}: {name}"
         return compare(title, lambda: vl.read(path), peers, _agree, target=0.5 if encoding == "text" else 1)
 
 
@@ -51,24 +51,24 @@ def cpu_binary_ply():
 
 
 def cpu_binary_pcd():
-    yield _row("binary PCD", ".pcd", "binary")
+    yield _row("binary PCD", ".pcd", "binary", without="Open3D tensor")
 
 
 def cpu_coloured_pcd():
-    yield _row("binary PCD", ".pcd", "binary", full=True)
+    yield _row("binary PCD", ".pcd", "binary", millions=1, full=True)
 
 
 def cpu_compressed_pcd():
-    yield _row("compressed PCD", ".pcd", "compressed")
+    yield _row("compressed PCD", ".pcd", "compressed", millions=1)
 
 
 def cpu_text_ply():
-    yield _row("text PLY", ".ply", "text")
+    yield _row("text PLY", ".ply", "text", without="Open3D")
 
 
 def cpu_text_pcd():
-    yield _row("text PCD", ".pcd", "text")
+    yield _row("text PCD", ".pcd", "text", millions=1)
 
 
 def cpu_xyz():
-    yield _row("XYZ", ".xyz", "text")
+    yield _row("XYZ", ".xyz", "text", millions=1, without="Open3D tensor")

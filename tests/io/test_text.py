@@ -149,6 +149,8 @@ def test_a_column_may_change_its_kind_far_into_the_file(tmp_path):
     with pytest.warns(UserWarning, match="line 402 has 'TREE' in column 5"):
         found = lists(vl.read(path))
     assert found == {"a": [4] * 400 + [4.5], "b": ["5"] * 400 + ["TREE"], "c": [6] * 400 + [2**53 + 1]}
+    path = saved(tmp_path, "a.csv", "x,y,z,code\n" + "1,2,3,120\n" * 400 + "1,2,3,007\n")
+    assert lists(vl.read(path)) == {"code": ["120"] * 400 + ["007"]}
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,7 @@ def _read_compressed(file: BinaryIO, names: list[str], row: np.dtype, count: int
 def _read_text(file: BinaryIO, names: list[str], row: np.dtype, count: int) -> list[np.ndarray]:
     packed = [name.lower() in _PACKED and row[at].itemsize == 4 and not row[at].shape for at, name in enumerate(names)]
     wide = np.dtype([("", "f8" if is_packed else row[at]) for at, is_packed in enumerate(packed)])
-    rows = numerals.read_rows(numerals.line_blocks(file, count), wide, count, records.bytes_left(file))
+    rows = numerals.read_rows(file, wide, count, records.bytes_left(file))
     parts = records.split_fields(rows)
     for at in np.flatnonzero(packed):
         # Some releases of PCL declare a float and print an integer. As a float, no opaque colour is that large.

@@ -1,7 +1,8 @@
 """PLY files: text, or binary in either byte order. Only the vertices are read."""
 
+import io
 import mmap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from typing import BinaryIO, Literal, NamedTuple
 
@@ -162,21 +163,20 @@ def _split_line(line: bytes, element: _Element) -> tuple[bytes, list[int]]:
 def _text_vertices(file: BinaryIO, elements: list[_Element], vertex: _Element, source: Source) -> PointCloud:
     size = records.bytes_left(file)
     for element in elements:
-        blocks: Iterable[bytes] = numerals.line_blocks(file, element.rows)
+        blocks = numerals.line_blocks(file, element.rows)
         if element is not vertex:
             present = sum(block.count(b"\n") for block in blocks)
             records.check_count(element.rows, present, f"rows of {element.name!r}")
             continue
-        lengths = [1] * len(element.properties)
+        rows, lengths = file, [1] * len(element.properties)
         if element.rows and any(item.length is not None for item in element.properties):
-            blocks = list(blocks)
-            split = [[_split_line(line, element) for line in block.split(b"\n")[:-1]] for block in blocks]
-            records.check_count(element.rows, sum(map(len, split)))
-            lengths = split[0][0][1]
-            if any(found != lengths for rows in split for _, found in rows):
-                element = _scalars_only(element, source)
-                blocks = [b"".join(scalars for scalars, _ in rows) for rows in split]
-        cloud = _cloud(element, numerals.read_rows(blocks, _row_type(element, lengths), element.rows, size))
+            text = b"".join(blocks)
+            records.check_count(element.rows, text.count(b"\n"))
+            scalars, every = zip(*(_split_line(line, element) for line in io.BytesIO(text)))
+            rows, lengths = io.BytesIO(text), every[0]
+            if any(found != lengths for found in every):
+                element, rows = _scalars_only(element, source), io.BytesIO(b"".join(scalars))
+        cloud = _cloud(element, numerals.read_rows(rows, _row_type(element, lengths), element.rows, size))
     records.note_surplus(file, source)
     return cloud
 

@@ -97,7 +97,7 @@ def _has_values(cells: list[str], dialect: Dialect) -> bool:
 
 def _find_header(lines: list[str], rows: list[list[str]], width: int, dialect: Dialect) -> tuple[int, list[str]] | None:
     """Return the header's line and its names. One row of nothing but numbers, such as a date, may stand above it."""
-    found, numeric = [], 0
+    found, numeric = list[tuple[bool, int, list[str]]](), 0
     for at, (line, row) in enumerate(zip(lines, rows)):
         numeric += dialect.numbers(row) == len(row) >= 3
         if numeric > 1 or (numeric and found):

@@ -2,38 +2,40 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from itertools import chain
 
 import numpy as np
 
-from voxloom.io.fields import position_names
-from voxloom.io.numerals import WINDOWS_NAN, split_cells, tidy_lines, to_numbers
+from voxloom.io.fields import COLORS, position_names
+from voxloom.io.numerals import WINDOWS_NAN, split_cells, to_numbers
 from voxloom.io.records import check_count
 from voxloom.io.request import Source
 from voxloom.io.text.dialect import COMMENT, Dialect, is_missing, restored
 from voxloom.io.text.layout import CUSTOMARY, NAME_THEM, Layout, is_count
 
 _TEXT = np.dtypes.StringDType()
+_LEADING_ZERO = re.compile(rb"\n\s*0\d")
 
 
 class TextFound(Exception):
     """A column that began with numbers holds text, so the file must be read again."""
 
 
-def _split_columns(text: bytes, delimiter: str) -> list[list[bytes]]:
-    """Return the cells of tidy lines by column, or no columns unless each line is one row and all are as wide."""
-    if b'"' in text:
-        lines = text.decode().split("\n")[:-1]
+def _split_columns(text: str, delimiter: str) -> list[list[bytes]]:
+    """Return the cells of lines by column, or no columns unless each line is one row and all are as wide."""
+    if '"' in text:
+        lines = list(filter(str.strip, text.split("\n")))
         try:
             rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
         except csv.Error:
             return []
-        regular = len(rows) == len(lines) and len(set(map(len, rows))) == 1 and (delimiter != " " or b"\t" not in text)
+        regular = len(rows) == len(lines) and len(set(map(len, rows))) == 1 and (delimiter != " " or "\t" not in text)
         return [list(map(str.encode, cells)) for cells in zip(*rows)] if regular else []
-    mark = None if delimiter == " " else delimiter.encode()
-    width = len(text.partition(b"\n")[0].split(mark))
-    cells = split_cells(text, width, mark)
+    data, mark = text.strip("\n").encode() + b"\n", None if delimiter == " " else delimiter.encode()
+    width = len(data[: data.index(b"\n")].split(mark))
+    cells = split_cells(data, width, mark)
     return [cells[at::width] for at in range(width)] if cells else []
 
 
@@ -77,7 +79,7 @@ class Table:
 
     def _parse_regular(self, text: str) -> list[np.ndarray] | None:
         """Parse lines that are all points like those before them, or return None."""
-        columns, width = _split_columns(tidy_lines(text.encode()), self._dialect.delimiter), self._layout.width
+        columns, width = _split_columns(text, self._dialect.delimiter), self._layout.width
         if len(columns) < width or any(map(any, columns[width:])):
             return None
         block = []
@@ -96,7 +98,8 @@ class Table:
                 return None
             cells = joined.replace(b",", b".").split(b"\n")
         if self._blocks[-1][at].dtype.kind == "i":
-            return to_numbers(cells, np.int64)
+            coded = not self._is_measure(at) and _LEADING_ZERO.search(b"\n".join([b"", *cells]))
+            return None if coded else to_numbers(cells, np.int64)
         # A row without coordinates may be an empty one, which is no point.
         return to_numbers(cells, is_nan=WINDOWS_NAN.fullmatch if at in (self._axes or range(3)) else is_missing)
 
@@ -178,15 +181,17 @@ class Table:
                 raise TextFound
         return np.array([restored(cell) for cell in cells], _TEXT)
 
+    def _is_measure(self, at: int) -> bool:
+        """Whether a column is numbers even if they are padded with zeros."""
+        names = self._layout.names
+        return not names or at in self._axes or len(names[at]) == 1 or names[at] in (*CUSTOMARY, *COLORS)
+
     def _numbers(self, at: int, numbers: list) -> np.ndarray | None:
         """Return None for codes such as 007, or serial numbers too long for an integer: they are text."""
         if not all(number.lstrip("+-").isdecimal() for number in numbers):
             return np.array(list(map(float, numbers)))
         names = self._layout.names
-        is_measure = (
-            not names or at in self._axes or len(names[at]) == 1 or names[at] in (*CUSTOMARY, "red", "green", "blue")
-        )
-        if not is_measure and any(len(number) > 1 and number[0] == "0" for number in numbers):
+        if not self._is_measure(at) and any(len(number) > 1 and number[0] == "0" for number in numbers):
             return None
         try:
             return np.array(list(map(int, numbers)), np.int64)
