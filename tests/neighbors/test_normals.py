@@ -9,7 +9,6 @@ from tests.neighbors.reference import cloud, get, on_x, put
 @pytest.mark.parametrize("batched", [False, True])
 def test_normals_are_the_least_eigenvectors(device, interpreted, monkeypatch, batched):
     monkeypatch.setattr("voxloom.neighbors.cuda.normals._CHUNK_PAIRS", 120 if batched else 2**25)
-    monkeypatch.setattr("voxloom.neighbors.cpu.normals._BLOCK_PAIRS", 500)
     rng, (count, k, reach) = np.random.default_rng(0), (18, 8, 9.0) if interpreted else (900, 20, 0.6)
     points = cloud("holes", count, rng, np.float64)
     batch = rng.integers(0, 2, count) if batched else None

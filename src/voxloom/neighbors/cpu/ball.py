@@ -1,8 +1,9 @@
 """The first points inside a ball. Their order matters and the search stops early, so it is a scan, not a walk."""
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
-from voxloom.neighbors.cpu.lanes import lowest_bit, stack
+from voxloom.neighbors.cpu.lanes import stack
 from voxloom.neighbors.cpu.walk import scan_leaf
 from voxloom.neighbors.tree import L2, LEAF, SLOT_VALUES, tree_sizes
 from voxloom.runtime.jit import cpu_kernel
@@ -37,7 +38,7 @@ def _scan(
         for leaf in range(span[0] // LEAF, (span[1] + LEAF - 1) // LEAF):
             hits = scan_leaf(leaves, trail, leaf, query, np.int64(L2), span, leaves.dtype.type(high))
             while hits and found < count:
-                lane = lowest_bit(hits)
+                lane = trailing_zeros(hits)
                 hits &= hits - 1
                 indices[q, found] = leaf * LEAF + lane - span[0]
                 found += (trail[lane] >= low) | (trail[lane] == 0)

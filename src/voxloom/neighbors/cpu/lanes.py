@@ -1,21 +1,16 @@
-"""The SIMD steps of a tree search.
+"""The SIMD steps of one query's search: 8 boxes or 16 points at a time.
 
-The tree fixes their widths, 8 boxes and 16 points, and LLVM maps those onto the target's registers. They take flat
-float arrays or `stack` memory, and check no bounds. A row travels as the bits of an integer, in a float's place.
-Boxes and points are measured by the same operations in the same order, with none fused, so a box is never further than
-a point inside it. Distances order as their bits do, and are compared as integers where that is quicker.
+A row travels as the bits of an integer, in a float's place. Boxes and points are measured by the same operations in
+the same order, with none fused, so a box is never further than a point inside it. Distances order as their bits do,
+and are compared as integers where that is quicker.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from math import inf
 from typing import Any
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
-
 from voxloom.neighbors.tree import L1, L2, LEAF, NO_ROW, SLOT_VALUES
+from voxloom.runtime.tracing import Memory, Real, Value, Variable, loop, maximum, minimum, stack_of, traced, when, where
 
 FAN = 8
 """The boxes of a node's great-grandchildren form a group, and are measured at once."""
@@ -26,182 +21,98 @@ GROUP_VALUES = 8 * FAN
 LEAF_VALUES = SLOT_VALUES * LEAF
 """A leaf holds x, y, z and the rows, `LEAF` of each."""
 
-STACK_VALUES = 128
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
+Values = Sequence[Value]
+stack = stack_of(160)
 
 
-class _Emitter:
-    """Writes LLVM instructions on vectors of one float type."""
-
-    def __init__(self, builder: Any, dtype: Any) -> None:
-        self.builder = builder
-        self.real = ir.FloatType() if dtype.bitwidth == 32 else ir.DoubleType()
-        self.whole = ir.IntType(dtype.bitwidth)
-
-    def load(self, data: Any, at: Any, lanes: int, offset: int = 0, kind: Any = None) -> Any:
-        address = self.builder.gep(data, [self.builder.add(at, _I64(offset))])
-        pointer = ir.VectorType(kind or self.real, lanes).as_pointer()
-        return self.builder.load(self.builder.bitcast(address, pointer), align=4)
-
-    def store(self, data: Any, at: Any, value: Any) -> None:
-        self.builder.store(value, self.builder.bitcast(self.builder.gep(data, [at]), value.type.as_pointer()), align=4)
-
-    def shuffle(self, a: Any, b: Any, picks: Any) -> Any:
-        picks = list(picks)
-        return self.builder.shuffle_vector(a, b, ir.VectorType(_I32, len(picks))(picks))
-
-    def splat(self, scalar: Any, lanes: int) -> Any:
-        first = self.builder.insert_element(ir.VectorType(scalar.type, lanes)(ir.Undefined), scalar, _I32(0))
-        return self.shuffle(first, first, [0] * lanes)
-
-    def pick(self, comparison: str, a: Any, b: Any) -> Any:
-        """a where it compares so with b, and elsewhere b."""
-        compare = self.builder.fcmp_ordered if a.type.element == self.real else self.builder.icmp_signed
-        return self.builder.select(compare(comparison, a, b), a, b)
-
-    def extreme(self, comparison: str, values: Any) -> Any:
-        """The least or the greatest of the values, in every lane."""
-        lanes = values.type.count
-        for shift in reversed(range(lanes.bit_length() - 1)):
-            values = self.pick(comparison, self.shuffle(values, values, (i ^ 1 << shift for i in range(lanes))), values)
-        return values
-
-    def bits(self, flags: Any) -> Any:
-        return self.builder.zext(self.builder.bitcast(flags, ir.IntType(flags.type.count)), _I64)
-
-    def norm(self, offsets: list[Any], metric: Any) -> Any:
-        b = self.builder
-        result = cgutils.alloca_once(b, offsets[0].type)
-        with b.if_else(b.icmp_signed("==", metric, _I64(L2)), likely=True) as (squared, other):
-            with squared:
-                x, y, z = (b.fmul(offset, offset) for offset in offsets)
-                b.store(b.fadd(b.fadd(x, y), z), result)
-            with other:
-                x, y, z = (self.pick(">", offset, b.fneg(offset)) for offset in offsets)
-                total, largest = b.fadd(b.fadd(x, y), z), self.pick(">", self.pick(">", x, y), z)
-                b.store(b.select(b.icmp_signed("==", metric, _I64(L1)), total, largest), result)
-        return b.load(result)
+def box_at(node: Value) -> Value:
+    """Where a node's first value lies in `boxes`. The others follow in steps of `FAN`."""
+    return (node >> 3) * GROUP_VALUES + (node & 7)
 
 
-def _step(result: Any, arguments: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
-    """Type an intrinsic. `emit` gets an emitter, then arrays as pointers, integers as int64 and tuples as lists."""
-    dtype = arguments[0].dtype
-
-    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        def convert(kind: Any, value: Any) -> Any:
-            if isinstance(kind, types.Array):
-                return context.make_array(kind)(context, builder, value).data
-            if isinstance(kind, types.BaseTuple):
-                return list(map(convert, kind, cgutils.unpack_tuple(builder, value)))
-            if isinstance(kind, types.Number):
-                return context.cast(builder, value, kind, types.int64 if isinstance(kind, types.Integer) else dtype)
-            return value
-
-        found = emit(_Emitter(builder, dtype), builder, *map(convert, arguments, values))
-        return context.make_tuple(builder, result, found) if isinstance(found, tuple) else found
-
-    return result(*arguments), codegen
+def squared_length(offsets: Values) -> Value:
+    x, y, z = offsets
+    return x.square() + y.square() + z.square()
 
 
-@intrinsic
-def stack(_: Any, like: Any) -> Any:
-    """`STACK_VALUES` elements of the array's type, which live as long as the calling function."""
-
-    def emit(e: _Emitter, b: Any, like: Any) -> Any:
-        memory = cgutils.alloca_once(b, e.real, size=STACK_VALUES)
-        memory.align = 64
-        return memory
-
-    return _step(types.CPointer(like.dtype), (like,), emit)
+def length(offsets: Values, metric: Value | int) -> Value:
+    if not isinstance(metric, Value) and metric == L2:
+        return squared_length(offsets)
+    result = Variable(squared_length(offsets))
+    with when(metric > L2, likely=False):  # type: ignore[arg-type]
+        x, y, z = (offset.call("fabs") for offset in offsets)
+        result.value = where(metric <= L1, x + y + z, maximum(maximum(x, y), z))  # type: ignore[arg-type]
+    return result.value
 
 
-@intrinsic
-def get_row(_: Any, values: Any, at: Any) -> Any:
+def box_gaps(boxes: Memory, group: Value, query: Values, metric: Value) -> Value:
+    sides = [boxes.run(group * GROUP_VALUES + side * FAN, FAN) for side in range(6)]
+    return length([maximum(low, minimum(high, x)) - x for x, low, high in zip(query, sides, sides[3:])], metric)
+
+
+def leaf_distances(leaves: Memory, leaf: Value, query: Values, metric: Value) -> Value:
+    return length([leaves.run(leaf * LEAF_VALUES + i * LEAF, LEAF) - x for i, x in enumerate(query)], metric)
+
+
+def between(like: Memory, first: Value, stop: Value, lanes: int) -> Value:
+    """Flags the lanes from `first` up to `stop`, both of which fit 32 bits."""
+    lane = like.bits().constant(0).counting(lanes)
+    return (lane >= first) & (lane < stop)
+
+
+def store_gaps(found: Value, group: Value, nodes: Values, gaps: Memory) -> None:
+    """Write the distances to a group's boxes: infinite outside the inclusive range of `nodes`."""
+    gaps[0] = where(between(gaps, nodes[0] - group * FAN, nodes[1] + 1 - group * FAN, FAN), found, inf)
+
+
+@traced
+def get_row(values: Memory, at: Value) -> Value:
     """The row that is stored at an index."""
-
-    def emit(e: _Emitter, b: Any, values: Any, at: Any) -> Any:
-        return b.sext(b.bitcast(b.load(b.gep(values, [at])), e.whole), _I64)
-
-    return _step(types.int64, (values, at), emit)
+    return values.bits()[at]
 
 
-@intrinsic
-def set_row(_: Any, values: Any, at: Any, row: Any) -> Any:
-    """Store a row at an index."""
-
-    def emit(e: _Emitter, b: Any, values: Any, at: Any, row: Any) -> None:
-        b.store(b.bitcast(b.trunc(row, e.whole), e.real), b.gep(values, [at]))
-
-    return _step(types.void, (values, at, row), emit)
+@traced
+def row_in(leaves: Memory, leaf: Value, lane: Value) -> Value:
+    """The row of one of a leaf's points."""
+    return leaves.bits()[leaf * LEAF_VALUES + 3 * LEAF + lane]
 
 
-@intrinsic
-def copy_slot(_: Any, target: Any, to: Any, source: Any, at: Any) -> Any:
-    """Copy `SLOT_VALUES` elements."""
-
-    def emit(e: _Emitter, b: Any, target: Any, to: Any, source: Any, at: Any) -> None:
-        e.store(target, to, e.load(source, at, SLOT_VALUES))
-
-    return _step(types.void, (target, to, source, at), emit)
+@traced
+def lowest_row(boxes: Memory, node: Value) -> Value:
+    """The lowest row under a node."""
+    return boxes.bits()[box_at(node) + 6 * FAN]
 
 
-@intrinsic
-def lowest_bit(_: Any, bits: Any) -> Any:
-    """The position of the lowest bit that is set."""
-    return types.int64(types.int64), lambda context, b, signature, args: b.cttz(args[0], cgutils.true_bit)
+@traced
+def count_bits(bits: Value) -> Value:
+    return bits.bit_count()
 
 
-@intrinsic
-def count_bits(_: Any, bits: Any) -> Any:
-    """How many bits are set."""
-    return types.int64(types.int64), lambda context, b, signature, args: b.ctpop(args[0])
+@traced
+def measure_boxes(
+    boxes: Memory, group: Value, query: Values, metric: Value, nodes: Values, gaps: Memory, at: Value
+) -> None:
+    """`store_gaps` in `gaps[at:]`, from a query."""
+    store_gaps(box_gaps(boxes, group, query, metric), group, nodes, gaps + at)
 
 
-@intrinsic
-def measure_boxes(_: Any, boxes: Any, group: Any, query: Any, metric: Any, nodes: Any, gaps: Any, at: Any) -> Any:
-    """Write the distances to a group's boxes to `gaps[at:]`: infinite outside the inclusive range of `nodes`."""
-
-    def emit(e: _Emitter, b: Any, boxes: Any, group: Any, query: Any, metric: Any, nodes: Any, *out: Any) -> None:
-        start, floats, offsets = b.mul(group, _I64(GROUP_VALUES)), ir.VectorType(e.real, FAN), []
-        for axis in range(3):
-            at = e.splat(query[axis], FAN)
-            low, high = (e.load(boxes, start, FAN, side * FAN) for side in (axis, axis + 3))
-            offsets.append(b.fsub(e.pick(">", low, e.pick("<", high, at)), at))
-        first, last = (e.splat(b.trunc(b.sub(node, b.mul(group, _I64(FAN))), _I32), FAN) for node in nodes)
-        lane = first.type(list(range(FAN)))
-        outside = b.or_(b.icmp_signed("<", lane, first), b.icmp_signed(">", lane, last))
-        gaps, at = out
-        e.store(gaps, at, b.select(outside, floats([inf] * FAN), e.norm(offsets, metric)))
-
-    return _step(types.void, (boxes, group, query, metric, nodes, gaps, at), emit)
-
-
-@intrinsic
-def measure_leaf(_: Any, leaves: Any, leaf: Any, query: Any, metric: Any, limit: Any, distances: Any) -> Any:
+@traced
+def measure_leaf(leaves: Memory, leaf: Value, query: Values, metric: Value, limit: Value, distances: Memory) -> Value:
     """Write the distances to a leaf's points, with infinity for NaN; return a bit for each one within `limit`."""
-
-    def emit(e: _Emitter, b: Any, leaves: Any, leaf: Any, query: Any, metric: Any, limit: Any, distances: Any) -> Any:
-        start = b.mul(leaf, _I64(LEAF_VALUES))
-        offsets = [b.fsub(e.load(leaves, start, LEAF, axis * LEAF), e.splat(query[axis], LEAF)) for axis in range(3)]
-        found = e.norm(offsets, metric)
-        e.store(distances, _I64(0), e.pick("<", found, found.type([inf] * LEAF)))
-        return e.bits(b.fcmp_ordered("<=", found, e.splat(limit, LEAF)))
-
-    return _step(types.int64, (leaves, leaf, query, metric, limit, distances), emit)
+    found = leaf_distances(leaves, leaf, query, metric)
+    distances[0] = minimum(found, inf)
+    return (found <= limit).mask()
 
 
 def _taker(lanes: int) -> Any:
-    @intrinsic
-    def take(_: Any, values: Any, at: Any) -> Any:
-        def emit(e: _Emitter, b: Any, values: Any, at: Any) -> Any:
-            loaded = e.load(values, at, lanes, kind=e.whole)
-            least = e.extreme("<", loaded)
-            lane = b.cttz(e.bits(b.icmp_signed("==", loaded, least)), cgutils.true_bit)
-            taken = b.icmp_signed("==", loaded.type(list(range(lanes))), e.splat(b.trunc(lane, e.whole), lanes))
-            e.store(values, at, b.select(taken, e.splat(b.bitcast(e.real(inf), e.whole), lanes), loaded))
-            return b.bitcast(b.extract_element(least, _I32(0)), e.real), lane
-
-        return _step(types.Tuple((values.dtype, types.int64)), (values, at), emit)
+    @traced
+    def take(values: Memory, at: Value) -> tuple[Real, Value]:
+        loaded = values.bits().run(at, lanes)
+        least = loaded.across(minimum)
+        lane = loaded.equals(least).mask().trailing_zeros()
+        taken = loaded.constant(0).counting(lanes).equals(lane)
+        values.bits()[at] = where(taken, values.constant(inf).bits(), loaded)
+        return least[0].reals(), lane
 
     return take
 
@@ -210,54 +121,55 @@ def _taker(lanes: int) -> Any:
 take_box, take_point = _taker(FAN), _taker(LEAF)
 
 
-@intrinsic
-def insert(_: Any, best: Any, size: Any, distance: Any, row: Any) -> Any:
-    """Insert into a sorted list, whose last entry drops out. It has `size` distances, a multiple of 8, then rows."""
-
-    def emit(e: _Emitter, b: Any, best: Any, size: Any, distance: Any, row: Any) -> None:
-        new, new_row = e.splat(b.bitcast(distance, e.whole), FAN), e.splat(b.trunc(row, e.whole), FAN)
-        carry, row_carry = cgutils.alloca_once_value(b, new), cgutils.alloca_once_value(b, new_row)
-
-        def handed_on(values: Any, carry: Any) -> Any:
-            shifted = e.shuffle(b.load(carry), values, range(FAN - 1, 2 * FAN - 1))
-            b.store(values, carry)
-            return shifted
-
-        with cgutils.for_range_slice(b, _I64(0), size, _I64(FAN)) as (at, _):
-            old, old_row = (e.load(best, place, FAN, kind=e.whole) for place in (at, b.add(at, size)))
-            moves = b.icmp_signed("<", b.add(new, b.sext(b.icmp_signed("<", new_row, old_row), new.type)), old)
-            # A minimum, since LLVM turns a choice by `moves` into a masked store, which is slow on AMD.
-            e.store(best, at, e.pick("<", old, handed_on(e.pick(">", old, new), carry)))
-            e.store(
-                best, b.add(at, size), b.select(moves, handed_on(b.select(moves, old_row, new_row), row_carry), old_row)
-            )
-
-    return _step(types.void, (best, size, distance, row), emit)
+@traced
+def clear_list(best: Memory, size: Value, distance: Value) -> None:
+    """Fill a sorted list with a distance that no row has. It has `size` distances, a multiple of 8, then rows."""
+    with loop(0, size, FAN) as at:
+        best[at] = distance.spread(FAN)
+        best.bits().fill(at + size, FAN, NO_ROW)
 
 
-@intrinsic
-def lower_reach(_: Any, reach: Any, rows: Any, at: Any, distances: Any, taken: Any) -> Any:
+@traced
+def insert(best: Memory, size: Value, distance: Value, row: Value) -> None:
+    """Insert into a sorted list, whose last entry drops out."""
+    best = best.bits()
+    new, new_row = distance.bits().spread(FAN), row.to(best.kind).spread(FAN)
+    carry, row_carry = Variable(new), Variable(new_row)
+
+    def handed_on(values: Value, carry: Variable) -> Value:
+        shifted, carry.value = carry.value.shuffled(range(FAN - 1, 2 * FAN - 1), values), values
+        return shifted
+
+    with loop(0, size, FAN) as at:
+        old, old_row = best.run(at, FAN), best.run(at + size, FAN)
+        moves = new + (new_row < old_row) < old
+        # A minimum, since LLVM turns a choice by `moves` into a masked store, which is slow on AMD.
+        best[at] = minimum(old, handed_on(maximum(old, new), carry))
+        best[at + size] = where(moves, handed_on(where(moves, old_row, new_row), row_carry), old_row)
+
+
+@traced
+def write_list(best: Memory, size: Value, k: Value, distances: Memory, indices: Memory, first: Value) -> None:
+    """Write the first k entries of a sorted list, padded with -1 at infinity."""
+    with loop(0, k) as j:
+        row = best.bits()[size + j]
+        distances[first + j] = where(row < NO_ROW, best[j].bits(), best.constant(inf).bits()).reals()
+        indices[first + j] = where(row < NO_ROW, row, -1)
+
+
+@traced
+def lower_reach(reach: Memory, rows: Memory, at: Value, distances: Memory, taken: Value) -> None:
     """Lower a leaf's entries of `reach` to its distances, and to -1 where the int32 `rows` hold `taken`."""
-
-    def emit(e: _Emitter, b: Any, reach: Any, rows: Any, at: Any, distances: Any, taken: Any) -> None:
-        found, old = e.load(distances, _I64(0), LEAF, kind=e.whole), e.load(reach, at, LEAF, kind=e.whole)
-        never = e.splat(b.bitcast(e.real(-1), e.whole), LEAF)
-        is_taken = b.icmp_signed("==", e.load(rows, at, LEAF, kind=_I32), e.splat(b.trunc(taken, _I32), LEAF))
-        e.store(reach, at, e.pick("<", b.select(is_taken, never, found), old))
-
-    return _step(types.void, (reach, rows, at, distances, taken), emit)
+    found = where(rows.run(at, LEAF).equals(taken), -1.0, distances.run(0, LEAF))
+    reach.bits()[at] = minimum(found.bits(), reach.bits().run(at, LEAF))
 
 
 def _farthest_finder(lanes: int) -> Any:
-    @intrinsic
-    def find(_: Any, reach: Any, rows: Any, at: Any) -> Any:
-        def emit(e: _Emitter, b: Any, reach: Any, rows: Any, at: Any) -> Any:
-            loaded, own = e.load(reach, at, lanes), e.load(rows, at, lanes, kind=_I32)
-            most = e.extreme(">", loaded)
-            tied = b.select(b.fcmp_ordered("==", loaded, most), own, own.type([NO_ROW] * lanes))
-            return b.extract_element(most, _I32(0)), b.sext(b.extract_element(e.extreme("<", tied), _I32(0)), _I64)
-
-        return _step(types.Tuple((reach.dtype, types.int64)), (reach, rows, at), emit)
+    @traced
+    def find(reach: Memory, rows: Memory, at: Value) -> tuple[Real, Value]:
+        loaded = reach.run(at, lanes)
+        most = loaded.across(maximum)
+        return most[0], where(loaded.equals(most), rows.run(at, lanes), NO_ROW).across(minimum)[0]
 
     return find
 

@@ -3,17 +3,32 @@
 from typing import Any
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
-from voxloom.neighbors.cpu.lanes import FAN, count_bits, get_row, insert, lowest_bit, set_row, stack, take_point
+from voxloom.neighbors.cpu.lanes import (
+    FAN,
+    clear_list,
+    count_bits,
+    get_row,
+    insert,
+    row_in,
+    stack,
+    take_point,
+    write_list,
+)
+from voxloom.neighbors.cpu.ordering import MARGIN, copy_entries, sort_entries
 from voxloom.neighbors.cpu.queries import Search, prepare, read_query
+from voxloom.neighbors.cpu.ranges import PACKINGS, gather_near
 from voxloom.neighbors.cpu.tree import NO_LABELS
-from voxloom.neighbors.cpu.walk import START, Query, next_leaf, row_in, scan_leaf
-from voxloom.neighbors.tree import L2, LEAF, NO_ROW, SLOT_VALUES
+from voxloom.neighbors.cpu.walk import START, Query, next_leaf, scan_leaf, top_height
+from voxloom.neighbors.tree import BOX_VALUES, L2, LEAF, NO_ROW, SLOT_VALUES
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.simd import prefetch
 from voxloom.runtime.threads import parallel
+from voxloom.runtime.tracing import stack_of
 
 LONGEST_LIST = 96
+_list_stack = stack_of(2 * LONGEST_LIST)
 _AHEAD = 4  # queries between a row's prefetch and its use
 
 
@@ -55,7 +70,7 @@ def search_range(
     metric: int = L2,
     ordered: bool = True,
 ) -> None:
-    """Write each query's nearest points: k of them, or as many as `splits` says, which is at most k.
+    """Write each query's nearest points: k of them, or as many as `splits` says, which is k at most.
 
     With `splits`, any metric will do, and each query may have a limit of its own.
     Unless `ordered`, a list may come in any order.
@@ -67,10 +82,10 @@ def search_range(
 
 
 @cpu_inline
-def _bound_from(leaves: np.ndarray, before: Query, squared: float, query: Query) -> float:
+def _bound_from(before: Query, squared: float, query: Query) -> float:
     """A squared distance from `query` that takes in all that is within `squared` of `before`, however both round."""
     x, y, z = query[0] - before[0], query[1] - before[1], query[2] - before[2]
-    reach = np.sqrt(squared) + np.sqrt(x * x + y * y + z * z) + 8 * np.sqrt(np.finfo(leaves.dtype).tiny)
+    reach = np.sqrt(squared) + np.sqrt(x * x + y * y + z * z) + 1e-18  # squares under this one's lose bits
     return reach * reach * 1.00001
 
 
@@ -90,7 +105,7 @@ def _keep_sorted(
     indices: np.ndarray,
 ) -> None:
     real, metric, size, trail = leaves.dtype.type, np.int64(L2), (k + FAN - 1) & -FAN, stack(leaves)
-    best, span = np.empty(2 * size, leaves.dtype), (np.int64(0), np.int64(0))
+    best, span = _list_stack(leaves), (np.int64(0), np.int64(0))
     query, worst, worst_row = (real(0), real(0), real(0)), real(0), np.int64(NO_ROW)
     for i in range(start, stop):
         if i + _AHEAD < len(order):
@@ -99,11 +114,9 @@ def _keep_sorted(
             prefetch(indices, order[i + _AHEAD] * k)
         q, before, span_before = order[i] if len(order) else i, query, span
         query, span = read_query(leaves, clouds, queries, labels, q, span)
-        bound = _bound_from(leaves, before, worst, query) if worst_row != NO_ROW and span == span_before else limit
+        bound = _bound_from(before, worst, query) if worst_row != NO_ROW and span == span_before else limit
         worst, worst_row, leaf = real(bound if bound < limit else limit), np.int64(NO_ROW), np.int64(START)
-        for j in range(size):
-            best[j] = worst
-            set_row(best, size + j, NO_ROW)
+        clear_list(best, size, worst)
         while True:
             leaf = next_leaf(boxes, trail, leaf, query, metric, span, worst, worst_row)
             if leaf < 0:
@@ -115,50 +128,11 @@ def _keep_sorted(
                     insert(best, size, distance, row_in(leaves, leaf, lane))
             else:
                 while hits:
-                    lane = lowest_bit(hits)
+                    lane = trailing_zeros(hits)
                     hits &= hits - 1
                     insert(best, size, trail[lane], row_in(leaves, leaf, lane))
-            worst, worst_row = best[np.uintp(k - 1)], get_row(best, size + k - 1)
-        for j in range(k):
-            row, at = get_row(best, size + j), np.uintp(q * k + j)
-            distances[at] = leaves.dtype.type(np.inf) if row == NO_ROW else best[j]
-            indices[at] = -1 if row == NO_ROW else row
-
-
-@cpu_inline
-def _sort(distances: np.ndarray, rows: np.ndarray, count: int, cursors: np.ndarray) -> None:
-    """Sort the first `count` entries by distance and row, into the second half of the arrays.
-
-    On a surface, squared distances spread evenly, so dealing them into buckets leaves little for a Shell sort to do.
-    """
-    half, buckets, most = len(rows) >> 1, 2 * count, distances.dtype.type(0)
-    for i in range(count):
-        most = distances[i] if distances[i] > most else most
-    scale = min((buckets - 1) / np.float64(most), 1e300)
-    for bucket in range(buckets + 1):
-        cursors[bucket] = 0
-    for i in range(count):
-        cursors[np.uintp(int(distances[i] * scale) + 1)] += 1
-    total = gap = 0
-    for bucket in range(buckets + 1):
-        gap = max(gap, cursors[bucket])
-        total += cursors[bucket]
-        cursors[bucket] = total
-    for i in range(count):
-        home = np.uintp(int(distances[i] * scale))
-        at = np.uintp(half + cursors[home])
-        cursors[home] += 1
-        distances[at], rows[at] = distances[i], rows[i]
-    while gap > 1:
-        gap = gap * 4 // 13 | 1 if gap > 16 else 1
-        for i in range(half + gap, half + count):
-            distance, row, j = distances[np.uintp(i)], rows[np.uintp(i)], i - gap
-            while j >= half and distance <= distances[np.uintp(j)]:
-                if distance == distances[np.uintp(j)] and row > rows[np.uintp(j)]:
-                    break
-                distances[np.uintp(j + gap)], rows[np.uintp(j + gap)] = distances[np.uintp(j)], rows[np.uintp(j)]
-                j -= gap
-            distances[np.uintp(j + gap)], rows[np.uintp(j + gap)] = distance, row
+            worst, worst_row = best[k - 1], get_row(best, size + k - 1)
+        write_list(best, size, k, distances, indices, q * k)
 
 
 @cpu_kernel
@@ -179,36 +153,39 @@ def _collect(
     indices: np.ndarray,
     ordered: bool,
 ) -> None:
-    room, trail, span = min(2 * k, len(leaves) // SLOT_VALUES) + LEAF, stack(leaves), (np.int64(0), np.int64(0))
-    held, rows, cursors = (
-        np.empty(2 * room, leaves.dtype),
+    # A list of `splits` that is shorter than k holds all that is within its limit, and so needs no ranked walk.
+    room, trail = min(2 * k, len(leaves) // SLOT_VALUES) + FAN * LEAF + MARGIN, stack(leaves)
+    width = len(boxes) // BOX_VALUES
+    held, rows = np.empty(2 * room, leaves.dtype), np.empty(2 * room, np.int32)
+    cursors, tree, span = (
         np.empty(2 * room, np.int32),
-        np.empty(2 * room + 1, np.int32),
+        (leaves, boxes, width, top_height(width)),
+        (np.int64(0), np.int64(0)),
     )
     for i in range(start, stop):
         q = order[i] if len(order) else i
         query, span = read_query(leaves, clouds, queries, labels, q, span)
         first, wanted = (splits[q], splits[q + 1] - splits[q]) if len(splits) else (q * k, k)
         worst, worst_row = limits[q if len(limits) > 1 else 0], np.int64(NO_ROW)
-        leaf, count, source, done = np.int64(START), 0, 0, wanted == 0
+        leaf, count, source, done = np.int64(START), 0, 0, False
         while not done:
-            leaf = next_leaf(boxes, trail, leaf, query, metric, span, worst, worst_row)
-            done = leaf < 0
+            if wanted < k:
+                count, done = gather_near(tree, (query, metric, worst), span, trail, wanted, PACKINGS, held, rows), True
+            else:
+                leaf = next_leaf(boxes, trail, leaf, query, metric, span, worst, worst_row)
+                done = leaf < 0
             hits = 0 if done else scan_leaf(leaves, trail, leaf, query, metric, span, worst)
             while hits:
-                lane = lowest_bit(hits)
+                lane = trailing_zeros(hits)
                 hits &= hits - 1
                 held[np.uintp(count)], rows[np.uintp(count)] = trail[lane], row_in(leaves, leaf, lane)
                 count += 1
-            if count >= 2 * wanted or (done and (ordered or count > wanted)):
-                _sort(held, rows, count, cursors)
+            if (ordered or count > wanted) if done else count >= 2 * wanted:
+                sort_entries(held, rows, count, cursors)
                 count, source = min(count, wanted), room * done
                 if not done:
-                    for j in range(count):
-                        held[j], rows[j] = held[room + j], rows[room + j]
+                    copy_entries(held, rows, room, count, held, rows, 0)
                     worst, worst_row = held[count - 1], np.int64(rows[count - 1])
-        for j in range(count):
-            at, place = np.uintp(first + j), np.uintp(source + j)
-            distances[at], indices[at] = held[place], rows[place]
+        copy_entries(held, rows, source, count, distances, indices, first)
         for j in range(first + count, first + wanted):
             distances[j], indices[j] = np.inf, -1

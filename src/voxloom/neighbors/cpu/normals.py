@@ -1,17 +1,25 @@
-"""Fits a plane to each point's neighbours, a block of the tree's slots at a time."""
+"""Fits a plane to each point's neighbours. The points of a leaf walk the tree together, and no list is written."""
 
 import numpy as np
 
-from voxloom.neighbors.cpu.nearest import search_range
+from voxloom.neighbors.cpu import packets, planes
+from voxloom.neighbors.cpu.lanes import FAN, stack, take_box
+from voxloom.neighbors.cpu.nearest import fill_lists
 from voxloom.neighbors.cpu.queries import NO_ORDER, Search
-from voxloom.neighbors.normals import RIDGE, SQUARINGS
-from voxloom.neighbors.tree import LEAF, SLOT_VALUES
-from voxloom.runtime.jit import cpu_inline, cpu_kernel
+from voxloom.neighbors.cpu.tree import cloud_span
+from voxloom.neighbors.cpu.walk import top_height
+from voxloom.neighbors.cpu.within import count_within
+from voxloom.neighbors.tree import BOX_VALUES, L2, LEAF, NO_ROW, SLOT_VALUES, Tree
+from voxloom.runtime.jit import cpu_kernel
 from voxloom.runtime.threads import parallel
+from voxloom.runtime.tracing import stack_of
 
-_BLOCK_PAIRS = 2**15
-Symmetric = tuple[float, float, float, float, float, float]
-"""xx, yy, zz, xy, xz and yz."""
+LONGEST_LIST = 255
+"""A packet's lists take time as k squared, so beyond this each point's own search finds its k-th neighbour."""
+
+_BLOCK_PAIRS = 2**20
+_NO_EYES = np.full((1, 3), np.nan)
+_lists_stack, _fresh_stack = stack_of((LONGEST_LIST + 1) * LEAF), stack_of((LEAF + 1) * LEAF)
 
 
 def fit_normals(
@@ -24,73 +32,76 @@ def fit_normals(
     k: int,
     limit: float,
 ) -> tuple[np.ndarray]:
-    normals, k = np.empty_like(points), max(min(k, len(points)), 1)
-    rows = leaves.view(f"i{leaves.itemsize}").reshape(-1, SLOT_VALUES, LEAF)[:, 3].ravel()
-    clouds = clouds.astype(np.int64, copy=False)
-    limits = np.array([min(limit, float(np.finfo(points.dtype).max))], points.dtype)
-    eyes = np.empty((0, 3)) if viewpoints is None else viewpoints.astype(np.float64, copy=False)
-    block = 1 + _BLOCK_PAIRS // k
+    normals, slots, clouds = np.empty_like(points), len(leaves) // SLOT_VALUES, clouds.astype(np.int64, copy=False)
+    limit = points.dtype.type(min(limit, float(np.finfo(points.dtype).max)))
+    reaches, last_rows = np.full(slots, limit), np.full(slots, NO_ROW, np.int32)
+    eyes = _NO_EYES if viewpoints is None else viewpoints.astype(np.float64, copy=False)
+    if LONGEST_LIST < k < len(points):
+        _stop_at_kth(points, (leaves, boxes, clouds), k, reaches, last_rows)
+    arguments = leaves, boxes, clouds, reaches, last_rows, k if k <= LONGEST_LIST else 0, limit, eyes, normals
 
     def fit(start: int, stop: int) -> None:
-        distances, indices = np.empty(block * k, points.dtype), np.empty(block * k, np.int64)
-        for first in range(start, stop, block):
-            slots = slice(first, min(first + block, stop))
-            search = Search(leaves, boxes, clouds, points.take(rows[slots], 0), clouds[slots], NO_ORDER)
-            search_range(0, len(search.queries), search, distances, indices, k, limits)
-            _fit(points, eyes, rows[slots], indices, k, normals)
+        _fit(start, stop, *arguments, np.empty(slots, np.int64))
 
-    parallel(fit, len(points), grain=1 + 4096 // k)
+    parallel(fit, slots // LEAF, grain=1 + 1024 // k)
     return (normals,)
 
 
-@cpu_inline
-def _flattest_direction(covariance: Symmetric) -> tuple[float, float, float]:
-    xx, yy, zz, xy, xz, yz = covariance
-    scale = 1 / (xx + yy + zz)
-    scale = scale if 0 < scale < np.inf else 0.0
-    xx, yy, zz = xx * scale + RIDGE, yy * scale + RIDGE, zz * scale + RIDGE
-    xy, xz, yz = xy * scale, xz * scale, yz * scale
-    xx, yy, zz, xy, xz, yz = (
-        *(yy * zz - yz * yz, xx * zz - xz * xz, xx * yy - xy * xy),
-        *(xz * yz - xy * zz, xy * yz - xz * yy, xy * xz - xx * yz),
-    )
-    for _ in range(SQUARINGS):
-        scale = 1 / (xx + yy + zz) ** 2
-        xx, yy, zz, xy, xz, yz = (
-            (xx * xx + xy * xy + xz * xz) * scale,
-            (xy * xy + yy * yy + yz * yz) * scale,
-            (xz * xz + yz * yz + zz * zz) * scale,
-            (xx * xy + xy * yy + xz * yz) * scale,
-            (xx * xz + xy * yz + xz * zz) * scale,
-            (xy * xz + yy * yz + yz * zz) * scale,
-        )
-        if xx + yy + zz > 1 - 1e-7:  # the rank was one already
-            break
-    x, y, z = (xx, xy, xz) if xx > yy and xx > zz else (xy, yy, yz) if yy > zz else (xz, yz, zz)
-    scale = 1 / np.sqrt(x * x + y * y + z * z)
-    return (x * scale, y * scale, z * scale) if scale < np.inf else (0.0, 0.0, 1.0)
+def _stop_at_kth(points: np.ndarray, tree: Tree, k: int, reaches: np.ndarray, last_rows: np.ndarray) -> None:
+    """Lower the reach and last row of each slot that has more than k neighbours to those of its k-th."""
+    rows = tree[0].view(f"i{points.itemsize}").reshape(-1, SLOT_VALUES, LEAF)[:, 3].ravel()[: len(points)]
+    search, limits, block = Search(*tree, points[rows], tree[2], NO_ORDER), reaches[:1].copy(), 1 + _BLOCK_PAIRS // k
+    crowded = np.flatnonzero(count_within(search, limits, k + 1, L2)[1:] > k)
+    for first in range(0, len(crowded), block):
+        slots = crowded[first : first + block]
+        distances, indices = np.empty(len(slots) * k, points.dtype), np.empty(len(slots) * k, np.int64)
+        some = search._replace(queries=search.queries[slots], labels=tree[2][slots] if len(tree[2]) else tree[2])
+        fill_lists(some, distances, indices, k, limits)
+        reaches[slots], last_rows[slots] = distances[k - 1 :: k], indices[k - 1 :: k]
 
 
 @cpu_kernel
 def _fit(
-    points: np.ndarray, eyes: np.ndarray, rows: np.ndarray, indices: np.ndarray, k: int, normals: np.ndarray
+    start: int,
+    stop: int,
+    leaves: np.ndarray,
+    boxes: np.ndarray,
+    clouds: np.ndarray,
+    reaches: np.ndarray,
+    last_rows: np.ndarray,
+    k: int,
+    limit: float,
+    eyes: np.ndarray,
+    normals: np.ndarray,
+    found: np.ndarray,
 ) -> None:
-    for i in range(len(rows)):
-        row = np.uintp(rows[i])
-        px, py, pz = np.float64(points[row, 0]), np.float64(points[row, 1]), np.float64(points[row, 2])
-        count = sx = sy = sz = xx = yy = zz = xy = xz = yz = 0.0
-        for at in range(i * k, (i + 1) * k):
-            if indices[np.uintp(at)] < 0:
-                break
-            j = np.uintp(indices[np.uintp(at)])
-            x, y, z = points[j, 0] - px, points[j, 1] - py, points[j, 2] - pz
-            count, sx, sy, sz = count + 1, sx + x, sy + y, sz + z
-            xx, yy, zz, xy, xz, yz = xx + x * x, yy + y * y, zz + z * z, xy + x * y, xz + x * z, yz + y * z
-        x, y, z = sx / count, sy / count, sz / count
-        x, y, z = _flattest_direction((xx - x * sx, yy - y * sy, zz - z * sz, xy - x * sy, xz - x * sz, yz - y * sz))
-        sign = 1.0 if count else np.nan
-        if len(eyes):
-            eye = rows[i] if len(eyes) > 1 else 0
-            if x * (eyes[eye, 0] - px) + y * (eyes[eye, 1] - py) + z * (eyes[eye, 2] - pz) < 0:
-                sign = -sign
-        normals[row, 0], normals[row, 1], normals[row, 2] = sign * x, sign * y, sign * z
+    # Each turn serves the slots that share a leaf and a cloud. With a k of 0, they take all that they reach.
+    packet, trail, lists, fresh = stack(leaves), stack(leaves), _lists_stack(leaves), _fresh_stack(leaves)
+    held, sums = planes.offsets_stack(leaves), planes.sums_stack(eyes)
+    slot, width = start * LEAF, len(boxes) // BOX_VALUES
+    top = top_height(width)
+    while slot < min(stop * LEAF, len(normals)):
+        span = cloud_span(clouds, len(clouds), clouds[slot]) if len(clouds) else (np.int64(0), len(normals))
+        first, last = width + (span[0] >> 4), width + ((span[1] - 1) >> 4)
+        packets.open_packet(packet, lists, k, leaves, slot >> 4, span, reaches, last_rows)
+        group, height, descended, furthest, count = width >> 3 * top + 3, top, True, limit, 0
+        while height <= top:
+            if descended:
+                nodes = first >> 3 * height, last >> 3 * height
+                packets.measure_group(packet, boxes, group, nodes, trail, height * FAN)
+            gap, lane = take_box(trail, height * FAN)
+            node, descended = group * FAN + lane, False
+            if not gap <= furthest:
+                group, height = group >> 3, height + 1
+            elif packets.lanes_near(packet, boxes, node):
+                if height:
+                    group, height, descended = node, height - 1, True
+                else:
+                    added = packets.add_candidates(packet, leaves, node - width, span, found, count, fresh)
+                    furthest, count = packets.keep_nearest(packet, lists, k, fresh, added), count + added
+        packets.break_ties(packet, lists, k, leaves, found, count)
+        planes.sum_offsets(packet, leaves, found, count, held, sums)
+        planes.solve_planes(sums)
+        end = min(slot | LEAF - 1, max(span[1] - 1, slot)) + 1
+        planes.write_normals(normals, leaves, slot, end, sums, eyes, 3 * (len(eyes) > 1))
+        slot = end

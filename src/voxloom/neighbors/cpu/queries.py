@@ -85,7 +85,7 @@ def _morton_keys(
 ) -> None:
     scale = 1023 / extent
     for q in range(start, stop):
-        key = cloud_span(clouds, labels[q])[0] >> _SPAN_BITS << 30 if len(labels) else 0
+        key = cloud_span(clouds, len(clouds), labels[q])[0] >> _SPAN_BITS << 30 if len(labels) else 0
         for axis in range(3):
             place = (queries[q, axis] / 4 - low[axis]) * scale
             bits = int(min(place, 1023.0)) if place > 0 else 0
@@ -104,5 +104,5 @@ def read_query(
     if not len(labels):
         span = np.int64(0), len(leaves) // SLOT_VALUES  # type: ignore[assignment]
     elif span[0] == span[1] or clouds[span[0]] != labels[q]:
-        span = cloud_span(clouds, labels[q])
+        span = cloud_span(clouds, len(clouds), labels[q])
     return (queries[np.uintp(q), 0], queries[np.uintp(q), 1], queries[np.uintp(q), 2]), span

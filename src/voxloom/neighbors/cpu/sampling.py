@@ -13,11 +13,12 @@ from voxloom.neighbors.cpu.lanes import (
     lower_reach,
     measure_boxes,
     measure_leaf,
+    row_in,
     stack,
 )
 from voxloom.neighbors.cpu.queries import item_labels
 from voxloom.neighbors.cpu.tree import NO_LABELS, build_tree, cloud_span
-from voxloom.neighbors.cpu.walk import row_in, top_height
+from voxloom.neighbors.cpu.walk import top_height
 from voxloom.neighbors.tree import BOX_VALUES, L2, LEAF, NO_ROW, SLOT_VALUES
 from voxloom.runtime.jit import cpu_kernel
 from voxloom.runtime.threads import parallel
@@ -61,7 +62,7 @@ def _sample(
     reach, rows = np.empty(entries, leaves.dtype), np.empty(entries, np.int32)
     queue, heights = np.empty(2 * width, np.int32), np.empty(2 * width, np.int8)
     for cloud in range(start, stop):
-        span = cloud_span(clouds, cloud) if len(clouds) else (np.int64(0), len(points))
+        span = cloud_span(clouds, len(clouds), cloud) if len(clouds) else (np.int64(0), len(points))
         first, last, row = width + (span[0] >> 4), width + ((span[1] - 1) >> 4), NO_ROW
         for height in range(top + 1):
             for node in range(first >> 3 * height & -FAN, (last >> 3 * height | FAN - 1) + 1):

@@ -7,20 +7,16 @@ to the boxes that are still to be visited.
 from typing import Any
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from voxloom.neighbors.cpu.lanes import (
     FAN,
-    LEAF_VALUES,
-    get_row,
-    lowest_bit,
+    lowest_row,
     measure_boxes,
     measure_leaf,
-    stack,
     take_box,
-    take_point,
 )
-from voxloom.neighbors.cpu.tree import box_at
-from voxloom.neighbors.tree import BOX_VALUES, L2, LEAF, NO_ROW, SLOT_VALUES
+from voxloom.neighbors.tree import BOX_VALUES, LEAF
 from voxloom.runtime.jit import cpu_inline
 
 Query = tuple[float, float, float]
@@ -31,7 +27,7 @@ START = -1
 @cpu_inline
 def top_height(width: int) -> int:
     """How many steps the first group lies above the groups of leaves."""
-    return (lowest_bit(width) - 1) * 11 >> 5  # a third of it
+    return (trailing_zeros(width) - 1) * 11 >> 5  # a third of it
 
 
 @cpu_inline
@@ -56,7 +52,7 @@ def next_leaf(
             if height == top:
                 return -1
             group, height = group >> 3, height + 1
-        elif gap < worst or get_row(boxes, box_at(node) + 6 * FAN) < worst_row:
+        elif gap < worst or lowest_row(boxes, node) < worst_row:
             if height == 0:
                 return node - width
             group, height, fresh = node, height - 1, True
@@ -70,32 +66,3 @@ def scan_leaf(leaves: np.ndarray, trail: Any, leaf: int, query: Query, metric: i
     if before > 0 or after < LEAF:
         hits &= (1 << min(after, LEAF)) - 1 & -1 << max(before, 0)
     return hits
-
-
-@cpu_inline
-def row_in(leaves: np.ndarray, leaf: int, lane: int) -> int:
-    """The row of one of a leaf's points."""
-    return get_row(leaves, leaf * LEAF_VALUES + 3 * LEAF + lane)
-
-
-@cpu_inline
-def nearest_one(
-    leaves: np.ndarray, boxes: np.ndarray, x: float, y: float, z: float, squared: float, row: int
-) -> tuple[float, int]:
-    """The squared distance and row of the nearest point in a tree of one cloud, if it beats the ones given.
-
-    Start from a known candidate, or from the furthest squared distance to accept and a row of -1.
-    """
-    real, trail = leaves.dtype.type, stack(leaves)
-    query, span = (real(x), real(y), real(z)), (0, len(leaves) // SLOT_VALUES)
-    best, best_row = real(min(squared, np.finfo(leaves.dtype).max)), row & NO_ROW
-    leaf = np.int64(START)
-    while True:
-        leaf = next_leaf(boxes, trail, leaf, query, np.int64(L2), span, best, best_row)
-        if leaf < 0:
-            return best, -1 if best_row == NO_ROW else best_row
-        if measure_leaf(leaves, leaf, query, L2, best, trail):
-            distance, lane = take_point(trail, 0)  # a leaf is in order of row
-            found = row_in(leaves, leaf, lane)
-            if distance < best or found < best_row:
-                best, best_row = distance, found

@@ -4,11 +4,12 @@ import numpy as np
 
 from voxloom.frameworks.checks import MAX_ROWS
 from voxloom.neighbors.arguments import check_pairs
-from voxloom.neighbors.cpu.lanes import count_bits, stack
+from voxloom.neighbors.cpu.lanes import stack
 from voxloom.neighbors.cpu.nearest import fill_lists
-from voxloom.neighbors.cpu.queries import prepare, read_query
-from voxloom.neighbors.cpu.walk import START, next_leaf, scan_leaf
-from voxloom.neighbors.tree import NO_ROW
+from voxloom.neighbors.cpu.queries import Search, prepare, read_query
+from voxloom.neighbors.cpu.ranges import count_near
+from voxloom.neighbors.cpu.walk import top_height
+from voxloom.neighbors.tree import BOX_VALUES
 from voxloom.runtime.jit import cpu_kernel
 from voxloom.runtime.threads import parallel
 
@@ -28,13 +29,19 @@ def within(
     search = prepare(queries, points, query_batch, batch, tree)  # type: ignore[arg-type]
     if limits is None:
         limits = np.array([limit], queries.dtype)
-    counts, tally = np.zeros(len(queries) + 1, np.int64), np.zeros(1, np.int64)
-    parallel(_count, len(queries), *search, limits, most, metric, counts, tally, grain=256)
+    counts = count_within(search, limits, most, metric, MAX_ROWS)
     splits = counts.cumsum()
     total = check_pairs(int(splits[-1]))
     distances, indices = np.empty(total, queries.dtype), np.empty(total, np.int64)
-    fill_lists(search, distances, indices, int(counts.max()), limits, splits, metric, ordered)
+    fill_lists(search, distances, indices, min(int(counts.max()) + 1, most), limits, splits, metric, ordered)
     return distances, indices, splits
+
+
+def count_within(search: Search, limits: np.ndarray, most: int, metric: int, enough: int = 2**62) -> np.ndarray:
+    """0, then how many points each query finds, up to `most`. It may stop once their total exceeds `enough`."""
+    counts = np.zeros(len(search.queries) + 1, np.int64)
+    parallel(_count, len(search.queries), *search, limits, most, metric, counts, np.array([enough]), grain=256)
+    return counts
 
 
 @cpu_kernel
@@ -51,21 +58,16 @@ def _count(
     most: int,
     metric: int,
     counts: np.ndarray,
-    tally: np.ndarray,
+    budget: np.ndarray,
 ) -> None:
-    # The threads race to add to `tally`, so it may fall short. It only stops a count that is sure to be refused.
-    trail, span, total = stack(leaves), (np.int64(0), np.int64(0)), 0
+    # The threads race to draw on `budget`, so it may stay too high, and never stops a count too early.
+    trail, span, total, width = stack(leaves), (np.int64(0), np.int64(0)), 0, len(boxes) // BOX_VALUES
     for i in range(start, stop):
-        if total + tally[0] > MAX_ROWS:
+        if total > budget[0]:
             break
         q = order[i] if len(order) else i
         query, span = read_query(leaves, clouds, queries, labels, q, span)
-        limit, leaf, count = limits[q if len(limits) > 1 else 0], np.int64(START), 0
-        while count < most:
-            leaf = next_leaf(boxes, trail, leaf, query, metric, span, limit, np.int64(NO_ROW))
-            if leaf < 0:
-                break
-            count += count_bits(scan_leaf(leaves, trail, leaf, query, metric, span, limit))
-        counts[q + 1] = min(count, most)
+        ball = query, metric, limits[q if len(limits) > 1 else 0]
+        counts[q + 1] = min(count_near((leaves, boxes, width, top_height(width)), ball, span, trail, most), most)
         total += counts[q + 1]
-    tally[0] += total
+    budget[0] -= total
