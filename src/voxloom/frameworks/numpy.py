@@ -24,6 +24,9 @@ def kernel_view(array: np.ndarray, strided: bool = False) -> np.ndarray:
     flags = array.flags
     if type(array) is np.ndarray and array.dtype.isnative and (flags.carray or (strided and flags.behaved)):
         return array
+    if not flags.c_contiguous and array.ndim == 2 and array.strides[1] == array.itemsize:
+        # As for scan[:, :3]. NumPy copies short rows more than twice as fast if each is one item.
+        array = np.asarray(array).view(f"V{array.shape[1] * array.itemsize}").copy().view(array.dtype)
     array = np.require(array, array.dtype.newbyteorder("="), ["C", "A", "E"])  # type: ignore[list-item]
     if array.flags.writeable:
         return array

@@ -1,19 +1,20 @@
 """One kernel that reduces lists of rows, which serves `mix`, `maximum` and `route`."""
 
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 
-from voxloom.runtime.launch import cdiv, cuda_kernel, next_power_of_2
+from voxloom.runtime.launch import Launcher, cdiv, cuda_kernel, next_power_of_2
 
 SUM, MAX, MIN, LOWEST_ROW = (tl.constexpr(code) for code in range(4))
 NO_ROW = tl.constexpr(2**31 - 1)
 
 _CHUNK = tl.constexpr(64)  # edges
 _TILE = 2048  # values that a program holds
-_TRITON_TYPES = {torch.float64: tl.float64, torch.int32: tl.int32, torch.int64: tl.int64}
+_TRITON_TYPES = {torch.float32: tl.float32, torch.float64: tl.float64, torch.int32: tl.int32, torch.int64: tl.int64}
 
 
 def list_sizes(splits: torch.Tensor | None, columns: torch.Tensor) -> tuple[int, int]:
@@ -68,30 +69,48 @@ def reduce_lists(
     a sum takes only the terms with a[j, c] == b[i, c]. The rest is as `mix` and `route` describe it.
     """
     (rows, width), channels, edges = list_sizes(splits, columns), x.shape[1], columns.numel()
-    y = x.new_empty((rows, channels), dtype=torch.int32 if how is LOWEST_ROW else x.dtype)
+    dtype = torch.int32 if how is LOWEST_ROW else x.dtype
+    y = x.new_empty((rows, channels), dtype=dtype)
     if not channels:
         return y
-    # Means of positions are summed in float64, so that a point's copies average to itself.
-    exact = row_counts is not None and channels <= 4 and x.dtype == torch.float32
-    total = torch.float64 if exact else y.dtype if y.dtype in _TRITON_TYPES else torch.float32
-    lanes = min(next_power_of_2(channels), 128)
-    depth = 4 if splits is not None or width > 2 else 1  # edges of a list in one step
-    if edges > 256 * rows:
-        depth = _TILE // max(lanes, 8)
-    tile = min(_TILE // (lanes * depth), 256 // depth)
-    chunks, partials, filled = edges // _CHUNK.value, None, None
-    constants = {"HOW": how.value, "TOTAL": _TRITON_TYPES.get(total, tl.float32), "CHANNELS": channels, "LANES": lanes}
+    length = "long" if edges > 256 * rows else "short" if splits is not None or width > 2 else "single"
+    launches = _launches(how.value, dtype, channels, length, row_counts is not None)
     operands = x, weights, None if weights is None else slots, column_counts, a, b, splits, columns
-    blocks = cdiv(channels, lanes)
+    partials = filled = None
     if splits is not None or width > 2 * _CHUNK.value:
-        partials = x.new_empty((chunks + 1, channels), dtype=total)
-        filled = None if how is SUM or how is LOWEST_ROW else columns.new_empty(chunks + 1)
-        group = min(_TILE // (lanes * 16), 16)
-        grid = cdiv(chunks, group) * blocks
-        _reduce_chunks(grid, *operands, partials, filled, rows, width, chunks, **constants, ROWS=group, DEPTH=16)
-    grid = cdiv(rows, tile) * blocks
-    _reduce_rows(grid, *operands, partials, filled, row_counts, y, rows, width, **constants, ROWS=tile, DEPTH=depth)
+        chunks = edges // _CHUNK.value
+        partials = x.new_empty((chunks + 1, channels), dtype=launches.total)
+        filled = columns.new_empty(chunks + 1) if how is MAX or how is MIN else None
+        grid = cdiv(chunks, launches.chunks) * launches.blocks
+        launches.reduce_chunks(grid, *operands, partials, filled, rows, width, chunks)
+    grid = cdiv(rows, launches.rows) * launches.blocks
+    launches.reduce_rows(grid, *operands, partials, filled, row_counts, y, rows, width)
     return y
+
+
+class _Launches(NamedTuple):
+    """The two kernels with their tiles fixed. A program takes so many `chunks` or `rows`, in one block of channels."""
+
+    reduce_chunks: Launcher
+    reduce_rows: Launcher
+    chunks: int
+    rows: int
+    blocks: int
+    total: torch.dtype
+
+
+@cache
+def _launches(how: int, dtype: torch.dtype, channels: int, length: str, mean: bool) -> _Launches:
+    # Means of positions are summed in float64, so that a point's copies average to itself.
+    exact = mean and channels <= 4 and dtype == torch.float32
+    total = torch.float64 if exact else dtype if dtype in _TRITON_TYPES else torch.float32
+    lanes = min(next_power_of_2(channels), 128)
+    depth = {"single": 1, "short": 4, "long": _TILE // max(lanes, 8)}[length]  # edges of a list in one step
+    chunks, rows = min(_TILE // (lanes * 16), 16), min(_TILE // (lanes * depth), 256 // depth)
+    constants = {"HOW": how, "TOTAL": _TRITON_TYPES[total], "CHANNELS": channels, "LANES": lanes}
+    reduce_chunks = _reduce_chunks.variant(**constants, ROWS=chunks, DEPTH=16)
+    reduce_rows = _reduce_rows.variant(**constants, ROWS=rows, DEPTH=depth)
+    return _Launches(reduce_chunks, reduce_rows, chunks, rows, cdiv(channels, lanes), total)
 
 
 @triton.jit

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from voxloom.frameworks.numpy import kernel_view
 from voxloom.keys.cpu import sort_keys
 from voxloom.runtime.jit import cpu_kernel
 from voxloom.voxel.cpu.grouping import sort_into_voxels
@@ -12,9 +13,7 @@ from voxloom.voxel.grid import Grid
 def seat_points(
     points: np.ndarray, batch: np.ndarray | None, *, caller: str, grid: Grid, width: int, most: int, first_seen: bool
 ) -> tuple[np.ndarray, ...]:
-    rows, axes = len(points), len(grid.size)
-    if points.shape[1] > axes:
-        points = np.stack(list(points.T[:axes]), 1)  # four times as fast as a copy of short rows
+    rows, points = len(points), kernel_view(points[:, : len(grid.size)])
     splits, order, inverse, coords, clouds, _ = sort_into_voxels(points, batch, caller=caller, grid=grid, means=False)
     kept = np.arange(len(coords))
     if first_seen or len(kept) > most:
