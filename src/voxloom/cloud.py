@@ -90,7 +90,7 @@ class PointCloud:
         Args:
             T: An invertible (4, 4) matrix whose last row is 0, 0, 0, 1. It gets no gradient.
         """
-        matrix = np.asarray(_on_host(T), np.float64)
+        matrix = np.asarray(on_host(T), np.float64)
         if matrix.shape != (4, 4):
             raise ValueError(f"transform: T has shape {matrix.shape}. Pass a matrix of shape (4, 4).")
         linear, shift = matrix[:3, :3], matrix[:3, 3]
@@ -111,7 +111,7 @@ class PointCloud:
     def select(self, rows: Any) -> "PointCloud":
         """Keep some rows, given as indices, a mask of N booleans or a slice."""
         if not isinstance(rows, slice):
-            rows = np.asarray(_on_host(rows))
+            rows = np.asarray(on_host(rows))
             if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "biu"):
                 raise TypeError(f"select: rows is {rows.dtype} of shape {rows.shape}. Pass a list of rows, or a mask.")
         chosen = np.ascontiguousarray(np.arange(len(self))[rows if isinstance(rows, slice) or rows.size else []])
@@ -141,7 +141,8 @@ class PointCloud:
         )
 
 
-def _on_host(value: Any) -> Any:
+def on_host(value: Any) -> Any:
+    """Return any framework's array as NumPy, and anything else as it is."""
     framework = find_framework(value)
     return value if framework is None else framework.to_numpy(value)
 

@@ -148,6 +148,12 @@ def test_downsample_averages_measures_and_never_codes():
     assert [values.dtype for values in cloud.attributes.values()] == [values.dtype for values in attributes.values()]
 
 
+def test_downsample_leaves_gaps_out_of_a_mean(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y,z,intensity\n0,0,0,5\n0,0,0,\n0,0,0,8\n9,0,0,\n")
+    assert not run("downsample", "a.csv", "b.csv", "--voxel-size", 1).stderr
+    np.testing.assert_array_equal(vl.read("b.csv").attributes["intensity"], [6.5, np.nan])
+
+
 @pytest.mark.parametrize("size", [2.5, 0.0005])
 def test_downsample_keeps_a_las_header_and_can_keep_its_records(tmp_path, size):
     import laspy

@@ -95,11 +95,20 @@ def test_bad_input(clouds, options, message):
         train(clouds, **options)
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_training_turns_gradients_on(mode):
+    losses = [[], []]
+    train(yard(0, 300), steps=2, device="cpu", callback=lambda *step: losses[0].append(step))
+    with mode():
+        train(yard(0, 300), steps=2, device="cpu", callback=lambda *step: losses[1].append(step))
+    assert losses[0] == losses[1]
+
+
 @pytest.mark.gpu
 def test_training_on_a_gpu_repeats_and_serves_the_cpu():
     first, second = (train(yard(0), steps=25, device="cuda") for _ in range(2))
     unseen = yard(1)
     labels = first.predict(unseen, device="cuda")
-    assert share_right(labels, unseen) > 0.95
+    assert evaluate(torch.from_numpy(labels).cuda(), unseen.attributes["label"]).accuracy > 0.95
     assert (labels == second.predict(unseen, device="cuda")).all()
     assert (labels == first.predict(unseen, device="cpu")).mean() > 0.995

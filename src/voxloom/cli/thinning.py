@@ -6,7 +6,7 @@ import numpy as np
 
 from voxloom.cloud import PointCloud
 from voxloom.io.fields import meaning
-from voxloom.voxel import voxel_pool
+from voxloom.voxel import Pooled, voxel_pool
 
 # Only these are averaged. Type alone cannot tell: many files store class codes as floats.
 _MEASURES = {
@@ -43,6 +43,14 @@ def _is_category(values: np.ndarray) -> bool:
     return True
 
 
+def _known_mean(column: np.ndarray, pooled: Pooled) -> np.ndarray:
+    """Return each voxel's mean of the values that are not NaN."""
+    if not (missing := np.isnan(column)).any():
+        return np.bincount(pooled.inverse, column) / pooled.counts
+    with np.errstate(invalid="ignore"):
+        return np.bincount(pooled.inverse, np.where(missing, 0, column)) / np.bincount(pooled.inverse, ~missing)
+
+
 def thin(cloud: PointCloud, voxel_size: float, keep_original: bool) -> PointCloud:
     """Merge the points of each voxel, or keep the record nearest to its centre. Non-finite points are dropped."""
     if not np.isfinite(cloud.points).all():
@@ -55,10 +63,9 @@ def thin(cloud: PointCloud, voxel_size: float, keep_original: bool) -> PointClou
     nearest = cloud.select(pooled.features[:, 0])
 
     def mean(values: np.ndarray) -> np.ndarray:
-        means = np.stack([np.bincount(pooled.inverse, part) / pooled.counts for part in np.atleast_2d(values.T)], 1)
-        return (
-            (means if values.dtype.kind == "f" else np.rint(means)).astype(values.dtype).reshape(-1, *values.shape[1:])
-        )
+        means = np.stack([_known_mean(part, pooled) for part in np.atleast_2d(values.T)], 1)
+        rounded = means if values.dtype.kind == "f" else np.rint(means)
+        return rounded.astype(values.dtype).reshape(-1, *values.shape[1:])
 
     def commonest(values: np.ndarray) -> np.ndarray:
         if (values == values[0]).all():

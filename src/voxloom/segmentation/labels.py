@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from voxloom.cloud import PointCloud
+from voxloom.cloud import PointCloud, on_host
 from voxloom.io import npy, read
 from voxloom.io.fields import meaning
 
@@ -16,7 +16,7 @@ _NAMES = ("label", "classification")
 
 def as_codes(subject: str, values: Any, count: int | None = None) -> np.ndarray:
     """Return labels of shape (N,) or (N, 1) as (N,) integers. NaN becomes 0. Errors begin with `subject`."""
-    values = np.asarray(values)
+    values = np.asarray(on_host(values))
     if values.dtype.kind not in "biuf" or not values.ndim or values.shape[1:] not in ((), (1,)):
         raise ValueError(f"{subject} are {values.dtype} of shape {values.shape}. Give one whole number for each point.")
     if count is not None and len(values) != count:

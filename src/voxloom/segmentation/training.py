@@ -27,6 +27,7 @@ _RATE, _DECAY, _WARMUP = 0.01, 0.05, 0.15
 _BALANCE = 0.25
 
 
+@torch.inference_mode(False)  # which also turns gradients on
 def train(
     clouds: Iterable[PointCloud] | PointCloud,
     *,
@@ -72,11 +73,10 @@ def train(
         optimizer.param_groups[0]["lr"] = _RATE * min(share / _WARMUP, 1) * (1 + math.cos(math.pi * share)) / 2
         points, features, targets = zip(*(crops.draw(_CROP_VOXELS, network.standardized) for _ in range(_CROPS)))
         batch = torch.cat([torch.full_like(part, number) for number, part in enumerate(targets)])
-        with torch.enable_grad():
-            logits, voxels = network(torch.cat(points), torch.cat(features), batch)
-            loss = _loss(logits, voxels.inverse, torch.cat(targets), weights)
-            optimizer.zero_grad()
-            loss.backward()
+        logits, voxels = network(torch.cat(points), torch.cat(features), batch)
+        loss = _loss(logits, voxels.inverse, torch.cat(targets), weights)
+        optimizer.zero_grad()
+        loss.backward()
         optimizer.step()
         if callback is not None:
             callback(step + 1, steps, loss.item())
