@@ -1,8 +1,12 @@
 """Each primitive against a dense formula in PyTorch, on random plans."""
 
+from functools import partial
+
 import pytest
 import torch
 
+import voxloom as vl
+from tests.sparse.reference import assert_same_with_gradients
 from voxloom.primitives import Edges, Norm, Taps, conv, edge_dot, gather, maximum, mix
 from voxloom.primitives.edges import Lists
 
@@ -30,13 +34,6 @@ def random_edges(inputs, outputs, device, fixed):
     return Edges(lists, torch.empty(inputs, 0, device=device)), rows, columns.long()
 
 
-def assert_same_with_gradients(ours, reference, inputs, tolerance=1e-9):
-    torch.testing.assert_close(ours, reference, atol=tolerance, rtol=tolerance)
-    g = torch.randn_like(ours)
-    for a, b in zip(torch.autograd.grad(ours, inputs, g), torch.autograd.grad(reference, inputs, g)):
-        torch.testing.assert_close(a, b, atol=tolerance, rtol=tolerance)
-
-
 def leaf(*shape, device, dtype=torch.float64):
     return torch.randn(*shape, dtype=dtype).to(device).requires_grad_()
 
@@ -61,6 +58,45 @@ def test_conv_over_many_blocks(device, interpreted):
     taps = random_taps(3, rows, rows + 1, device)
     x, weight = leaf(rows, 19, device=device), leaf(3, 19, 17, device=device)
     assert_same_with_gradients(conv(x, weight, taps), reference_conv(x, weight, taps.table, 1), (x, weight))
+
+
+def rectified_problem(cin, cout, rows=600):
+    """Features as a ReLU leaves them, whose zeros the CPU skips."""
+    x = torch.randn(rows, cin).relu()
+    x[1], x[2] = 0, 1
+    return x.requires_grad_(), leaf(3, cin, cout, device="cpu", dtype=x.dtype), random_taps(3, rows, rows + 7, "cpu")
+
+
+@pytest.mark.parametrize(("cin", "cout"), [(64, 64), (65, 96), (79, 192), (96, 128), (200, 64)])
+def test_conv_of_rectified_features(cin, cout):
+    x, weight, taps = rectified_problem(cin, cout)
+    assert_same_with_gradients(conv(x, weight, taps), reference_conv(x, weight, taps.table, 1), (x, weight), 2e-4)
+
+
+def test_a_zero_feature_hides_no_infinity():
+    x, weight, _ = rectified_problem(64, 64)
+    taps = Taps.from_table(torch.arange(len(x), dtype=torch.int32).repeat(3, 1), x)
+    g = torch.ones(len(x), 64)
+    g[1, 5], x.data[3, 9] = torch.inf, torch.nan
+    y = conv(x, weight, taps)
+    assert y.isnan().all(1).nonzero().tolist() == y.isnan().any(1).nonzero().tolist() == [[3]]
+    assert torch.autograd.grad(y, weight, g)[0].isfinite().equal((x.T @ g).isfinite().expand(3, -1, -1))
+    weight.data[1, 7, 2] = torch.inf
+    assert not conv(x, weight, taps)[:, 2].isfinite().any()
+
+
+@pytest.mark.parametrize("zeros", [False, True])
+def test_conv_gives_the_same_bits_on_any_number_of_threads(zeros, request):
+    request.addfinalizer(partial(vl.set_num_threads, vl.get_num_threads()))
+    x, weight, taps = rectified_problem(64, 64, 17_000)  # enough for results on huge pages
+    x.data += not zeros
+    results = []
+    for threads in (1, 3):
+        vl.set_num_threads(threads)
+        y = conv(x, weight, taps)
+        results.append((y, *torch.autograd.grad(y, (x, weight), y)))
+    assert all(a.equal(b) for a, b in zip(*results))
+    torch.testing.assert_close(y, reference_conv(x, weight, taps.table, 1), atol=2e-4, rtol=2e-4)
 
 
 @pytest.mark.parametrize("tracked", [False, True])
@@ -108,6 +144,15 @@ def test_maximum(device, fixed, smallest):
     index, how = rows[real, None].expand(-1, 11), "amin" if smallest else "amax"
     expected = x.new_zeros(25, 11).scatter_reduce(0, index, x[columns[real]], how, include_self=False)
     assert_same_with_gradients(maximum(x, edges, smallest=smallest), expected, (x,))
+
+
+@pytest.mark.parametrize("channels", [1, 37])
+def test_a_nan_wins_wherever_it_is_listed(device, channels):
+    x = torch.tensor([1, torch.nan, 3, -torch.inf], device=device)[:, None].repeat(1, channels)
+    columns = torch.tensor([[1, 0, 2], [0, 1, 2], [-1, 2, 1], [-1, 3, -1]], dtype=torch.int32, device=device)
+    for smallest in (False, True):
+        y = maximum(x, Edges(Lists(None, columns), x), smallest=smallest)
+        assert y[:3].isnan().all() and y[3].isneginf().all()
 
 
 @pytest.mark.parametrize(("every_tie", "expected"), [(False, [0, 1, 0]), (True, [0, 1, 1])])

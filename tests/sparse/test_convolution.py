@@ -92,12 +92,32 @@ def test_gradcheck(device):
     assert torch.autograd.gradgradcheck(network, (x.features, *weights), fast_mode=True)
 
 
+@pytest.mark.parametrize("groups", [1, 2, 4])
 @pytest.mark.parametrize("operator", [vl.subm_conv, vl.sparse_conv, vl.sparse_conv_transpose])
-def test_no_sites(device, operator):
-    x, weight = line([], [], device), torch.ones(3, 1, 5, device=device, requires_grad=True)
-    y = operator(x, weight)
+def test_no_sites(device, operator, groups):
+    x = line([], [], device).with_features(torch.empty(0, 4, device=device, dtype=torch.float64))
+    weight, bias = parameters(np.random.default_rng(0), (3,), 4 // groups, 4, device)
+    y = operator(x, weight, bias, groups=groups)
     y.features.sum().backward()
-    assert y.features.shape == (0, 5) and torch.equal(weight.grad, torch.zeros_like(weight))
+    assert y.features.shape == (0, 4) and not weight.grad.any() and not bias.grad.any()
+
+
+@pytest.mark.parametrize("operator", [vl.sparse_conv, vl.sparse_conv_transpose])
+@pytest.mark.parametrize(("sites", "onto"), [([], [0, 1]), ([0, 1], [])])
+def test_no_sites_on_one_side(device, operator, sites, onto):
+    x, weight = line(sites, sites, device), column(1, 2, device=device).requires_grad_()
+    y = operator(x, weight, torch.tensor([7.0], device=device), onto=line(onto, onto, device)).features
+    y.sum().backward()
+    assert y.ravel().tolist() == [7] * len(onto) and not weight.grad.any() and not x.features.grad.any()
+
+
+@pytest.mark.parametrize("sites", [[4], [40, -9, 4]])
+def test_isolated_sites_meet_only_the_centre_tap(device, sites):
+    x = line(sites, sites, device)
+    x = x.with_features(x.features.double() * torch.arange(1, 19, device=device))
+    weight, bias = parameters(np.random.default_rng(0), (7,), 18, 33, device)
+    expected = x.features @ weight[3] + bias
+    assert_same_with_gradients(vl.subm_conv(x, weight, bias).features, expected, (x.features, weight, bias))
 
 
 def test_no_shape_means_no_border(device):
@@ -105,7 +125,11 @@ def test_no_shape_means_no_border(device):
     assert y.coords.ravel().tolist() == [-2, -1, 0] and y.features.ravel().tolist() == [1, 6, 8]
 
 
-def test_nothing_wraps_across_rows(device):
+def test_nothing_wraps_across_rows_or_clouds(device):
+    x = line([3, 0], [1, 10], device, batch=torch.tensor([0, 1], device=device), shape=4)
+    assert vl.subm_conv(x, column(1, 1, 1, device=device)).features.ravel().tolist() == [1, 10]
+    for y in (vl.sparse_conv(x, column(1, 1, 1, device=device), padding=1), vl.sparse_pool(x, 3, stride=1, padding=1)):
+        assert site_list(y) == [(0, 2), (0, 3), (1, 0), (1, 1)] and y.features.ravel().tolist() == [1, 1, 10, 10]
     coords, features = torch.tensor([[0, 3], [1, 0]], device=device), torch.tensor([[1.0], [10]], device=device)
     y = vl.subm_conv(vl.SparseTensor(features, coords, shape=(2, 4)), torch.ones(3, 3, 1, 1, device=device))
     assert y.features.ravel().tolist() == [1, 10]
@@ -130,6 +154,30 @@ def test_nan_reaches_only_what_its_row_feeds(device):
     x = line([0, 1, 2, 3], [float("nan"), 1, 1, 1], device)
     y = vl.subm_conv(x, column(1, 0, 1, device=device))
     assert y.features.isnan().ravel().tolist() == [True, True, False, False]
+    down = vl.sparse_conv(x, column(0, 1, device=device), stride=2)
+    assert down.features.isnan().ravel().tolist() == [True, False]
+    up = vl.sparse_conv_transpose(down, column(0, 1, device=device), stride=2, onto=x)
+    assert up.features.isnan().ravel().tolist() == [True, True, False, False]
+
+
+@pytest.mark.gpu
+def test_nine_million_rows_of_256_channels():
+    rows, ends = 9_000_000, slice(-4, None)
+    features = torch.zeros(rows, 256, dtype=torch.float16, device="cuda")
+    features[ends] = torch.randint(1, 4, (4, 256))
+    weight = torch.randint(-1, 2, (3, 256, 256), device="cuda").half().requires_grad_()
+    x = vl.SparseTensor(features.requires_grad_(), torch.arange(rows, device="cuda")[:, None])
+    tail = features.detach()[-8:].float().T.requires_grad_()  # small integers, so every sum is exact
+    dense = (
+        functional.conv1d(tail.cpu(), weight.float().cpu().permute(2, 1, 0), padding=1),
+        functional.max_pool1d(tail, 2),
+    )
+    for y, expected in zip((vl.subm_conv(x, weight).features, vl.sparse_pool(x, 2).features), dense):
+        ours = torch.autograd.grad(y[-2:].sum(), (features, weight), materialize_grads=True)
+        theirs = torch.autograd.grad(expected[:, -2:].sum(), (tail, weight), materialize_grads=True)
+        assert y[ends].float().cpu().equal(expected.T[ends].cpu())
+        assert ours[0][-8:].float().equal(theirs[0].T) and ours[1].equal(theirs[1])
+        del ours
 
 
 def test_autocast(device):

@@ -32,20 +32,24 @@ def test_only_stored_sites_count(device):
     assert vl.sparse_pool(x, 4, reduce="mean").features.item() == pytest.approx(-5 / 3)
 
 
-def test_nan_and_unreached_sites(device):
+@pytest.mark.parametrize("reduce", ["max", "mean", "sum"])
+def test_nan_and_unreached_sites(device, reduce):
     x, onto = line([0, 1, 2], [1, float("nan"), 3], device), line([1, 9, 0], [0, 0, 0], device)
     torch.testing.assert_close(
-        vl.sparse_pool(x, 2, onto=onto).features.ravel().cpu(), torch.tensor([3, 0, torch.nan]), equal_nan=True
+        vl.sparse_pool(x, 2, onto=onto, reduce=reduce).features.ravel().cpu(),
+        torch.tensor([3, 0, torch.nan]),
+        equal_nan=True,
     )
 
 
-@pytest.mark.parametrize("reduce", ["max", "mean"])
+@pytest.mark.parametrize("reduce", ["max", "mean", "sum"])
 def test_no_sites(device, reduce):
     x = line([], [], device)
     y = vl.sparse_pool(x, 2, reduce=reduce).features
     y.sum().backward()
     assert y.shape == x.features.grad.shape == (0, 1)
     assert vl.global_pool(x, reduce=reduce).tolist() == [[0]]
+    assert vl.sparse_pool(x, 2, reduce=reduce, onto=line([3], [1], device)).features.tolist() == [[0]]
 
 
 @pytest.mark.parametrize("reduce", ["max", "mean", "sum"])

@@ -1,7 +1,7 @@
 """Taps: for each output row and kernel tap, the one input row that feeds it, if any."""
 
 from voxloom.frameworks import Array, Op, Spec, framework_of
-from voxloom.primitives.edges import Edges, Lists, edge_count
+from voxloom.primitives.edges import Edges, Lists
 from voxloom.runtime.dispatch import Kernel
 
 
@@ -15,7 +15,7 @@ def _layout_shapes(table: Spec, **options: bool) -> tuple[Spec]:
 
 def _list_shapes(table: Spec) -> tuple[Spec, Spec]:
     rows = table.shape[1]
-    return Spec((None if rows is None else rows + 1,), "int32"), Spec((edge_count(table),), "int32")
+    return Spec((None if rows is None else rows + 1,), "int32"), Spec((None,), "int32")
 
 
 # (table,) -> (splits, columns), never on CUDA
@@ -25,7 +25,7 @@ _list = Op("list_taps", Kernel("list_taps", "voxloom.primitives.{}.taps"), _list
 _reverse = Op("reverse_taps", Kernel("reverse_taps", "voxloom.primitives.{}.taps"), _reversed_shapes, strided=(1,))
 
 # (table,) -> (layout,): the forms of a table that the Triton kernels read, each packed into one array.
-# `pair_taps` also takes `symmetric`.
+# `schedule_taps` also takes `lean`, and `pair_taps` takes `symmetric`.
 _schedule = Op("schedule_taps", Kernel("schedule_taps", "voxloom.primitives.{}.schedule"), _layout_shapes)
 _pairs = Op("pair_taps", Kernel("pair_taps", "voxloom.primitives.{}.taps"), _layout_shapes)
 
@@ -44,6 +44,7 @@ class Taps:
 
     def __init__(self, store: dict[tuple[str, int], Array], side: int = 0, symmetric: bool = False) -> None:
         self.store, self.side, self.symmetric = store, side, symmetric
+        self.lean = False  # whether to save memory on the schedule, at some cost in speed
 
     @classmethod
     def from_table(cls, table: Array, source: Array, *, symmetric: bool = False) -> "Taps":
@@ -64,7 +65,7 @@ class Taps:
     @property
     def schedule(self) -> Array:
         """The table laid out for `conv` in Triton; None elsewhere, and for so few taps that it seldom pays."""
-        return self._layout("schedule", _schedule) if self.table.shape[0] > 8 else None
+        return self._layout("schedule", _schedule, lean=self.lean) if self.table.shape[0] > 8 else None
 
     @property
     def pairs(self) -> Array:

@@ -2,14 +2,17 @@
 
 import numpy as np
 
+from voxloom.primitives.cpu.skipping import SLAB, mark_nonzero, multiply_nonzero, skipping_width, slab_depth
 from voxloom.primitives.cpu.taps import compact
-from voxloom.primitives.cpu.tile import SPARE_ROWS, aligned, multiply, panel_width
+from voxloom.primitives.cpu.tile import SPARE_ROWS, aligned, multiply, panel_width, prefetch_span
+from voxloom.runtime.buffers import empty_rows
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.simd import lanes, prefetch
-from voxloom.runtime.threads import parallel
+from voxloom.runtime.threads import get_num_threads, parallel
 
 _BLOCK = 1024  # output rows summed together; enough for a rare tap to repay fetching its weights
 _CHUNK = 96  # links whose input rows stay in cache while every panel passes over them
+_AHEAD = 2 * SPARE_ROWS  # links between a row's prefetch and its use
 
 
 def conv(
@@ -37,27 +40,33 @@ def conv(
     if mean is not None and variance is not None:
         affine[0] = scale / np.sqrt(variance.astype(np.float64) + eps)
         affine[1] = (affine[1] - mean) * affine[0] + shift
-    y = np.empty((rows, channels), x.dtype)
+    y = empty_rows(rows, channels, x.dtype)
     finish = affine, y[:0] if residual is None else residual, relu, y
     grain = 32 + 4_000_000 // (taps * (depth + 8) * (channels + 8))
     if depth == 1 and channels == groups:
         parallel(_depthwise, rows, x, weight[:: -1 if mirror else 1, 0].copy(), table, *finish, grain=grain)
         return (y,)
-    width = panel_width(x)
+    width, masks = skipping_width(x, table, channels, groups), None
+    if width and np.isfinite(weight).all():  # or 0 · inf would be lost
+        masks = mark_nonzero(x)
+    else:
+        width = panel_width(x)
     panels = -(-channels // (groups * width))
     packed = np.empty(taps * groups * panels * depth * width + 16, x.dtype)
-    parallel(_pack, taps, weight, groups, panels, mirror, packed, grain=1 + 100_000 // (depth * channels))
-    parallel(_dense, rows, x, packed, table, groups, panels, *finish, grain=max(grain, min(rows // 4, 512)))
+    parallel(_pack, taps, weight, groups, panels, width, mirror, packed, grain=1 + 100_000 // (depth * channels))
+    shares = get_num_threads() * max(2, rows // (get_num_threads() * _BLOCK // 2))  # as many for each thread
+    grain = max(grain, rows // shares)
+    parallel(_gather_multiply, rows, x, masks, packed, table, groups, panels, width, *finish, grain=grain)
     return (y,)
 
 
 @cpu_kernel
 def _pack(
-    start: int, stop: int, weight: np.ndarray, groups: int, panels: int, mirror: bool, packed: np.ndarray
+    start: int, stop: int, weight: np.ndarray, groups: int, panels: int, width: int, mirror: bool, packed: np.ndarray
 ) -> None:
     # Lays weights out as (tap, group, panel, input, panel's columns), padded with zeros, from a cache line on.
     taps, depth, channels = weight.shape
-    width, per_group = 2 * lanes(packed), channels // groups
+    per_group = channels // groups
     at = np.uintp(aligned(packed) + start * groups * panels * depth * width)
     for tap in range(start, stop):
         source = np.uintp(taps - 1 - tap if mirror else tap)
@@ -65,9 +74,17 @@ def _pack(
             for first in range(0, per_group, width):
                 column, count = np.uintp(group * per_group + first), np.uintp(min(width, per_group - first))
                 for k in range(np.uintp(depth)):
-                    for n in range(np.uintp(width)):
-                        packed[at + n] = weight[source, k, column + n] if n < count else 0
-                    at += np.uintp(width)
+                    for n in range(count, np.uintp(width)):
+                        packed[at + k * np.uintp(width) + n] = 0
+                if weight.strides[1] < weight.strides[2]:  # transposed, as for the gradient in x
+                    for n in range(count):
+                        for k in range(np.uintp(depth)):
+                            packed[at + k * np.uintp(width) + n] = weight[source, k, column + n]
+                else:
+                    for k in range(np.uintp(depth)):
+                        for n in range(count):
+                            packed[at + k * np.uintp(width) + n] = weight[source, k, column + n]
+                at += np.uintp(depth * width)
 
 
 @cpu_inline
@@ -93,15 +110,72 @@ def _finish(
         sums[base + n] = 0
 
 
+@cpu_inline
+def _all_products(
+    x: np.ndarray,
+    sources: np.ndarray,
+    packed: np.ndarray,
+    tap: int,
+    groups: int,
+    panels: int,
+    sums: np.ndarray,
+    targets: np.ndarray,
+    count: int,
+) -> None:
+    """Add a tap's links to the sums."""
+    inputs, depth, width = x.shape[1], x.shape[1] // groups, 2 * lanes(x)
+    for r in range(min(count, _AHEAD)):
+        prefetch_span(x, sources[r], inputs)
+    for first in range(0, count, _CHUNK):
+        last = min(first + _CHUNK, count)
+        for p in range(groups * panels):
+            panel, offset, r = aligned(packed) + (tap * groups * panels + p) * depth * width, p // panels * depth, first
+            while r < last:
+                if p == 0:
+                    for ahead in range(r + _AHEAD, min(r + _AHEAD + SPARE_ROWS, count)):
+                        prefetch_span(x, sources[np.uintp(ahead)], inputs)
+                r += multiply(x, sources, offset, 1, packed, panel, depth, sums, targets, p * width, r, last - r)
+
+
+@cpu_inline
+def _nonzero_products(
+    x: np.ndarray,
+    masks: np.ndarray,
+    sources: np.ndarray,
+    packed: np.ndarray,
+    tap: int,
+    panels: int,
+    width: int,
+    sums: np.ndarray,
+    targets: np.ndarray,
+    count: int,
+) -> None:
+    """The same, leaving out the zeros of x. Its rows are taken a slab of channels at a time."""
+    depth, slabs, slab = x.shape[1], masks.shape[1], slab_depth(x.shape[1])
+    for first in range(0, count, _CHUNK):
+        start, stop = np.uintp(first), np.uintp(min(first + _CHUNK, count))
+        for r in range(start, stop):
+            prefetch(masks, sources[r] * slabs)
+        for s in range(slabs):
+            for p in range(panels):
+                panel = aligned(packed) + ((tap * panels + p) * depth + s * slab) * width
+                for r in range(start, stop):
+                    prefetch_span(x, sources[r + np.uintp(2)] * depth + s * slab, SLAB)
+                    source, mask = sources[r] * depth + s * slab, masks[np.uintp(sources[r]), np.uintp(s)]
+                    multiply_nonzero(x, source, 1, mask, packed, panel, width, sums, targets[r] + p * width)
+
+
 @cpu_kernel
-def _dense(
+def _gather_multiply(
     start: int,
     stop: int,
     x: np.ndarray,
+    masks: np.ndarray | None,
     packed: np.ndarray,
     table: np.ndarray,
     groups: int,
     panels: int,
+    width: int,
     affine: np.ndarray,
     residual: np.ndarray,
     relu: bool,
@@ -109,33 +183,25 @@ def _dense(
 ) -> None:
     # sums[i] = Σ over taps t of x[table[t, i]] @ weight[t], for a block of rows i, in order of tap.
     # Its rows hold whole panels, and one row past the block takes what tiles compute beyond their list.
-    taps, depth = len(table), x.shape[1] // groups
-    width, inputs, per_group = 2 * lanes(x), x.shape[1], y.shape[1] // groups
-    blocks = max(1, (stop - start + _BLOCK // 2) // _BLOCK)
+    per_group, blocks = y.shape[1] // groups, max(1, (stop - start + _BLOCK // 2) // _BLOCK)
     block, pitch = (stop - start) // blocks + 1, groups * panels * width
     if pitch % 64 == 0:
         pitch += 16  # or a column of sums would crowd a few cache sets
     sums = np.zeros((block + 1) * pitch + 16, x.dtype)
     sources, targets = np.empty(block + SPARE_ROWS, np.intp), np.empty(block + SPARE_ROWS, np.intp)
-    origin = aligned(sums)
+    origin, step = aligned(sums), x.shape[1] if masks is None else 1
     for low in range(start, stop, block):
         high = min(low + block, stop)
-        for tap in range(taps):
+        for tap in range(len(table)):
             count = compact(table, tap, low, high, sources, targets)
             for r in range(count):
-                sources[r], targets[r] = sources[r] * inputs, origin + targets[r] * pitch
+                sources[r], targets[r] = sources[r] * step, origin + targets[r] * pitch
             for r in range(count, count + SPARE_ROWS):
                 sources[r], targets[r] = sources[0], origin + block * pitch
-            for first in range(0, count, _CHUNK):
-                last = min(first + _CHUNK, count)
-                for r in range(first, last):
-                    prefetch(x, sources[r])
-                for group in range(groups):
-                    for p in range(group * panels, (group + 1) * panels):
-                        panel = aligned(packed) + (tap * groups * panels + p) * depth * width
-                        multiply(
-                            x, sources, group * depth, 1, packed, panel, depth, sums, targets, p * width, first, last
-                        )
+            if masks is None:
+                _all_products(x, sources, packed, tap, groups, panels, sums, targets, count)
+            else:
+                _nonzero_products(x, masks, sources, packed, tap, panels, width, sums, targets, count)
         for i in range(low, high):
             for group in range(groups):
                 at = origin + (i - low) * pitch + group * panels * width

@@ -2,13 +2,15 @@
 
 import numpy as np
 
+from voxloom.primitives.cpu.skipping import SLAB, column_mask, low_bits, mark_columns, multiply_nonzero, skipping_width
 from voxloom.primitives.cpu.taps import compact
-from voxloom.primitives.cpu.tile import SPARE_ROWS, aligned, multiply, panel_width
-from voxloom.runtime.jit import cpu_kernel
-from voxloom.runtime.simd import lanes, load, prefetch, store
+from voxloom.primitives.cpu.tile import SPARE_ROWS, aligned, multiply, panel_width, prefetch_span
+from voxloom.runtime.jit import cpu_inline, cpu_kernel
+from voxloom.runtime.simd import lanes, load, store
 from voxloom.runtime.threads import parallel
 
-_BLOCK = 2048  # output rows whose links are listed at once
+_SEGMENT = 2048  # the fewest output rows that get a partial sum of their own
+_BLOCK = 4096  # output rows whose links are listed at once
 _CHUNK = 128  # links packed at once: the depth of a panel
 _PARTIAL_BYTES = 8 << 20
 
@@ -18,32 +20,56 @@ def conv_weight(
 ) -> tuple[np.ndarray]:
     # Rows are cut into segments by size alone, never by thread count. Each (segment, tap) has its own partial sum.
     (taps, rows), depth, channels = table.shape, x.shape[1] // groups, g.shape[1]
-    per_group, width = channels // groups, panel_width(x)
+    per_group, width, skipping = channels // groups, panel_width(x), skipping_width(x, table, channels, groups)
     depthwise = depth == per_group == 1
     padded = 1 if depthwise else -(-per_group // width) * width
-    segments = max(1, min(rows // _BLOCK, 64, _PARTIAL_BYTES // (taps * depth * groups * padded * x.itemsize + 1)))
+    segments = max(1, min(rows // _SEGMENT, 64, _PARTIAL_BYTES // (taps * depth * groups * padded * x.itemsize + 1)))
     partial = np.empty((segments, taps, depth, groups, padded), x.dtype)
     grain = 1 + 4_000_000 * segments // ((rows + 1) * (depth + 8) * (channels + 8))
-    parallel(_depthwise if depthwise else _dense, segments * taps, x, g, table, partial, grain=grain)
+    if depthwise:
+        parallel(_depthwise, segments * taps, x, g, table, partial, grain=grain)
+    else:
+        parallel(_pack_multiply, segments * taps, x, g, table, skipping or None, partial, grain=grain)
     dw = (partial[0] if segments == 1 else partial.sum(0))[:: -1 if mirror else 1, :, :, :per_group]
     return (np.require(dw, requirements="C").reshape(-1).reshape(taps, depth, channels),)
 
 
+@cpu_inline
+def _copy_columns(
+    source: np.ndarray, rows: np.ndarray, links: int, column: int, count: int, target: np.ndarray, at: int, step: int
+) -> None:
+    """Copy `count` columns of the first rows in a list, to flat indices `step` apart."""
+    half, whole = lanes(source), count - count % (2 * lanes(source))
+    for n in range(0, whole, 2 * half):
+        for k in range(links):
+            first = rows[np.uintp(k)] * source.shape[1] + column + n
+            store(target, at + k * step + n, load(source, first))
+            store(target, at + k * step + n + half, load(source, first + half))
+    for n in range(whole, count):
+        for k in range(links):
+            target[np.uintp(at + k * step + n)] = source[np.uintp(rows[np.uintp(k)]), np.uintp(column + n)]
+
+
 @cpu_kernel
-def _dense(start: int, stop: int, x: np.ndarray, g: np.ndarray, table: np.ndarray, partial: np.ndarray) -> None:
+def _pack_multiply(
+    start: int, stop: int, x: np.ndarray, g: np.ndarray, table: np.ndarray, skipping: int | None, partial: np.ndarray
+) -> None:
     # sums[c, n] += Σ over a chunk of links (j, i) of x[j, c] · g[i, n]. The chunk's rows of x are copied side by
     # side and those of g packed into panels, so that the tile's rows are input channels and its depth is links.
+    # `skipping` is the width of the panels if the zeros of x are left out. The spare row of sums then takes Σ 0 · g,
+    # and is added to the others, so that no inf or NaN is lost.
     segments, taps, depth, groups, padded = partial.shape
-    rows, inputs, per_group = table.shape[1], x.shape[1], g.shape[1] // groups
-    half, width, pitch = lanes(x), 2 * lanes(x), groups * padded + 16
-    step = (inputs + 15) // 32 * 32 + 16  # an odd number of cache lines
-    sums = np.empty((depth + 1) * pitch + 16, x.dtype)
-    left, right = np.empty(_CHUNK * step, x.dtype), np.zeros(groups * padded * _CHUNK + 16, x.dtype)
+    rows, inputs, channels = table.shape[1], x.shape[1], g.shape[1]
+    width, chunk, each = (2 * lanes(x), _CHUNK, 3) if skipping is None else (skipping, SLAB, 1)
+    per_group, pitch, step = channels // groups, groups * padded + 16, (inputs + 16) // 32 * 32 + 16  # odd cache lines
+    sums, masks = np.empty((depth + 1) * pitch + 16, x.dtype), np.empty((2, step), np.uint32)
+    left, right = np.zeros(chunk * step + 16, x.dtype), np.zeros(chunk * width + 16, x.dtype)
     link_inputs, link_outputs = np.empty(_BLOCK, np.intp), np.empty(_BLOCK, np.intp)
+    chunk_inputs, chunk_outputs = np.empty(chunk, np.intp), np.empty(chunk, np.intp)
     sources, targets = np.empty(depth + SPARE_ROWS, np.intp), np.empty(depth + SPARE_ROWS, np.intp)
-    origin, panels = aligned(sums), aligned(right)
+    origin, copies, panels = aligned(sums), aligned(left), aligned(right)
     for c in range(depth + SPARE_ROWS):
-        sources[c], targets[c] = c if c < depth else 0, origin + min(c, depth) * pitch
+        sources[c], targets[c] = copies + (c if c < depth else 0), origin + min(c, depth) * pitch
     for item in range(start, stop):
         segment, tap = divmod(item, taps)
         for n in range(len(sums)):
@@ -51,35 +77,38 @@ def _dense(start: int, stop: int, x: np.ndarray, g: np.ndarray, table: np.ndarra
         end = rows * (segment + 1) // segments
         for low in range(rows * segment // segments, end, _BLOCK):
             count = compact(table, tap, low, min(low + _BLOCK, end), link_inputs, link_outputs)
-            for first in range(0, count, _CHUNK):
-                links = min(_CHUNK, count - first)
+            for first in range(0, count, chunk):
+                links, ahead, last = min(chunk, count - first), first + chunk, min(first + 2 * chunk, count)
                 for k in range(links):
-                    ahead = min(first + k + 4, count - 1)
-                    for c in range(0, inputs, 16):
-                        prefetch(x, link_inputs[ahead] * inputs + c)
-                    for n in range(0, g.shape[1], 16):
-                        prefetch(g, (low + link_outputs[ahead]) * g.shape[1] + n)
-                    j, i = link_inputs[first + k], low + link_outputs[first + k]
-                    for c in range(0, inputs - half + 1, half):
-                        store(left, k * step + c, load(x, j * inputs + c))
-                    for c in range(inputs - inputs % half, inputs):
-                        left[k * step + c] = x[j, c]
-                    for group in range(groups):
-                        for n in range(0, per_group, width):
-                            at, column = panels + (group * padded + n) * _CHUNK + k * width, group * per_group + n
-                            if n + width <= per_group:
-                                store(right, at, load(g, i * g.shape[1] + column))
-                                store(right, at + half, load(g, i * g.shape[1] + column + half))
-                            else:
-                                for c in range(per_group - n):
-                                    right[at + c] = g[i, column + c]
-                for group in range(groups):
-                    for n in range(group * padded, (group + 1) * padded, width):
-                        panel = panels + n * _CHUNK
-                        multiply(left, sources, group * depth, step, right, panel, links, sums, targets, n, 0, depth)
+                    chunk_inputs[k], chunk_outputs[k] = (
+                        link_inputs[np.uintp(first + k)],
+                        low + link_outputs[np.uintp(first + k)],
+                    )
+                _copy_columns(x, chunk_inputs, links, 0, inputs, left, copies, step)
+                if skipping is not None:
+                    mark_columns(left, copies, step, links, depth, masks)
+                for n in range(0, groups * padded, width):
+                    group, column = divmod(n, padded)
+                    taken, c = min(width, per_group - column), 0
+                    _copy_columns(g, chunk_outputs, links, group * per_group + column, taken, right, panels, width)
+                    while c < depth + (skipping is not None):
+                        for k in range(np.uintp(ahead), np.uintp(min(ahead + each, last))):
+                            prefetch_span(x, link_inputs[k] * inputs, inputs)
+                            prefetch_span(g, (low + link_outputs[k]) * channels, channels)
+                        ahead += each
+                        if skipping is None:
+                            at = group * depth
+                            c += multiply(left, sources, at, step, right, panels, links, sums, targets, n, c, depth - c)
+                        else:
+                            mask = column_mask(masks, c) if c < depth else low_bits(links)
+                            multiply_nonzero(left, copies + c, step, mask, right, panels, width, sums, targets[c] + n)
+                            c += 1
         for c in range(depth):
-            for n in range(0, groups * padded, half):
-                store(partial, (item * depth + c) * groups * padded + n, load(sums, origin + c * pitch + n))
+            for n in range(0, groups * padded, lanes(x)):
+                total = load(sums, targets[c] + n)
+                if skipping is not None:
+                    total += load(sums, targets[depth] + n)
+                store(partial, (item * depth + c) * groups * padded + n, total)
 
 
 @cpu_kernel

@@ -63,21 +63,17 @@ def compact(table: np.ndarray, tap: int, start: int, stop: int, inputs: np.ndarr
 def list_taps(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     rows, grain = table.shape[1], 1 + 200_000 // len(table)
     splits = np.zeros(rows + 1, np.int32)
-    _count(table, splits[1:])
-    columns = np.zeros(table.size, np.int32)  # pages past the last split are never touched, and so cost nothing
+    parallel(_count, rows, table, splits[1:], grain=4 * grain)
+    columns = np.empty(splits.cumsum(dtype=np.int32, out=splits)[-1], np.int32)
     parallel(_list, rows, table, splits, columns, grain=grain)
     return splits, columns
 
 
 @cpu_kernel
-def _count(table: np.ndarray, ends: np.ndarray) -> None:
+def _count(start: int, stop: int, table: np.ndarray, counts: np.ndarray) -> None:
     for tap in range(len(table)):
-        for i in range(len(ends)):
-            ends[i] += table[tap, i] >= 0
-    total = 0
-    for i in range(len(ends)):
-        total += ends[i]
-        ends[i] = total
+        for i in range(np.uintp(start), np.uintp(stop)):
+            counts[i] += table[tap, i] >= 0
 
 
 @cpu_kernel

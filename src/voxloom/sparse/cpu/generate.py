@@ -8,6 +8,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from voxloom.keys.cpu import sort_keys
 from voxloom.runtime.jit import cpu_kernel
+from voxloom.runtime.threads import parallel
 from voxloom.sparse.cpu.index import Index, key_layout, unpack
 from voxloom.sparse.limits import check_capacity, check_table, generated_box, key_bits
 from voxloom.sparse.window import Axes, Window
@@ -30,13 +31,18 @@ def plan_generated(
     layout = key_layout(box)
     keys, links = _list_links(coords, batch, layout, window, transposed)
     keys, order = sort_keys(keys, sum(key_bits(box)))
-    count = int(np.count_nonzero(keys[1:] != keys[:-1])) + bool(len(keys))
+    fresh = np.ones(len(keys) + 1, bool)
+    np.not_equal(keys[1:], keys[:-1], out=fresh[1:-1])
+    starts = np.flatnonzero(fresh)  # of each output's links, and then their end
+    count = len(starts) - 1
     rows = check_capacity(count, capacity)
     check_table(taps, rows)
-    coords, batch = np.zeros((rows, ndim), np.int32), np.full(rows, -1, np.int32)
-    table = np.full((taps, rows), -1, np.int32)
-    _number_outputs(keys, order, links, layout, coords, batch, table)
-    return Index(box, keys[:count], np.arange(count, dtype=np.int32)).packed(rows), coords, batch, table
+    coords, batch, table = np.empty((rows, ndim), np.int32), np.empty(rows, np.int32), np.empty((taps, rows), np.int32)
+    coords[count:], batch[count:], table[:, count:] = 0, -1, -1
+    distinct = np.empty(count, np.int64)
+    arrays = keys, order, links, starts, layout, distinct, coords, batch, table
+    parallel(_write_outputs, count, *arrays, grain=1 + 100_000 // (taps + 16))
+    return Index(box, distinct, np.arange(count, dtype=np.int32)).packed(rows), coords, batch, table
 
 
 def _list_links(
@@ -97,28 +103,31 @@ def _multiply_out(
 
 
 @cpu_kernel
-def _number_outputs(
+def _write_outputs(
+    start: int,
+    stop: int,
     keys: np.ndarray,
     order: np.ndarray,
     links: np.ndarray,
+    starts: np.ndarray,
     layout: np.ndarray,
+    distinct: np.ndarray,
     coords: np.ndarray,
     batch: np.ndarray,
     table: np.ndarray,
 ) -> None:
-    # Leaves the distinct keys at the front of `keys`.
-    i, previous = -1, -1
-    for at in range(len(keys)):
+    for tap in range(len(table)):
+        for row in range(np.uintp(start), np.uintp(stop)):
+            table[tap, row] = -1
+    i, previous = start - 1, -1
+    for at in range(np.uintp(starts[start]), np.uintp(starts[stop])):
         key, link = keys[at], np.uintp(order[at])
         i += key != previous
-        keys[np.uintp(i)] = previous = key
+        distinct[np.uintp(i)] = previous = key
         table[np.uintp(links[link, 0]), np.uintp(i)] = links[link, 1]
-    for row in range(i + 1):
-        rest = keys[row]
-        for field in range(layout.shape[1]):
-            value = rest >> layout[2, field]
-            rest -= value << layout[2, field]
-            if field:
-                coords[row, field - 1] = value + layout[0, field]
-            else:
-                batch[row] = value + layout[0, 0]
+    for row in range(np.uintp(start), np.uintp(stop)):
+        batch[row] = (distinct[row] >> layout[2, 0]) + layout[0, 0]
+    for axis in range(coords.shape[1]):
+        below, shift, low = ~(-1 << layout[2, axis]), layout[2, axis + 1], layout[0, axis + 1]
+        for row in range(np.uintp(start), np.uintp(stop)):
+            coords[row, axis] = ((distinct[row] & below) >> shift) + low

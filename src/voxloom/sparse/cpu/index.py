@@ -69,26 +69,26 @@ def index_sites(
 
 @cpu_kernel
 def _bounds(coords: np.ndarray, batch: np.ndarray, corners: np.ndarray) -> int:
+    """Find the box around the rows that are not padding, and count them."""
     count = 0
-    for i in range(len(coords)):
-        if batch[i] != -1:
-            for field in range(corners.shape[1]):
-                value = coords[i, field - 1] if field else batch[i]
-                if count == 0 or value < corners[0, field]:
-                    corners[0, field] = value
-                if count == 0 or value > corners[1, field]:
-                    corners[1, field] = value
-            count += 1
+    for field in range(corners.shape[1]):
+        count, low, high = 0, 2**63 - 1, -(2**63 - 1)
+        for i in range(len(coords)):
+            if batch[i] != -1:
+                value = coords[i, np.uintp(field - 1)] if field else batch[i]
+                count, low, high = count + 1, min(low, value), max(high, value)
+        if count:
+            corners[0, field], corners[1, field] = low, high
     return count
 
 
 @cpu_kernel
 def _pack(coords: np.ndarray, batch: np.ndarray, layout: np.ndarray, keys: np.ndarray) -> None:
-    count = 0
+    count = np.uintp(0)
     for i in range(len(coords)):
         if batch[i] >= 0:
             key = (batch[i] - layout[0, 0]) << layout[2, 0]
             for axis in range(coords.shape[1]):
                 key |= (coords[i, axis] - layout[0, axis + 1]) << layout[2, axis + 1]
             keys[count] = key
-            count += 1
+            count += np.uintp(1)
