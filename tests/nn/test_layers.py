@@ -25,7 +25,9 @@ def dense_unet(net, x):
         if isinstance(layer, vl.nn.SparseConvTranspose):
             grid = functional.conv_transpose2d(grid, layer.weight.permute(2, 3, 0, 1), stride=2)
         else:
-            grid = functional.conv2d(grid, layer.weight.permute(3, 2, 0, 1), None, layer.stride, layer.padding)
+            grid = functional.conv2d(
+                grid, layer.weight.permute(3, 2, 0, 1), layer.bias, layer.stride, layer.padding, layer.dilation
+            )
         cells = grid.movedim(1, -1)
         statistics = norm.running_mean, norm.running_var, module.norm.weight, module.norm.bias
         normed = functional.batch_norm(cells[mask], *statistics, training=norm.training)
@@ -65,6 +67,7 @@ def test_unet_equals_dense(device):
 
 def test_padding_changes_neither_outputs_nor_statistics(device):
     x, net = random_tensor(np.random.default_rng(0), (8, 8), 2, device), small_unet(device)
+    net.stem[1].norm = torch.nn.BatchNorm1d(4, affine=False, track_running_stats=False).eval()
     twin, rows = copy.deepcopy(net), len(x.features)
     sites = vl.Sites(functional.pad(x.coords, (0, 0, 0, 9)), batch=functional.pad(x.batch, (0, 9), value=-1))
     padded = vl.SparseTensor(functional.pad(x.features, (0, 0, 0, 9), value=7), twin.plan(sites, capacities=(40, 12)))
@@ -112,19 +115,53 @@ def test_bad_layers():
         vl.nn.SparseUNet(2, 1)(x)
     with pytest.raises(ValueError, match="2 channels"):
         vl.nn.SparseUNet(3, 1, ndim=2)(x)
+    with pytest.raises(TypeError, match="Pass Sites"):
+        vl.nn.SparseUNet(2, 1, ndim=2).plan(x)
+    with pytest.raises(ValueError, match="capacities is 9"):
+        vl.nn.SparseUNet(2, 1, ndim=2).plan(x.sites, capacities=9)
+    with pytest.raises(ValueError, match="kernel_size is 0"):
+        vl.nn.SparseMaxPool(0)
 
 
-def test_an_altered_unet_is_right_or_refused():
-    x, net = random_tensor(np.random.default_rng(0), (8, 8), 2, "cpu"), small_unet("cpu").eval()
-    net.stem[1].norm.running_mean = net.stem[1].norm.running_var = None
-    prune.identity(net.stem[0].conv, "weight")
+@pytest.mark.parametrize("training", [False, True])
+def test_an_altered_unet_equals_dense(training):
+    x, net = random_tensor(np.random.default_rng(0), (8, 8), 2, "cpu"), small_unet("cpu").train(training)
+    prune.random_unstructured(net.stem[0].conv, "weight", 0.5)
     net.stem[0].conv.weight_orig.data *= 3
+    net.stem[1].conv = vl.nn.SubMConv(4, 4, 3, dilation=2, bias=False, ndim=2).double()
+    net.down[0].conv = vl.nn.SparseConv(4, 4, 2, stride=2, ndim=2).double()
+    net.encoder[0][0].first.conv = vl.nn.SubMConv(4, 6, 5, bias=False, ndim=2).double()
     with torch.no_grad():
-        fused = net(x).features
-    prune.remove(net.stem[0].conv, "weight")
-    torch.testing.assert_close(fused, net(x).features)
-    net.stem[0].conv = vl.nn.SubMConv(2, 4, 5, bias=False, ndim=2).double()
+        torch.testing.assert_close(net(x).features, dense_unet(net, x))
+    net.stem[1].conv = vl.nn.SparseConv(4, 4, 3, ndim=2).double()
     with pytest.raises(ValueError, match="replaced"):
+        net(x)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_hooks_inside_the_unet_see_what_passes(training):
+    x, net = random_tensor(np.random.default_rng(0), (8, 8), 2, "cpu"), small_unet("cpu").train(training)
+    seen = []
+    for module in (net.up[1].conv, net.decoder[1][0].second.norm):
+        module.register_forward_hook(lambda module, inputs, output: seen.append(output))
+    with torch.no_grad():
+        torch.testing.assert_close(net(x).features, dense_unet(copy.deepcopy(net), x))
+    assert seen[0].sites is x.sites and seen[1].shape == (len(x.features), 3)
+
+
+def test_parts_that_no_longer_fit_are_refused(device):
+    x, net = random_tensor(np.random.default_rng(0), (8, 8), 2, device), small_unet(device).eval()
+    layer = vl.nn.SubMConv(2, 2, 3, ndim=2).to(device).double()
+    layer.weight.data = layer.weight.data[:1]
+    with pytest.raises(ValueError, match=r"kernel_size is \(3, 3\)"):
+        layer(x)
+    with pytest.raises(AttributeError):
+        layer.dilation = (2, 2)
+    net.down[0].conv.to("meta")
+    with torch.no_grad(), pytest.raises(ValueError, match="meta"):
+        net(x)
+    net.stem[0] = vl.nn.SparseUNet(2, 3, channels=(3,), ndim=2).stem[0].to(device).double()
+    with torch.no_grad(), pytest.raises(ValueError, match="3 channels"):
         net(x)
 
 

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -10,13 +11,17 @@ from voxloom.primitives import conv
 from voxloom.primitives.taps import Taps
 from voxloom.sparse import Sites, SparseTensor
 from voxloom.sparse.convolution import prepare
-from voxloom.sparse.sites import Size
 from voxloom.sparse.tensor import check_tensor, trusted_tensor
-from voxloom.sparse.window import MAX_STEP, Window, centered_window, make_window
+from voxloom.sparse.window import MAX_STEP, Size, Window, centered_window, make_window
 
 
 class _Convolution(nn.Module):
-    """Holds `weight`, (*kernel_size, in_channels / groups, out_channels), and `bias`."""
+    """Holds `weight`, (*kernel_size, in_channels / groups, out_channels), and `bias`. The geometry is read-only."""
+
+    kernel_size = property(lambda self: self._window.kernel)
+    stride = property(lambda self: self._window.stride)
+    padding = property(lambda self: self._window.padding)
+    dilation = property(lambda self: self._window.dilation)
 
     def __init__(self, in_channels: int, out_channels: int, window: Window, groups: int, bias: bool) -> None:
         super().__init__()
@@ -24,15 +29,14 @@ class _Convolution(nn.Module):
         self.in_channels = as_integer(name, "in_channels", in_channels, 1)
         self.out_channels = as_integer(name, "out_channels", out_channels, 1)
         self.groups = as_integer(name, "groups", groups, 1)
-        if in_channels % groups or out_channels % groups:
+        if self.in_channels % self.groups or self.out_channels % self.groups:
             raise ValueError(
                 f"{name}: groups={groups} does not divide both {in_channels} and {out_channels} channels. "
                 "Choose a common divisor."
             )
         self._window = window
-        self.kernel_size, self.stride, self.padding, self.dilation = window
-        self.weight = nn.Parameter(torch.empty(*window.kernel, in_channels // groups, out_channels))
-        self.bias = nn.Parameter(torch.empty(out_channels)) if bias else None
+        self.weight = nn.Parameter(torch.empty(*window.kernel, self.in_channels // self.groups, self.out_channels))
+        self.bias = nn.Parameter(torch.empty(self.out_channels)) if bias else None
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -49,22 +53,33 @@ class _Convolution(nn.Module):
         )
 
     def _sites_of(self, x: SparseTensor) -> Sites:
-        name, ndim = type(self).__name__, len(self.kernel_size)
+        name = type(self).__name__
         check_tensor(name, x)
-        if x.sites.ndim != ndim:
-            raise ValueError(f"{name}: x has {x.sites.ndim} axes, but the layer has {ndim}. Build it with that ndim.")
+        check_axes(name, x.sites, len(self._window.kernel))
         return x.sites
 
     def _convolve(self, x: SparseTensor, sites: Sites, taps: Taps) -> SparseTensor:
-        bias = self.bias
-        operands = prepare(type(self).__name__, x.features, self.weight, bias, self.groups)
+        name, weight, bias = type(self).__name__, self.weight, self.bias
+        if weight.shape[:-2] != self._window.kernel:
+            raise ValueError(
+                f"{name}: weight has been given the shape {tuple(weight.shape)}, but kernel_size is "
+                f"{self._window.kernel}. Keep the layout (*kernel_size, in_channels / groups, out_channels)."
+            )
+        operands = prepare(name, x.features, weight, bias, self.groups)
         return trusted_tensor(conv(*operands, taps, groups=self.groups, bias=bias), sites)
+
+
+def check_axes(caller: str, sites: Sites, ndim: int) -> None:
+    if sites.ndim != ndim:
+        raise ValueError(
+            f"{caller}: the input has {sites.ndim} axes, but the layer has {ndim}. Build it with that ndim."
+        )
 
 
 def axis_count(caller: str, kernel_size: Size, ndim: int | None) -> int:
     """`ndim` if given, else the length of `kernel_size`, else 3."""
     if ndim is None:
-        ndim = len(kernel_size) if isinstance(kernel_size, tuple | list) else 3
+        ndim = len(kernel_size) if np.ndim(kernel_size) else 3
     return as_integer(caller, "ndim", ndim, 1, 4)
 
 

@@ -1,25 +1,24 @@
 """A residual U-Net on sparse tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import NamedTuple
 
 import torch
 from torch import nn
 
 from voxloom.frameworks.checks import as_integer, as_integers
-from voxloom.nn._blocks import Residual, Unit
-from voxloom.nn._convolution import SparseConv, SparseConvTranspose, SubMConv
+from voxloom.nn._blocks import Residual, Step, Unit
+from voxloom.nn._convolution import SparseConv, SparseConvTranspose, SubMConv, check_axes
 from voxloom.primitives import Taps
 from voxloom.sparse import Sites, SparseTensor
 from voxloom.sparse.convolution import prepare
-from voxloom.sparse.tensor import trusted_tensor
+from voxloom.sparse.tensor import check_tensor, trusted_tensor
 from voxloom.sparse.window import centered_window, make_window
 
 
 class _Level(NamedTuple):
-    sites: Sites
-    near: Taps
-    same: Taps
+    near: Step
+    same: Step
 
 
 class SparseUNet(nn.Module):
@@ -53,12 +52,15 @@ class SparseUNet(nn.Module):
         ndim: int = 3,
     ) -> None:
         super().__init__()
-        if not isinstance(channels, Sequence) or not 1 <= len(channels) <= 16:
+        if not isinstance(channels, Sized) or not 1 <= len(channels) <= 16:
             raise ValueError(f"SparseUNet: channels is {channels!r}. Pass a width for each of 1 to 16 levels.")
         down = as_integers("SparseUNet", "channels", channels, len(channels), 1)
-        if up_channels is not None and len(up_channels) != len(down) - 1:
-            raise ValueError(f"SparseUNet: up_channels is {up_channels!r}. Pass {len(down) - 1} widths.")
-        up = down[-2::-1] if up_channels is None else tuple(up_channels)
+        up = (
+            down[-2::-1]
+            if up_channels is None
+            else _per_step("SparseUNet", "up_channels", up_channels, len(down) - 1, 1)
+        )
+        in_channels = as_integer("SparseUNet", "in_channels", in_channels, 1)
         blocks, ndim = as_integer("SparseUNet", "blocks", blocks, 1, 64), as_integer("SparseUNet", "ndim", ndim, 1, 4)
 
         def stage(inputs: int, outputs: int) -> nn.ModuleList:
@@ -82,44 +84,52 @@ class SparseUNet(nn.Module):
             sites: The input's sites.
             capacities: For each level below the first, the number of rows to pad it to.
         """
+        if not isinstance(sites, Sites):
+            raise TypeError(f"SparseUNet.plan: sites is of type {type(sites).__name__}. Pass Sites, such as x.sites.")
+        check_axes("SparseUNet.plan", sites, len(self._near.kernel))
         if capacities is not None:
-            if len(capacities) != len(self.down):
-                raise ValueError(f"SparseUNet.plan: capacities is {capacities!r}. Pass {len(self.down)} row counts.")
             level = sites
-            for capacity in capacities:
+            for capacity in _per_step("SparseUNet.plan", "capacities", capacities, len(self.down), 0):
                 level = level.downsample(2, capacity=capacity)
         levels, steps = self._plans(sites)
-        for taps in (*(level.near for level in levels), *steps, *(step.reversed() for step in steps)):
-            _ = taps.table, taps.schedule, self.training and taps.pairs
+        for _, _, taps in (*(level.near for level in levels), *steps, *(step.reversed() for step in steps)):
+            taps.table, taps.schedule, self.training and taps.pairs  # noqa: B018 (each is built when first read)
         return sites
 
     def forward(self, x: SparseTensor) -> SparseTensor:
-        first: SubMConv = self.stem[0].conv  # type: ignore[assignment]
-        levels, steps = self._plans(first._sites_of(x))
-        y, skips = prepare("SparseUNet", x.features, first.weight, None, 1)[0], []
+        check_tensor("SparseUNet", x)
+        check_axes("SparseUNet", x.sites, len(self._near.kernel))
+        levels, steps = self._plans(x.sites)
+        y, skips = prepare("SparseUNet", x.features, self.stem[0].conv.weight, None, 1)[0], []  # type: ignore[union-attr]
         for unit in self.stem:
-            y = unit(y, *levels[0][:2])
+            y = unit(y, levels[0].near)
         for unit, stage, level, step in zip(self.down, self.encoder, levels[1:], steps):
             skips.append(y)
-            y = unit(y, level.sites, step)
+            y = unit(y, step)
             for block in stage:  # type: ignore[attr-defined]
                 y = block(y, *level)
         for unit, stage, level, step in zip(self.up, self.decoder, levels[-2::-1], steps[::-1]):
-            y = torch.cat([unit(y, level.sites, step.reversed()), skips.pop()], 1)
+            y = torch.cat([unit(y, step.reversed()), skips.pop()], 1)
             for block in stage:  # type: ignore[attr-defined]
                 y = block(y, *level)
         return trusted_tensor(self.head(y), x.sites)
 
-    def _plans(self, sites: Sites) -> tuple[list[_Level], list[Taps]]:
+    def _plans(self, sites: Sites) -> tuple[list[_Level], list[Step]]:
         """Each level's plans, and those between levels. Generating sites waits for the GPU, so that comes first."""
         pyramid, steps = [sites], []
         for _ in self.down:
-            coarser, taps = pyramid[-1]._plan_generated("SparseUNet", self._halve, None)
-            pyramid.append(coarser)
-            steps.append(taps)
+            steps.append(Step(pyramid[-1], *pyramid[-1]._plan_generated("SparseUNet", self._halve, None)))
+            pyramid.append(steps[-1].target)
         return [self._level(s) for s in pyramid], steps
 
     def _level(self, sites: Sites) -> _Level:
         near = sites._plan_submanifold(self._near)
         center = len(near.table) // 2
-        return _Level(sites, near, Taps.from_table(near.table[center : center + 1], sites.batch, symmetric=True))
+        same = Taps.from_table(near.table[center : center + 1], sites.batch, symmetric=True)
+        return _Level(Step(sites, sites, near), Step(sites, sites, same))
+
+
+def _per_step(caller: str, name: str, values: Sequence[int], steps: int, low: int) -> tuple[int, ...]:
+    if not isinstance(values, Sized) or len(values) != steps:
+        raise ValueError(f"{caller}: {name} is {values!r}. Pass {steps} integers, one fewer than there are levels.")
+    return as_integers(caller, name, values, steps, low)

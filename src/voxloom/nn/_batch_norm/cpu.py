@@ -3,7 +3,8 @@
 import numpy as np
 import torch
 
-from voxloom.runtime.jit import cpu_kernel
+from voxloom.runtime.buffers import empty_rows
+from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.threads import parallel
 
 _BLOCK = 256
@@ -24,7 +25,7 @@ def forward(
     for running, value in ((norm.running_mean, mean), (norm.running_var, squares / (rows - 1))):
         _view(running)[:] += norm.momentum * (value - _view(running))
     _view(norm.num_batches_tracked)[...] += 1
-    y, added = np.empty_like(values), values[:0] if residual is None else _view(residual)
+    y, added = empty_rows(rows, channels, values.dtype), values[:0] if residual is None else _view(residual)
     parallel(_normalise, rows, values, added, statistics, relu, y, grain=grain * _BLOCK)
     return torch.from_numpy(y), torch.from_numpy(statistics)
 
@@ -35,11 +36,13 @@ def backward(
     """Return the gradients of x, residual, weight and bias. `y` is needed if there was a residual and a ReLU."""
     values, table, (rows, channels) = _view(x), _view(statistics), x.shape
     partial, grain = np.empty((-(-rows // _BLOCK), 2, channels), values.dtype), 1 + 1024 // channels
-    passed, results = np.empty_like(values) if relu else _view(g), values[:0] if y is None else _view(y)
-    parallel(_gradient_sums, len(partial), _view(g), values, results, table, relu, passed, partial, grain=grain)
-    sums = partial.sum(0, np.float64).astype(values.dtype)
-    dx = passed if relu and y is None else np.empty_like(values)  # with no residual, nothing else needs `passed`
-    parallel(_input_gradient, rows, passed, values, table, sums / rows, dx, grain=grain * _BLOCK)
+    passed, results = _view(g), values[:0]
+    if y is not None:
+        passed, results = empty_rows(rows, channels, values.dtype), _view(y)
+    masking = relu and y is None
+    parallel(_gradient_sums, len(partial), _view(g), values, results, table, masking, passed, partial, grain=grain)
+    sums, dx = partial.sum(0, np.float64).astype(values.dtype), empty_rows(rows, channels, values.dtype)
+    parallel(_input_gradient, rows, passed, values, table, masking, sums / rows, dx, grain=grain * _BLOCK)
     return torch.from_numpy(dx), torch.from_numpy(passed), torch.from_numpy(sums[0]), torch.from_numpy(sums[1])
 
 
@@ -79,6 +82,13 @@ def _normalise(
             y[i, c] = nothing if relu & (value < 0) else value
 
 
+@cpu_inline
+def _passed(gradient: float, centered: float, statistics: np.ndarray, c: int, masking: bool) -> float:
+    """With `masking`, what a ReLU right after the norm lets through."""
+    stopped = masking & (centered * statistics[2, c] + statistics[3, c] <= 0)
+    return statistics.dtype.type(0) if stopped else gradient
+
+
 @cpu_kernel
 def _gradient_sums(
     start: int,
@@ -87,11 +97,11 @@ def _gradient_sums(
     x: np.ndarray,
     y: np.ndarray,
     statistics: np.ndarray,
-    relu: bool,
+    masking: bool,
     passed: np.ndarray,
     partial: np.ndarray,
 ) -> None:
-    # `passed` is what the ReLU lets through. Without one it is `g` itself, and is only read.
+    # Given `y`, fills `passed` with what its ReLU lets through. Otherwise that is `g` itself, and is only read.
     nothing = x.dtype.type(0)
     for block in range(np.uintp(start), np.uintp(stop)):
         for c in range(x.shape[1]):
@@ -101,24 +111,26 @@ def _gradient_sums(
                 for c in range(x.shape[1]):
                     gradient = g[i, c]
                     passed[i, c] = nothing if y[i, c] <= 0 else gradient
-            elif relu:
-                for c in range(x.shape[1]):
-                    gradient, value = g[i, c], (x[i, c] - statistics[0, c]) * statistics[2, c] + statistics[3, c]
-                    passed[i, c] = nothing if value <= 0 else gradient
             for c in range(x.shape[1]):
-                partial[block, 0, c] += passed[i, c] * (x[i, c] - statistics[0, c]) * statistics[1, c]
-            for c in range(x.shape[1]):
-                partial[block, 1, c] += passed[i, c]
+                centered = x[i, c] - statistics[0, c]
+                gradient = _passed(passed[i, c], centered, statistics, c, masking)
+                partial[block, 0, c] += gradient * centered * statistics[1, c]
+                partial[block, 1, c] += gradient
 
 
 @cpu_kernel
 def _input_gradient(
-    start: int, stop: int, g: np.ndarray, x: np.ndarray, statistics: np.ndarray, means: np.ndarray, dx: np.ndarray
+    start: int,
+    stop: int,
+    g: np.ndarray,
+    x: np.ndarray,
+    statistics: np.ndarray,
+    masking: bool,
+    means: np.ndarray,
+    dx: np.ndarray,
 ) -> None:
-    row = np.empty(x.shape[1], x.dtype)  # `dx` may be `g`, which would keep the loop from being vectorised
     for i in range(np.uintp(start), np.uintp(stop)):
-        for c in range(len(row)):
-            normalised = (x[i, c] - statistics[0, c]) * statistics[1, c]
-            row[c] = statistics[2, c] * (g[i, c] - means[1, c] - means[0, c] * normalised)
-        for c in range(len(row)):
-            dx[i, c] = row[c]
+        for c in range(x.shape[1]):
+            centered = x[i, c] - statistics[0, c]
+            gradient = _passed(g[i, c], centered, statistics, c, masking)
+            dx[i, c] = statistics[2, c] * (gradient - means[1, c] - means[0, c] * centered * statistics[1, c])
