@@ -52,7 +52,7 @@ def test_bad_arguments_are_refused():
     layer, points = ml3d.layers.SparseConv(3, 2, [3] * 3), on_x_axis("cpu", 0, 1)
     one, two = (ml3d.classes.RaggedTensor.from_row_splits(points, splits) for splits in ([0, 2], [0, 1, 2]))
     for arguments, message in (
-        ((points, points, points, 0.0), "voxel_size"),
+        *(((points, points, points, size), "voxel_size") for size in (0.0, 1e-44, 1e39, torch.nan, None)),
         ((points, points, points, torch.ones(3)), "voxel_size"),
         ((points[:1], points, points, 1.0), "inp_features has 1 rows"),
         ((one, one, two, 1.0), "numbers of clouds"),
@@ -61,6 +61,10 @@ def test_bad_arguments_are_refused():
             layer(*arguments)
     with pytest.raises(TypeError, match="all or none"):
         layer(one, points, points, 1.0)
+    with pytest.raises(ValueError, match="offset"):
+        ml3d.layers.SparseConv(3, 2, [3] * 3, offset=torch.full((3,), torch.nan))(points, points, points, 1.0)
+    with pytest.raises(TypeError, match="inp_neighbors_attributes"):
+        ml3d.ops.invert_neighbors_list(1, torch.tensor([0]), torch.tensor([0, 1]), None)
     with pytest.raises(ValueError, match="no cube"):
         ml3d.layers.SparseConv(1, 1, [3, 3, 1])
     with pytest.raises(ValueError, match="row_splits"):

@@ -77,6 +77,12 @@ def test_edges_on_one_tap_add_up_in_the_weight_gradient(device):
     assert (y.item(), weight.grad.item()) == (11, 11)
 
 
+def test_subnormal_importances_normalise_like_any_others(device):
+    arrays = problem(device, [2, 1], dtype=torch.float32)
+    faint = torch.tensor([2**-135, 3 * 2**-135, 2**-140], device=device)  # as a Gaussian of a long distance gives
+    assert_matches(arrays, {"edge_importance": faint, "normalize": True})
+
+
 def test_importances_that_sum_to_zero_divide_by_one():
     lists = np.array([0, 1]), np.array([0, 0]), np.array([0, 2])
     options = {"edge_importance": np.array([1.0, -1.0]), "normalize": True}

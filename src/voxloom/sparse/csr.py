@@ -19,7 +19,8 @@ _DEFAULT_SCRATCH = 256 << 20
 class Links(NamedTuple):
     """Lists whose edge e, from input j to output i, has the factor input_scale[j] · edge_scale[e] · output_scale[i].
 
-    A scale that is None or empty stands for ones. The operators check the rest when they read it.
+    That is then divided by input_total[j] and output_total[i]: the inverse of a subnormal total would overflow.
+    A scale or total that is None or empty stands for ones. The operators check the rest when they read it.
     """
 
     splits: Array
@@ -28,6 +29,8 @@ class Links(NamedTuple):
     edge_scale: Array = None
     input_scale: Array = None
     output_scale: Array = None
+    input_total: Array = None
+    output_total: Array = None
 
 
 def csr_conv(
@@ -107,9 +110,9 @@ def as_scale(scale: Array, x: Array) -> Array:
 
 
 def normalized(caller: str, links: Links, x: Array, scratch: int) -> Links:
-    """Scale each output by the inverse of the sum of its edge scales."""
+    """Divide each output by the sum of its edge scales."""
     options = {"caller": caller, "dtype": weight_dtype(framework_of(x).dtype(x)), "scratch": scratch}
-    return links._replace(output_scale=_inverse_totals(links.splits, links.indices, links.edge_scale, **options)[0])
+    return links._replace(output_total=_totals(links.splits, links.indices, links.edge_scale, **options)[0])
 
 
 def convolve(caller: str, x: Array, weight: Array, links: Links, scratch: int) -> Array:
@@ -128,6 +131,7 @@ def _input_gradient(call: Call, g: Array, weight: Array) -> Array:
     source = framework_of(g).stop_gradient(call.inputs[0])
     reverse = Links(*reverse_lists(links.splits, links.indices, source, *payload, caller=caller))
     reverse = reverse._replace(input_scale=links.output_scale, output_scale=links.input_scale)
+    reverse = reverse._replace(input_total=links.output_total, output_total=links.input_total)
     return convolve(caller, g, framework_of(g).permute(weight, (0, 2, 1)), reverse, call.options["scratch"])
 
 
@@ -162,7 +166,7 @@ def _totals_shapes(splits: Spec, indices: Spec, scale: Spec | None, *, dtype: st
 
 _conv = Op("csr_conv", csr_blocks.convolve, _conv_shapes, wrt=(0, 1), vjp=_conv_vjp, strided=(1,))
 _conv_weight = Op("csr_conv_weight", csr_blocks.weight_gradient, _conv_weight_shapes, wrt=(0, 1), vjp=_conv_weight_vjp)
-_inverse_totals = Op("csr_inverse_totals", csr_blocks.inverse_totals, _totals_shapes)
+_totals = Op("csr_totals", csr_blocks.totals, _totals_shapes)
 
 # (splits, indices, any array with a row per input, *arrays that are empty or have a row per edge, caller)
 # -> (splits, indices, *arrays), in which list j holds the outputs that j feeds, ascending

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from voxloom.frameworks.checks import MAX_ROWS
-from voxloom.runtime.buffers import arange, cast, full, namespace
+from voxloom.runtime.buffers import arange, cast, full, namespace, repeat
 from voxloom.runtime.dispatch import KERNELS, Buffer, Kernel
 from voxloom.sparse.limits import MAX_TABLE
 
@@ -37,7 +37,7 @@ class _Block(NamedTuple):
 def _costs(count: int, inputs: int, outputs: int, itemsize: int) -> tuple[int, int, int]:
     """Bytes of scratch: once, for each output of a block, and for each edge that is merged."""
     weight = count * (inputs + 32) * (outputs + 32) * itemsize  # kernels pad it, pack it and keep partial sums of it
-    per_row = 16 * count + 2 * (outputs + 48) * itemsize + weight // 1024
+    per_row = 16 * count + inputs + 2 * (outputs + 48) * itemsize + weight // 1024
     return _FIXED_BYTES + 4 * weight, per_row, _EDGE_BYTES + 2 * inputs * itemsize
 
 
@@ -73,19 +73,17 @@ def weight_gradient(x: Buffer, g: Buffer, *links: Buffer, caller: str, scratch: 
     return (xp.asarray(total, dtype=x.dtype),)
 
 
-def inverse_totals(
-    splits: Buffer, indices: Buffer, scale: Buffer, *, caller: str, dtype: str, scratch: int
-) -> tuple[Buffer]:
+def totals(splits: Buffer, indices: Buffer, scale: Buffer, *, caller: str, dtype: str, scratch: int) -> tuple[Buffer]:
     if scale is None or not len(scale):
         check_lists(caller, splits, len(indices))
-        return (inverse(cast(splits[1:] - splits[:-1], dtype)),)
+        return (as_divisors(cast(splits[1:] - splits[:-1], dtype)),)
     _check_rows(caller, "the edge importance", scale, len(indices), "edge")
-    return (inverse(list_sums(caller, scale, splits, scratch)),)
+    return (as_divisors(list_sums(caller, scale, splits, scratch)),)
 
 
-def inverse(totals: Buffer) -> Buffer:
-    """1 / totals, where 0 counts as 1."""
-    return 1 / namespace(totals).where(totals == 0, 1, totals)
+def as_divisors(sums: Buffer) -> Buffer:
+    """A sum of 0 counts as 1."""
+    return namespace(sums).where(sums == 0, 1, sums)
 
 
 def list_sums(caller: str, values: Buffer, splits: Buffer, scratch: int) -> Buffer:
@@ -94,9 +92,8 @@ def list_sums(caller: str, values: Buffer, splits: Buffer, scratch: int) -> Buff
     sums = namespace(values).zeros(len(splits) - 1, dtype=values.dtype, device=values.device)
     for block in _blocks(splits, 0, 0, scratch // 64, scratch // 64):
         listed = values[block.edges, None]
-        sums[block.rows] += KERNELS["mix"](listed, None, block.splits, arange(len(listed), listed), None, None, None)[
-            0
-        ][:, 0]
+        (part,) = KERNELS["mix"](listed, None, block.splits, arange(len(listed), listed), None, None, None)
+        sums[block.rows] += part[:, 0]
     return sums
 
 
@@ -146,9 +143,10 @@ def _tables(
     (splits, indices, taps, *scales), count = links, shape[0]
     check_lists(caller, splits, len(indices), ("input rows", indices, len(x)), ("taps", taps, count))
     scales = [scale if scale is not None and len(scale) else None for scale in scales]
-    for scale, rows, each in zip(scales, (len(indices), len(x), len(splits) - 1), ("edge", "input", "output")):
+    sizes = {"edge": len(indices), "input": len(x), "output": len(splits) - 1}
+    for scale, each in zip(scales, ("edge", "input", "output", "input", "output")):
         if scale is not None:
-            _check_rows(caller, f"the {each} importance", scale, rows, each)
+            _check_rows(caller, f"the {each} importance", scale, sizes[each], each)
     fixed, per_row, per_edge = _costs(count, shape[1], shape[2], max(x.itemsize, 4))
     spare, row, edge = scratch - fixed, 0, 0
     if all(scale is None for scale in scales):
@@ -170,11 +168,18 @@ def _tables(
     merged_bytes = min(spare // 2, 2 * _CPU_MERGED_BYTES) if isinstance(x, np.ndarray) else spare // 2
     for block in _blocks(splits, row, edge, min(spare // 2 // per_row, MAX_TABLE // count), merged_bytes // per_edge):
         lists = block.splits, cast(indices[block.edges], "int32"), cast(taps[block.edges], "int32")
-        parts = [
-            scale if scale is None else scale[part]
-            for scale, part in zip(scales, (block.edges, slice(None), block.rows))
-        ]
-        yield block.rows, *_merge(x, *lists, *parts, count=count)  # type: ignore[misc]
+        yield block.rows, *_merge(x, *lists, *_block_scales(block, lists[1], *scales), count=count)  # type: ignore[misc]
+
+
+def _block_scales(block: _Block, indices: Buffer, *scales: Buffer) -> tuple[Buffer, Buffer, Buffer]:
+    """The scales of a block's edges, which take in the totals; of all inputs; and of its outputs."""
+    edges, inputs, outputs, input_totals, output_totals = scales
+    edges = edges if edges is None else edges[block.edges]
+    if input_totals is not None:
+        edges = (1 if edges is None else edges) / input_totals[indices]
+    if output_totals is not None:
+        edges = (1 if edges is None else edges) / repeat(output_totals[block.rows], block.splits, len(indices))
+    return edges, inputs, outputs if outputs is None else outputs[block.rows]
 
 
 def _blocks(splits: Buffer, row: int, edge: int, most_rows: int, most_edges: int) -> Iterator[_Block]:

@@ -72,7 +72,7 @@ class Convolution(NamedTuple):
             return links
         arrays = *self.indices(inp_neighbors_row_splits=splits), self.scale("inp_neighbors_importance_sum", sums)
         constant = framework_of(self.x).stop_gradient(self.x)
-        return links._replace(input_scale=_input_scales(constant, *arrays, caller=self.caller)[0])
+        return links._replace(input_total=_input_totals(constant, *arrays, caller=self.caller)[0])
 
     def apply(self, links: csr.Links) -> Array:
         return csr.convolve(self.caller, self.x, self.weight, links, self.scratch)
@@ -185,6 +185,9 @@ def invert_neighbors_list(
         count = framework.reshape(num_points, (1,))
     else:
         count = framework.from_buffer(np.array([as_integer(caller, "num_points", num_points, 0, MAX_ROWS)]), index)
+    common_framework(caller, inp_neighbors_attributes=attributes)
+    if not len(attributes.shape):
+        raise ValueError(f"{caller}: inp_neighbors_attributes is a single value. Pass a row for each edge, or no rows.")
     payload = [] if attributes.shape[0] == 0 else [attributes]
     common_framework(caller, inp_neighbors_index=index, inp_neighbors_attributes=payload[0] if payload else None)
     splits, rows, *payload = _invert(inp_neighbors_row_splits, index, count, *payload)
@@ -200,7 +203,7 @@ def reduce_subarrays_sum(values: Array, row_splits: Array) -> Array:
     return _row_sums(values, row_splits)[0]
 
 
-def _input_scales_forward(x: Buffer, splits: Buffer, sums: Buffer, *, caller: str) -> tuple[Buffer]:
+def _input_totals_forward(x: Buffer, splits: Buffer, sums: Buffer, *, caller: str) -> tuple[Buffer]:
     if sums is None or not len(sums):
         sums = cast(splits[1:] - splits[:-1], "float64" if x.itemsize == 8 else "float32")
         csr_blocks.check_lists(caller, splits, int(splits[-1]) if len(splits) else 0)
@@ -209,7 +212,7 @@ def _input_scales_forward(x: Buffer, splits: Buffer, sums: Buffer, *, caller: st
             f"{caller}: there are {len(x)} inputs, but {len(sums)} divisors. To normalise, pass an "
             "inp_neighbors_importance_sum, or else inp_neighbors_row_splits, with a row for each input."
         )
-    return (csr_blocks.inverse(sums),)
+    return (csr_blocks.as_divisors(sums),)
 
 
 def _invert_forward(splits: Buffer, index: Buffer, count: Buffer, *payload: Buffer) -> tuple[Buffer, ...]:
@@ -229,9 +232,9 @@ def _row_sums_forward(values: Buffer, splits: Buffer) -> tuple[Buffer]:
     return (csr_blocks.list_sums("reduce_subarrays_sum", values, splits, _SUMMING_SCRATCH),)
 
 
-_input_scales = Op(
-    "open3d_input_scales",
-    _input_scales_forward,
+_input_totals = Op(
+    "open3d_input_totals",
+    _input_totals_forward,
     lambda x, splits, sums, caller: (Spec(x.shape[:1], weight_dtype(x.dtype)),),
     strided=(0,),
 )

@@ -95,8 +95,11 @@ def _plan_forward(
 ) -> tuple[Buffer, ...]:
     # Distances are rounded step by step as Open3D rounds them, so that points on a border fall the same way.
     xp, number, sizes = namespace(points), np.float64 if points.itemsize == 8 else np.float32, voxel_size.tolist()
-    if len(sizes) != 1 or not 0 < sizes[0] < math.inf:
-        raise ValueError(f"{caller}: voxel_size is {sizes}. Pass one positive number.")
+    least, most = float(np.finfo(number).tiny), float(np.finfo(number).max) / (4 * _MAX_SIDE)
+    if len(sizes) != 1 or not least <= sizes[0] <= most:
+        raise ValueError(f"{caller}: voxel_size is {sizes}. Pass one number from {least:.2g} to {most:.2g}.")
+    if not all(map(math.isfinite, offset.tolist())):
+        raise ValueError(f"{caller}: offset is {offset.tolist()}. Pass three finite numbers.")
     if center_splits is not None and len(center_splits) != len(point_splits):
         raise ValueError(f"{caller}: the inputs and the outputs have different numbers of clouds. Make them equal.")
     center_clouds, point_clouds = _clouds(caller, center_splits, centers), _clouds(caller, point_splits, points)

@@ -14,8 +14,7 @@ from voxloom.primitives import Taps, conv, maximum, mix
 from voxloom.sparse import Sites
 from voxloom.sparse.convolution import prepare
 from voxloom.sparse.kernel_map import KernelMap
-from voxloom.sparse.sites import Size
-from voxloom.sparse.window import make_window
+from voxloom.sparse.window import Size, make_window
 
 
 def conv3d(
@@ -99,7 +98,9 @@ def max_pool3d_with_rulebook(
 
 def _pool(caller: str, x: Array, geometry: tuple[Any, ...], data_format: str) -> tuple[Array, Distinct, Sites, Taps]:
     distinct, values = _unpack(caller, x, data_format)
-    sites, taps = distinct.sites._plan(caller, make_window(caller, 3, *geometry), None)
+    kernel, stride, padding, dilation = geometry
+    window = make_window(caller, 3, kernel, kernel if stride is None else stride, padding, dilation)
+    sites, taps = distinct.sites._plan(caller, window, None)
     if distinct.lowest is not None:
         values = maximum(values, distinct.copies(), every_tie=True)
     pooled = maximum(values, taps.edges(reversible=not values.stop_gradient), every_tie=True)
