@@ -192,7 +192,3 @@ def write(
                 warnings.warn(f"{path}: this format {how.format(', '.join(things))}.", stacklevel=2)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error.__cause__
-    except OSError as error:
-        if error.errno is None:
-            raise
-        raise OSError(error.errno, error.strerror, str(path)) from None  # not the scratch file's name
