@@ -94,10 +94,10 @@ def test_stacked_ball_query_and_grouping(device):
     found = ops.ball_query(0.7, 1, 3, p, c, counts, centre_counts)
     parts = [(points[:25], centres[:2]), (points[:0], centres[2:3]), (points[25:], centres[3:])]
     assert found.tolist() == [row for part in parts for row in ball_like_mmcv(0, 1, 3, *part, absent=-1)]
-    with pytest.raises(ValueError, match="holds 0, which is outside"):
-        ops.grouping_operation(p, found, counts, centre_counts)
-    found[2] = -1
+    with pytest.raises(ValueError, match="holds 25, which is outside"):
+        ops.grouping_operation(p, found * 0 + 25, counts, centre_counts)
     expected = points[get(found) + np.array([0, 0, 0, 25, 25])[:, None]] * (get(found) >= 0)[..., None]
+    expected[2] = 0  # its item is empty
     assert ops.grouping_operation(p, found, counts, centre_counts).tolist() == expected.transpose(0, 2, 1).tolist()
 
 
@@ -121,6 +121,16 @@ def test_gathers_and_their_gradients_equal_indexing(device):
         ]
         torch.testing.assert_close(gradients[0][0], gradients[1][0])
         assert gradients[0][1] is None
+
+
+def test_narrow_indices_and_no_channels(device):
+    features, indices = put(device, np.arange(300.0).reshape(1, 1, 300), np.int8([[127, 50]]))
+    assert ops.gather_points(features, indices).tolist() == [[[127, 50]]]
+    assert ops.gather_points(features[:, :0], indices).shape == (1, 0, 2)
+
+
+def test_an_item_without_finite_points_samples_index_zero(device):
+    assert ops.furthest_point_sample(*put(device, on_x([np.nan] * 3)[None]), 2).tolist() == [[0, 0]]
 
 
 def test_operators_import_from_their_own_modules():
@@ -192,6 +202,7 @@ XYZ, COUNTS = torch.zeros(2, 4, 3), torch.tensor([3, 2])
         (lambda: ops.gather_points(XYZ, torch.tensor([[0], [3]])), "from 0 to 2"),
         (lambda: ops.gather_points(XYZ, torch.tensor([[0], [-1]])), "from 0 to 2"),
         (lambda: ops.three_interpolate(XYZ, XYZ.int(), XYZ[:, :2]), "weights has shape"),
+        (lambda: ops.three_interpolate(XYZ, XYZ[..., :0].int(), XYZ[..., :0]), "at least one"),
         (lambda: ops.furthest_point_sample(XYZ[:, :0], 1), "empty"),
         (lambda: ops.furthest_point_sample_with_dist(XYZ, 1), r"\(B, 4, 4\)"),
         (lambda: ops.PointsSampler([1], ["FPS"]), "Choose one of"),

@@ -3,7 +3,7 @@ import pytest
 
 import voxloom as vl
 from tests.neighbors import reference
-from tests.neighbors.reference import cloud, get, on_x, put
+from tests.neighbors.reference import KINDS, cloud, get, on_x, put
 
 
 @pytest.mark.parametrize("batched", [False, True])
@@ -21,6 +21,37 @@ def test_normals_are_the_least_eigenvectors(device, interpreted, monkeypatch, ba
         if (rows >= 0).sum() > 2:
             expected = np.linalg.eigh(np.cov(points[rows[rows >= 0]].T))[1][:, 0]
             np.testing.assert_allclose(normal, expected * np.sign(expected[abs(expected).argmax()]), atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_fit_takes_exactly_the_nearest_points(device, interpreted, monkeypatch, kind):
+    if interpreted and kind != "lattice":
+        pytest.skip("too slow in the interpreter")
+    monkeypatch.setattr("voxloom.neighbors.cuda.nearest.LONGEST_LIST", 280)
+    monkeypatch.setattr("voxloom.neighbors.cpu.normals._BLOCK_PAIRS", 9000)
+    rng = np.random.default_rng(KINDS.index(kind))
+    cases = [(1, 1, np.inf), (5, 90, np.inf), (16, 1, 0.5), (20, 3, np.inf), (255, 1, np.inf), (10**9, 1, 0.5)]
+    for k, clouds, reach in cases[-1:] * interpreted + cases * (not interpreted) + [(300, 2, np.inf), (300, 1, 1.1)]:
+        points = cloud(kind, 700, rng, np.float64 if kind == "holes" else np.float32)
+        batch = rng.integers(0, clouds, 700) * -(2**40)
+        p, labels = put(device, points, batch if clouds > 1 else None)
+        normals = get(vl.estimate_normals(p, k=k, max_distance=reach, batch=labels)).astype(np.float64)
+        rows = reference.knn(points, points, min(k, 700), batch, batch, reach)[0]
+        finite = np.isfinite(points).all(1)
+        taken, normals = rows[finite, :, None] >= 0, normals[finite]
+        near = np.where(taken, points[rows[finite]], 0).astype(np.float64)
+        near = np.where(taken, near - near.sum(1, keepdims=True) / taken.sum(1, keepdims=True), 0)
+        spreads = np.linalg.eigvalsh(near.mT @ near)
+        np.testing.assert_allclose(np.linalg.norm(normals, axis=1), 1, rtol=1e-6)
+        excess = np.square(near @ normals[..., None]).sum((1, 2)) - spreads[:, 0]
+        assert (excess <= 1e-5 * spreads[:, 1] + 1e-9 * spreads[:, 2] + 1e-20).all(), (k, clouds, reach)
+
+
+def test_a_heap_of_copies_beside_a_plane(device, interpreted):
+    copies = 20 if interpreted else 200_000
+    points = np.concatenate([cloud("plane", 12, np.random.default_rng(0)), np.zeros((copies, 3), np.float32)])
+    normals = get(vl.estimate_normals(*put(device, points), k=8))
+    assert (np.linalg.norm(normals, axis=1) > 0.999).all() and abs((normals * points).sum(1)).max() < 1e-5
 
 
 def test_a_far_plane_keeps_its_normal_and_faces_the_viewpoint(device):

@@ -59,6 +59,67 @@ def test_a_tree_of_many_blocks_with_sorted_queries(device, interpreted, monkeypa
     assert_knn(device, points, queries, 1, rng.integers(0, 3, len(points)), rng.integers(0, 3, len(queries)))
 
 
+@pytest.mark.parametrize("clouds", [1, 3])
+def test_merged_blocks_equal_a_device_sort(device, interpreted, monkeypatch, clouds):
+    if device == "cpu" and not interpreted:
+        pytest.skip("only the GPU builds in blocks")
+    from voxloom.neighbors.cuda import tree
+
+    rng, count = np.random.default_rng(0), 2100 if interpreted else 50_001
+    points, batch = put(device, cloud("lattice", count, rng), np.sort(rng.integers(0, clouds, count)))
+    starts, orders = torch.searchsorted(batch, batch, out_int32=True) if clouds > 1 else None, []
+    for most in (32, 0):
+        monkeypatch.setattr(tree, "MERGED_BLOCKS", most)
+        orders.append(tree._sort_nodes(points, None, starts, 8))
+    assert torch.equal(*orders)
+
+
+def test_the_gpu_leaves_the_longest_lists_to_the_cpu(device, monkeypatch):
+    monkeypatch.setattr("voxloom.neighbors.cuda.nearest.LONGEST_LIST", 4)
+    points, batch = cloud("lattice", 20, np.random.default_rng(0)), np.arange(20) % 2
+    assert_knn(device, points, points[:3], 12, batch, batch[:3])
+    assert_radius(device, points, points[:3], INF, batch, batch[:3])
+
+
+def test_one_query_may_take_a_whole_cloud(device, interpreted):
+    if interpreted:
+        pytest.skip("too slow in the interpreter")
+    points = cloud("copies", 200_000, np.random.default_rng(0))
+    assert_knn(device, points, points[:2], 150_000)
+    assert_radius(device, points, points[:2], INF)
+
+
+def test_many_tiny_clouds(device, interpreted):
+    rng, count = np.random.default_rng(0), 24 if interpreted else 3000
+    points, batch = cloud("lattice", count, rng), rng.integers(-count // 6, count // 6, count)
+    batch[:4] = [-(2**63), 2**63 - 1] * 2
+    assert_knn(device, points, points[:200], 3, batch, batch[:200])
+    if not interpreted:
+        assert_radius(device, points, points[:200], 1, batch, batch[:200])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale"), [(np.float32, 1e19), (np.float32, 3e38), (np.float32, 1e-22), (np.float64, 1e154)]
+)
+def test_squares_may_overflow_or_underflow(device, interpreted, dtype, scale):
+    points = (cloud("uniform", 18 if interpreted else 5000, np.random.default_rng(0), np.float64) * scale).astype(dtype)
+    with np.errstate(all="ignore"):
+        assert_knn(device, points, points[:9], 3)
+        if not interpreted:
+            assert_radius(device, points, points[:9], scale)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_radius_of_zero_where_subnormals_are_flushed(dtype):
+    points = on_x([0, 1, 0], dtype)
+    torch.set_flush_denormal(True)  # as on TensorFlow's threads
+    try:
+        found = vl.PointIndex(points).radius(points, 1e-300)
+    finally:
+        torch.set_flush_denormal(False)
+    assert found.indices.tolist() == [0, 2, 1, 0, 2]
+
+
 def test_a_long_list_is_found_in_rounds(device, monkeypatch):
     monkeypatch.setattr("voxloom.neighbors.cuda.nearest.LIST_SIZES", (3,))
     monkeypatch.setattr("voxloom.neighbors.cpu.nearest.LONGEST_LIST", 3)
@@ -227,6 +288,8 @@ POINTS = on_x([0, 1, 2])
         (lambda index: index.knn(POINTS, 1, max_distance=NAN), ValueError, "max_distance is nan"),
         (lambda index: index.knn(POINTS, 1, batch=np.zeros(3, int)), ValueError, "both, or neither"),
         (lambda index: index.knn(torch.zeros(1, 3), 1), TypeError, "PyTorch"),
+        (lambda index: index.radius(POINTS, True), TypeError, "radius is True"),
+        (lambda index: index.radius(POINTS, -(10**400)), ValueError, "at least 0"),
         (lambda index: index.radius(POINTS, -1), ValueError, "radius is -1"),
         (lambda index: index.radius(POINTS, np.ones(3)), TypeError, "one number"),
         (lambda index: index.radius(POINTS, 1, max_neighbors=0), ValueError, "max_neighbors is 0"),
@@ -242,6 +305,18 @@ def test_too_many_pairs_are_refused(device, monkeypatch):
     (points,) = put(device, POINTS)
     with pytest.raises(ValueError, match="9 neighbours"):
         vl.PointIndex(points).radius(points, 5)
+
+
+def test_counting_stops_once_the_result_is_too_large(device, interpreted, monkeypatch):
+    for module in ("arguments", "cpu.within", "cuda.within"):
+        monkeypatch.setattr(f"voxloom.neighbors.{module}.MAX_ROWS", 100 if interpreted else 10**6)
+    if interpreted:
+        monkeypatch.setattr("voxloom.neighbors.cuda.within._REPORT_EVERY", 1)
+    count = 64 if interpreted else 100_000
+    (points,) = put(device, cloud("uniform", count, np.random.default_rng(0)))
+    with pytest.raises(ValueError, match="neighbours or more") as refusal:
+        vl.PointIndex(points).radius(points, INF)
+    assert f"{count**2:,}" not in str(refusal.value)
 
 
 @pytest.mark.gpu

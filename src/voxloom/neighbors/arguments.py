@@ -11,6 +11,8 @@ from voxloom.frameworks import Array, Framework
 from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES
 from voxloom.frameworks.checks import MAX_ROWS, check_array, check_same_rows
 
+_HUGE = 1e308  # stands for integers that no float holds
+
 
 def search_dtype(dtype: str) -> str:
     """The type in which distances between points of `dtype` are computed."""
@@ -37,9 +39,9 @@ def check_both_batched(caller: str, batch: Array, query_batch: Array) -> None:
 def as_length(caller: str, name: str, value: Any) -> float:
     """Return an option that is a number from 0 to infinity."""
     if type(value) is not float:
-        if not isinstance(value, numbers.Real) and getattr(value, "shape", None) != ():
+        if type(value) is bool or not (isinstance(value, numbers.Real) or getattr(value, "shape", None) == ()):
             raise TypeError(f"{caller}: {name} is {value!r}. Pass one number.")
-        value = float(value)
+        value = float(max(-_HUGE, min(value, _HUGE)) if type(value) is int else value)
     if not value >= 0:
         raise ValueError(f"{caller}: {name} is {value}. Pass a number that is at least 0.")
     return value
@@ -53,19 +55,17 @@ def squared_limit(distance: float, itemsize: int) -> float:
     if distance >= math.sqrt(largest):
         return largest
     with np.errstate(all="ignore"):
-        limit = real(distance) ** 2
-        while np.sqrt(limit) <= real(distance):
-            limit = np.nextafter(limit, real(np.inf))
-        while np.sqrt(limit) > real(distance):
-            limit = np.nextafter(limit, real(0))
-    return float(limit)
+        # No more than three floats share a root. Where subnormals are flushed to 0, all those do, but then none arises.
+        bits = np.array(real(distance) ** 2).view(f"i{itemsize}") + np.arange(-2, 5, dtype=f"i{itemsize}")
+        squares = bits[bits >= 0].view(real)
+        return float(squares[np.sqrt(squares) <= real(distance)][-1])
 
 
 def check_pairs(count: int) -> int:
     """Refuse a result with more neighbours than a plan can number."""
     if count > MAX_ROWS:
         raise ValueError(
-            f"The search would return {count:,} neighbours or more, and the limit is {MAX_ROWS:,}. "
+            f"Neighbour search: it would return {count:,} neighbours or more, and the limit is {MAX_ROWS:,}. "
             "Ask for fewer of them, or search for some of the queries at a time."
         )
     return count

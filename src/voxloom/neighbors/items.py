@@ -7,19 +7,25 @@ import math
 
 from voxloom.frameworks import Array, Op, Spec, common_framework, framework_of
 from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES
-from voxloom.frameworks.checks import MAX_ROWS, check_array
+from voxloom.frameworks.checks import MAX_ROWS, check_array, check_same_rows
 from voxloom.neighbors.arguments import search_dtype
 from voxloom.neighbors.search import find_nearest
 from voxloom.neighbors.tree import NO_TREE
 from voxloom.primitives import Edges, mix
 from voxloom.primitives.edges import Lists
 from voxloom.primitives.mixing import weight_dtype
-from voxloom.runtime.buffers import arange, cast
+from voxloom.runtime.buffers import arange, cast, namespace
 from voxloom.runtime.dispatch import Buffer
 
 
 def _size(array: Array, axis: int) -> int | str:
     return "N" if array.shape[axis] is None else array.shape[axis]
+
+
+def _leading_sizes(array: Array) -> tuple[int, int]:
+    """The first two of three sizes, even while tracing."""
+    framework = framework_of(array)
+    return framework.rows(array), framework.rows(framework.permute(array, (1, 0, 2)))
 
 
 def _check_total(caller: str, name: str, *sizes: int | None) -> None:
@@ -35,8 +41,10 @@ def item_clouds(caller: str, **clouds: Array) -> list[Array]:
         check_array(caller, name, framework, cloud, (items, "N", 3), FLOAT_TYPES)
         _check_total(caller, name, *cloud.shape[:2])
         items = _size(cloud, 0)  # type: ignore[assignment]
-    dtype = search_dtype(framework.dtype(next(iter(clouds.values()))))
-    return [framework.astype(cloud, dtype) for cloud in clouds.values()]
+    (first_name, first), *others = clouds.items()
+    for name, cloud in others:  # the sizes may be unknown while tracing
+        check_same_rows(caller, name, cloud, first_name, first)
+    return [framework.astype(cloud, search_dtype(framework.dtype(first))) for cloud in clouds.values()]
 
 
 def nearest_in_items(points: Array, queries: Array, k: int, root: bool) -> tuple[Array, Array]:
@@ -48,6 +56,8 @@ def nearest_in_items(points: Array, queries: Array, k: int, root: bool) -> tuple
 
 def _flat_rows(indices: Buffer, features: Buffer, *, caller: str) -> tuple[Buffer]:
     items, _, size = features.shape
+    if indices.dtype != namespace(indices).int32:  # other types may not compare with the size
+        indices = cast(indices, "int64")
     if math.prod(indices.shape) and bool(((indices < 0) | (indices >= size)).any()):
         raise ValueError(
             f"{caller}: the indices run from {int(indices.min())} to {int(indices.max())}, but an item has {size} "
@@ -62,14 +72,15 @@ _rows = Op("item_rows", _flat_rows, lambda indices, features, caller: (Spec(indi
 def channels_last(features: Array) -> Array:
     """(B, C, N) as (B * N, C)."""
     framework = framework_of(features)
-    return framework.reshape(framework.permute(features, (0, 2, 1)), (-1, features.shape[1]))
+    moved = framework.permute(features, (0, 2, 1))
+    items, size = _leading_sizes(moved)
+    return framework.reshape(moved, (items * size, features.shape[1]))
 
 
 def channels_first(rows: Array, like: Array) -> Array:
     """(B * N, C) as (B, C, N), where `like` is (B, N, ...)."""
     framework = framework_of(rows)
-    shape = framework.rows(like), framework.rows(framework.permute(like, (1, 0, 2))), rows.shape[1]
-    return framework.permute(framework.reshape(rows, shape), (0, 2, 1))
+    return framework.permute(framework.reshape(rows, (*_leading_sizes(like), rows.shape[1])), (0, 2, 1))
 
 
 def item_edges(caller: str, features: Array, indices: Array, weights: Array) -> tuple[Edges, Array]:
@@ -77,11 +88,15 @@ def item_edges(caller: str, features: Array, indices: Array, weights: Array) -> 
     framework = common_framework(caller, features=features, indices=indices, weights=weights)
     check_array(caller, "features", framework, features, ("B", "C", "M"), FLOAT_TYPES)
     check_array(caller, "indices", framework, indices, (_size(features, 0), "N", "k"), INTEGER_TYPES)
+    check_same_rows(caller, "indices", indices, "features", features)
+    if indices.shape[2] == 0:
+        raise ValueError(f"{caller}: indices has shape {tuple(indices.shape)}. Pass at least one index for each point.")
     _check_total(caller, "features", features.shape[0], features.shape[2])
     _check_total(caller, "indices", *indices.shape)
     if weights is not None:
         check_array(caller, "weights", framework, weights, [_size(indices, axis) for axis in range(3)], FLOAT_TYPES)
         weights = framework.reshape(framework.stop_gradient(weights), (-1,))
+        check_same_rows(caller, "weights", weights, "indices", framework.reshape(indices, (-1,)))
         weights = framework.astype(weights, weight_dtype(framework.dtype(features)))
     columns = framework.reshape(_rows(indices, features, caller=caller)[0], (-1, indices.shape[2]))
     return Edges(Lists(None, columns), channels_last(features)), weights

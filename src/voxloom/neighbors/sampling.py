@@ -52,7 +52,7 @@ def _sample(points: Buffer, batch: Buffer, starts: Buffer, *, count: int) -> tup
     if batch is not None:
         batch = cast(batch, "int64")
     clouds = 1 if batch is None else max(int(batch.max()) + 1, 0) if len(batch) else 0
-    if clouds * count > len(points):
+    if clouds * count > len(points) or clouds > MAX_ROWS:
         if batch is None:
             raise _too_few(count, "the cloud", int(xp.isfinite(points).all(1).sum()))
         raise ValueError(
@@ -89,7 +89,7 @@ def farthest_points(
     Args:
         points: (N, 3) float.
         count: How many to choose from each cloud. Every cloud must have that many finite points.
-        batch: (N,) integer labels, in any order, of the clouds 0 to B - 1. Rows labelled -1 are left out.
+        batch: (N,) integer labels, in any order, of the clouds 0 to B - 1. Rows with a negative label are left out.
         start: The first row to choose, or one for each cloud. By default it is the cloud's first finite row.
 
     Returns:

@@ -15,6 +15,7 @@ A tree is three arrays, whose inner order is each back end's own:
 import numpy as np
 
 from voxloom.frameworks import Op, Spec
+from voxloom.runtime.buffers import cast, namespace
 from voxloom.runtime.dispatch import Buffer, Kernel
 
 LEAF = 16
@@ -48,9 +49,17 @@ def local_tree(tree: tuple[Buffer, ...], may_move: bool) -> tuple[Buffer, ...]:
 def _tree_shapes(points: Spec, batch: Spec | None) -> tuple[Spec, ...]:
     count = points.shape[0]
     sizes = (None, None) if count is None else (tree_sizes(count)[0] * SLOT_VALUES, tree_sizes(count)[1] * BOX_VALUES)
-    return *(Spec((size,), points.dtype) for size in sizes), Spec((0 if batch is None else count,), "int64")
+    labels = "uint32" if batch is not None and batch.dtype == "uint32" else "int64"
+    return *(Spec((size,), points.dtype) for size in sizes), Spec((0 if batch is None else count,), labels)
+
+
+def _plan(points: Buffer, batch: Buffer) -> Tree:
+    leaves, boxes, clouds = build_tree(points, batch)
+    if batch is not None and batch.dtype == namespace(batch).uint32:  # JAX would narrow int64 to int32
+        clouds = cast(clouds, "uint32")
+    return leaves, boxes, clouds
 
 
 # (points, batch) -> (leaves, boxes, clouds)
 build_tree = Kernel("build_tree", "voxloom.neighbors.{}.tree")
-plan_tree = Op("build_tree", build_tree, _tree_shapes)
+plan_tree = Op("build_tree", _plan, _tree_shapes)

@@ -167,3 +167,23 @@ def test_a_keras_model_trains_and_is_saved(tmp_path):
     assert float(tf.reduce_mean((model(inputs) - neighbours) ** 2)) < losses[0] / 20
     model.save(tmp_path / "model.keras")
     close(keras.models.load_model(tmp_path / "model.keras")(inputs), model(inputs).numpy())
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [
+        ("three_nn", [(3, 5, 3), (1, 5, 3)]),
+        ("three_interpolate", [(1, 3, 3), (2, 5, 3), (2, 5, 3)]),
+        ("three_interpolate", [(2, 3, 3), (2, 5, 3), (2, 4, 3)]),
+        ("three_interpolate_grad", [(2, 3, 4), (2, 5, 3), (2, 5, 3)]),
+    ],
+)
+def test_sizes_that_differ_only_at_run_time_are_refused(name, shapes):
+    arrays = [tf.zeros(shape, "int32" if i == 1 and len(shapes) == 3 else "float32") for i, shape in enumerate(shapes)]
+    specs = [tf.TensorSpec((None, None, 3), array.dtype) for array in arrays]
+    if len(shapes) == 3:
+        specs[0] = tf.TensorSpec((None, 3, None))
+    size = [3] if name == "three_interpolate_grad" else []
+    graph = tf.function(lambda *given: getattr(ours.ops, name)(*given, *size), input_signature=specs)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="differ in their number of rows"):
+        graph(*arrays)

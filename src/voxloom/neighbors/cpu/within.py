@@ -63,11 +63,12 @@ def _count(
     # The threads race to draw on `budget`, so it may stay too high, and never stops a count too early.
     trail, span, total, width = stack(leaves), (np.int64(0), np.int64(0)), 0, len(boxes) // BOX_VALUES
     for i in range(start, stop):
-        if total > budget[0]:
-            break
         q = order[i] if len(order) else i
         query, span = read_query(leaves, clouds, queries, labels, q, span)
         ball = query, metric, limits[q if len(limits) > 1 else 0]
         counts[q + 1] = min(count_near((leaves, boxes, width, top_height(width)), ball, span, trail, most), most)
         total += counts[q + 1]
-    budget[0] -= total
+        if total > 2**20:
+            budget[0], total = budget[0] - total, 0
+        if budget[0] < 0:
+            break

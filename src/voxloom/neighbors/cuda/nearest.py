@@ -3,10 +3,13 @@
 # Triton unrolls the loops that grow tuples here, which mypy cannot follow.
 # mypy: disable-error-code="assignment, misc"
 
+from typing import Any
+
 import torch
 import triton
 import triton.language as tl
 
+from voxloom.neighbors import search as shared
 from voxloom.neighbors.cuda.queries import Search, prepare, read_queries, whole_tree
 from voxloom.neighbors.cuda.tree import INF, LEAF, NO_ROW, load_point
 from voxloom.neighbors.cuda.walk import (
@@ -14,17 +17,26 @@ from voxloom.neighbors.cuda.walk import (
     distance_to,
     first_slot,
     load_four,
-    lowest_bit,
     next_leaf,
     precedes,
     start_walk,
 )
-from voxloom.neighbors.tree import L2, Tree
+from voxloom.neighbors.tree import L2, NO_TREE, Tree
+from voxloom.primitives.cuda.bits import lowest_bit
+from voxloom.runtime.dispatch import Kernel
 from voxloom.runtime.launch import cuda_kernel
 
 LIST_SIZES = (1, 3, 8, 16, 20, 32)
 SCAN_UP_TO = 2048
 """Clouds this small are scanned sooner than a tree is built."""
+
+LONGEST_LIST = 4096
+"""Rounds take time as the square of a list's length, at worst, so the CPU's kernels find any longer list."""
+
+
+def on_host(kernel: Kernel, *buffers: torch.Tensor | None, **options: Any) -> Any:
+    results = kernel(*(None if buffer is None else buffer.numpy(force=True) for buffer in buffers), **options)
+    return tuple(torch.from_numpy(result).to(buffers[0].device) for result in results)  # type: ignore[union-attr]
 
 
 def nearest(
@@ -36,6 +48,8 @@ def nearest(
     k: int,
     limit: float,
 ) -> tuple[torch.Tensor, torch.Tensor]:
+    if k > LONGEST_LIST:
+        return on_host(shared.nearest, queries, points, query_batch, batch, *NO_TREE, k=k, limit=limit)
     found: Tree = tree
     if tree[0] is None:
         small = batch is None and 0 < points.shape[-2] <= SCAN_UP_TO and queries.numel() * points.shape[-2] < 2**30
@@ -155,7 +169,7 @@ def _search(
                 hits |= hit.to(tl.int32) << lane
             hits = tl.where(walk[2], hits, 0)
             while anywhere(hits != 0):
-                found = _candidate(leaves, boxes, slot + lowest_bit(hits), query, span, METRIC)
+                found = _candidate(leaves, boxes, slot + tl.maximum(lowest_bit(hits), 0), query, span, METRIC)
                 best = _insert(best, found, hits != 0, SIZE)
                 hits &= hits - 1
         floor = best[SIZE - 1]

@@ -5,11 +5,11 @@ import triton
 import triton.language as tl
 
 from voxloom.neighbors import normals as shared
-from voxloom.neighbors.cuda.nearest import fill_lists
+from voxloom.neighbors.cuda import nearest
 from voxloom.neighbors.cuda.queries import Search
 from voxloom.neighbors.cuda.tree import INF, load_point
 from voxloom.neighbors.cuda.walk import load_four
-from voxloom.neighbors.tree import BOX_VALUES, SLOT_VALUES
+from voxloom.neighbors.tree import BOX_VALUES, SLOT_VALUES, build_tree
 from voxloom.runtime.launch import cdiv, cuda_kernel
 
 _BLOCK = 64
@@ -29,13 +29,18 @@ def fit_normals(
 ) -> tuple[torch.Tensor]:
     count, normals = points.shape[0], torch.empty_like(points)
     k, limit = max(min(k, count), 1), min(limit, torch.finfo(points.dtype).max)
+    if k > nearest.LONGEST_LIST:
+        rows = leaves.view(getattr(torch, f"int{8 * leaves.itemsize}"))[3::SLOT_VALUES][:count]
+        batch = clouds.long()[rows.argsort()] if clouds.shape[0] else None
+        tree = nearest.on_host(build_tree, points, batch)
+        return nearest.on_host(shared.fit_normals, points, viewpoints, *tree, k=k, limit=limit)
     chunk, eye_stride = 2 * cdiv(_CHUNK_PAIRS, 2 * k), 3 * (viewpoints is not None and viewpoints.shape[0] > 1)
     for first in range(0, count, chunk):
         rows, slots = min(chunk, count - first), leaves[first * SLOT_VALUES :] if first else leaves
         sizes = boxes.shape[0] // BOX_VALUES, rows, SLOT_VALUES, rows, count, min(clouds.shape[0], 1)
         search = Search(leaves, boxes, clouds, slots, clouds[first:] if first else clouds, clouds, *sizes)
         distances, indices = points.new_empty(rows * k), points.new_empty(rows * k, dtype=torch.int64)
-        fill_lists(search, distances, indices, k, limit)
+        nearest.fill_lists(search, distances, indices, k, limit)
         _fit(
             cdiv(rows, _BLOCK),
             points,

@@ -1,6 +1,6 @@
 """Builds the tree in a few launches, without a sync.
 
-A device sort cuts every node into up to 16 slabs at once. When the nodes are down to `_BLOCK` slots, one program each
+A sort cuts every node into up to 16 slabs at once. When the nodes are down to `_BLOCK` slots, one program each
 halves them, level by level, into leaves. All sorts are stable, so equal points stay in order of row.
 
 `leaves` holds x, y, z and the row for each slot; `boxes` holds low x, y, z, the lowest row, high x, y, z and NaN
@@ -17,6 +17,8 @@ from voxloom.runtime.launch import cdiv, cuda_kernel
 _BLOCK_BITS = 11
 _BLOCK = 1 << _BLOCK_BITS
 _SLAB_BITS = 4
+MERGED_BLOCKS = 32
+"""A node of no more blocks is sorted in two launches, where `torch.sort` takes twenty."""
 
 LEAF = tl.constexpr(tree.LEAF)
 NO_ROW = tl.constexpr(tree.NO_ROW)
@@ -35,15 +37,29 @@ def build_tree(points: torch.Tensor, batch: torch.Tensor | None) -> tree.Tree:
     blocks = cdiv(width * tree.LEAF, _BLOCK)
     levels = blocks.bit_length() - 1
     while levels:
-        keys = points.new_empty(count, dtype=torch.int64)
-        _slab_keys(cdiv(count, _BLOCK), points, order, starts, keys, count, _BLOCK << levels, BLOCK=_BLOCK, num_warps=8)
-        moves = torch.sort(keys, stable=True)[1]
-        order = moves if order is None else order.index_select(0, moves)
+        order = _sort_nodes(points, order, starts, 1 << levels)
         levels -= cdiv(levels, cdiv(levels, _SLAB_BITS))
     leaves, boxes = points.new_empty(slots * tree.SLOT_VALUES), points.new_empty(width * tree.BOX_VALUES)
     _split_blocks(blocks, leaves, boxes, points, order, starts, count, slots, width, BITS=_BLOCK_BITS, num_warps=16)
     _join_blocks(blocks - 1, boxes, blocks, BLOCK=128, num_warps=1)
     return leaves, boxes, clouds
+
+
+def _sort_nodes(
+    points: torch.Tensor, order: torch.Tensor | None, starts: torch.Tensor | None, blocks: int
+) -> torch.Tensor:
+    """The row of each slot, once every node of so many blocks is sorted along its widest axis."""
+    count = points.shape[0]
+    keys = points.new_empty(count, dtype=torch.int64)
+    rows = torch.empty_like(keys) if blocks <= MERGED_BLOCKS else None
+    arguments = points, order, starts, keys, rows, count, blocks * _BLOCK
+    _slab_keys(cdiv(count, _BLOCK), *arguments, BITS=_BLOCK_BITS, num_warps=16)
+    if rows is None:
+        moves = torch.sort(keys, stable=True)[1]
+        return moves if order is None else order.index_select(0, moves)
+    merged = torch.empty_like(keys)
+    _merge_blocks(cdiv(count, 64), keys, rows, merged, count, blocks, BITS=_BLOCK_BITS, BLOCKS=MERGED_BLOCKS, TILE=64)
+    return merged
 
 
 @triton.jit
@@ -100,7 +116,8 @@ def _key(point: tl.tuple, x: tl.tuple, y: tl.tuple, z: tl.tuple) -> tl.tensor:
     on_z = (z[1] - z[0] > x[1] - x[0]) & (z[1] - z[0] > y[1] - y[0])
     value = tl.where(on_z, point[2], tl.where(on_y, point[1], point[0]))
     if value.dtype == tl.float64:
-        value = (value - tl.where(on_z, z[0], tl.where(on_y, y[0], x[0]))).to(tl.float32)
+        low, high = tl.where(on_z, z[0], tl.where(on_y, y[0], x[0])), tl.where(on_z, z[1], tl.where(on_y, y[1], x[1]))
+        value = ((value - low) / tl.where(high > low, high - low, 1)).to(tl.float32)
     bits = tl.where(value == value, value, INF).to(tl.int32, bitcast=True)
     return (bits ^ (bits >> 31 & 0x7FFFFFFF)).to(tl.int64) + 0x80000000
 
@@ -111,22 +128,55 @@ def _slab_keys(
     order: tl.tensor,
     starts: tl.tensor,
     keys: tl.tensor,
+    rows: tl.tensor,
     count: tl.int32,
     size: tl.int64,
-    BLOCK: tl.constexpr,
+    BITS: tl.constexpr,
 ) -> None:
     # Sorting by these keys orders each node of `size` slots along its widest axis, cloud by cloud.
     # Every program of a node picks that axis from the same sample, taken at multiples of the golden ratio.
-    slot = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)[None, :]
-    first = tl.program_id(0).to(tl.int64) * BLOCK & -size
+    # Given `rows`, each program sorts its own block of keys, and writes their rows there.
+    BLOCK: tl.constexpr = 1 << BITS
+    lane, base = tl.arange(0, BLOCK), tl.program_id(0).to(tl.int64) * BLOCK
+    slot, first = base + lane, base & -size
     spread = tl.arange(0, 256)[None, :].to(tl.int64) * 0x9E3779B9 & 0xFFFFFFFF
     sample = first + (spread * tl.minimum(size, count - first) >> 32)
     x, y, z = load_point(points, _row_at(order, sample, sample < count), sample < count)
     live = slot < count
-    key = _key(load_point(points, _row_at(order, slot, live), live), _bounds(x), _bounds(y), _bounds(z))
+    row = _row_at(order, slot, live)
+    key = _key(load_point(points, row[None, :], live[None, :]), _bounds(x), _bounds(y), _bounds(z)).ravel()
     if starts is not None:
         first = tl.maximum(first, tl.load(starts + slot, live))
+    if rows is not None:
+        cloud = tl.where(live, tl.maximum(first - base, 0), BLOCK - 1)
+        key = _sort_runs((cloud << 32 | key) << BITS | lane, lane, BLOCK)
+        tl.store(rows + slot, tl.gather(row, (key & BLOCK - 1).to(tl.int32), 0), live)
+        key = key >> BITS & 0xFFFFFFFF
     tl.store(keys + slot, first << 32 | key, live)
+
+
+@cuda_kernel
+def _merge_blocks(
+    keys: tl.tensor,
+    rows: tl.tensor,
+    merged: tl.tensor,
+    count: tl.int32,
+    blocks: tl.int32,
+    BITS: tl.constexpr,
+    BLOCKS: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    # A slot's place in its node is the number of keys that go before its own, found by bisecting each sorted block.
+    slot, own = tl.program_id(0) * TILE + tl.arange(0, TILE), tl.program_id(0) * TILE >> BITS
+    live, block = slot < count, (own & -blocks) + tl.arange(0, BLOCKS)[:, None]
+    key = tl.load(keys + slot, live)[None, :] + (block < own).to(tl.int64)
+    size = tl.minimum(count - (block.to(tl.int64) << BITS), 1 << BITS).to(tl.int32)
+    size = tl.where((block < (own & -blocks) + blocks) & (block != own), size, 0)
+    before, sorted_keys = tl.zeros((BLOCKS, TILE), tl.int32), keys + (block.to(tl.int64) << BITS)
+    for bit in range(BITS, -1, -1):
+        trial = before + (1 << bit)
+        before = tl.where((trial <= size) & (tl.load(sorted_keys + trial - 1, trial <= size) < key), trial, before)
+    tl.store(merged + slot - (own % blocks << BITS) + tl.sum(before, 0), tl.load(rows + slot, live), live)
 
 
 @triton.jit

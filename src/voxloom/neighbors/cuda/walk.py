@@ -9,6 +9,7 @@ import triton.language as tl
 
 from voxloom.neighbors import tree
 from voxloom.neighbors.cuda.tree import INF, LEAF, NO_ROW, as_row, is_finite
+from voxloom.primitives.cuda.bits import lowest_bit
 
 L2, L1 = tl.constexpr(tree.L2), tl.constexpr(tree.L1)
 
@@ -16,12 +17,6 @@ L2, L1 = tl.constexpr(tree.L2), tl.constexpr(tree.L1)
 @triton.jit
 def anywhere(flags: tl.tensor) -> tl.tensor:
     return tl.max(flags.to(tl.int32)) > 0
-
-
-@triton.jit
-def lowest_bit(bits: tl.tensor) -> tl.tensor:
-    """The position of the lowest bit that is set, or 0."""
-    return tl.maximum(((bits & -bits).to(tl.float32).to(tl.int32, bitcast=True) >> 23) - 127, 0)
 
 
 @triton.jit

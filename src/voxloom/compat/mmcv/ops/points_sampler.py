@@ -40,7 +40,7 @@ def _sample(array: Buffer, *, count: int, matrix: bool) -> tuple[Buffer]:
     else:
         points = array.take(order, 1) if xp is np else array.index_select(1, order)
         (places,) = farthest(points, None, None, clouds=items, count=count, ceiling=_CEILING, repeat=True)
-    return (cast(order[places], "int32"),)
+    return (cast(order[places.clip(0)], "int32"),)
 
 
 _furthest = Op("mmcv_furthest", _sample, lambda array, count, matrix: (Spec((array.shape[0], count), "int32"),))

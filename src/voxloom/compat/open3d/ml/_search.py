@@ -4,6 +4,7 @@ Row splits may be None for a single cloud. L2 distances are squared, as Open3D's
 """
 
 import math
+import reprlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,7 +46,8 @@ def _labels(caller: str, name: str, rows: Buffer, splits: Buffer) -> tuple[int, 
     """The number of items, and the item of each row if there are several."""
     listed = [0, len(rows)] if splits is None else splits.tolist()
     if listed[:1] != [0] or listed[-1] != len(rows) or listed != sorted(listed):
-        raise ValueError(f"{caller}: {name} is {listed}. Pass splits that rise from 0 to the {len(rows)} rows.")
+        shown = reprlib.repr(listed)
+        raise ValueError(f"{caller}: {name} is {shown}. Pass splits that rise from 0 to the {len(rows)} rows.")
     return len(listed) - 1, list_owners(splits, len(rows)) if len(listed) > 2 else None
 
 
@@ -253,4 +255,5 @@ def three_interpolate_grad(points: Array, idx: Array, weights: Array, N: int) ->
     blank = framework.astype(_blank(points, size=size)[0], framework.dtype(points))
     edges, weights = items.item_edges(caller, blank, idx, weights)
     rows = items.channels_last(framework.stop_gradient(points))
+    check_same_rows(caller, "points", rows, "idx", framework.reshape(idx, (-1, idx.shape[2])))
     return items.channels_first(mix(rows, weights, Edges(edges.backward, rows)), framework.permute(blank, (0, 2, 1)))
