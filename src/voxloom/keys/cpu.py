@@ -6,13 +6,13 @@ the cache, a first pass deals them into buckets by their top digit, and threads 
 
 import numpy as np
 
-from voxloom.runtime.jit import cpu_kernel
+from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.threads import get_num_threads, parallel
 
 _DIGIT_BITS = 11  # 2,048 write cursors still fit the first two cache levels
 _BUCKET_BITS = 10  # a bucket holds about 2**this words
 _ONE_BUCKET = 65536  # words that are not worth dealing
-_GRAIN = 16384
+_BLOCK = 131072  # words that a thread deals, at least
 
 
 def sort_keys(keys: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
@@ -33,45 +33,68 @@ def sort_keys(keys: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
         order = sort_keys(keys & ((1 << room) - 1), room)[1]
         order = order[sort_keys(keys[order] >> room, bits - room)[1]]
         return keys[order], order
-    words, order = np.empty(count, np.int64), np.empty(count, np.int32)
-    if count <= _ONE_BUCKET:
-        _make_words(keys, row_bits, words)
-        _sort_buckets(0, 1, np.array([0, count], np.int32), bits, row_bits, words, keys, order)
-        return keys, order
-    top_bits = min(row_bits - _BUCKET_BITS, _DIGIT_BITS, bits)
-    low_bits, blocks = bits - top_bits, min(count // (8 * _GRAIN) + 1, 4 * get_num_threads())
-    counts = np.zeros((blocks, 1 << top_bits), np.int32)
-    parallel(_count_buckets, blocks, keys, low_bits, counts)
-    cursors = (counts.T.cumsum(dtype=np.int32).reshape(-1, blocks).T - counts).copy()
-    starts = np.append(cursors[0], np.int32(count))
-    parallel(_deal, blocks, keys, low_bits, row_bits, cursors, words)
-    parallel(_sort_buckets, count, starts, low_bits, row_bits, words, keys, order, grain=_GRAIN)
+    top_bits = 0 if count <= _ONE_BUCKET else min(row_bits - _BUCKET_BITS, _DIGIT_BITS, bits)
+    shift, blocks = row_bits + bits - top_bits, min(count // _BLOCK + 1, 4 * get_num_threads())
+    counts, spare = np.zeros((blocks, 1 << top_bits), np.uint32), np.empty(count, np.int64)
+    parallel(_make_words, blocks, keys, row_bits, shift, counts)
+    words, starts = keys, np.array([0, count], np.uint32)
+    if top_bits:
+        cursors = (counts.T.cumsum(dtype=np.uint32).reshape(-1, blocks).T - counts).copy()
+        words, spare, starts = spare, keys, np.append(cursors[0], starts[1])
+        parallel(_deal, blocks, keys, words, shift, cursors)
+    order = np.empty(count, np.int32)
+    parallel(
+        _sort_buckets, count, starts, row_bits, shift, words, spare, keys, order, grain=8192 if top_bits else count
+    )
     return keys, order
 
 
-@cpu_kernel
-def _make_words(keys: np.ndarray, row_bits: int, words: np.ndarray) -> None:
-    for i in range(len(keys)):
-        words[i] = keys[i] << row_bits | i
-
-
-@cpu_kernel
-def _count_buckets(start: int, stop: int, keys: np.ndarray, low_bits: int, counts: np.ndarray) -> None:
-    for block in range(start, stop):
-        for i in range(np.uintp(len(keys) * block // len(counts)), np.uintp(len(keys) * (block + 1) // len(counts))):
-            counts[np.uintp(block), np.uintp(keys[i] >> low_bits)] += 1
-
-
-@cpu_kernel
-def _deal(
-    start: int, stop: int, keys: np.ndarray, low_bits: int, row_bits: int, cursors: np.ndarray, words: np.ndarray
+@cpu_inline
+def _count_digits(
+    words: np.ndarray, first: int, last: int, shift: int, mask: int, counts: np.ndarray, row: int
 ) -> None:
+    for i in range(np.uintp(first), np.uintp(last)):
+        counts[np.uintp(row), np.uintp(words[i] >> shift & mask)] += 1
+
+
+@cpu_inline
+def _advance(cursors: np.ndarray, row: int, digit: int) -> int:
+    at = cursors[np.uintp(row), np.uintp(digit)]
+    cursors[np.uintp(row), np.uintp(digit)] = at + 1
+    return at
+
+
+@cpu_inline
+def _scatter(
+    source: np.ndarray, target: np.ndarray, first: int, last: int, shift: int, mask: int, cursors: np.ndarray, row: int
+) -> None:
+    # Four at a time: where digits often repeat, the processor holds each load back until earlier stores are placed.
+    rest = last - (last - first) % 4
+    for i in range(first, rest, 4):
+        a, b, c, d = source[np.uintp(i)], source[np.uintp(i + 1)], source[np.uintp(i + 2)], source[np.uintp(i + 3)]
+        at_a, at_b = _advance(cursors, row, a >> shift & mask), _advance(cursors, row, b >> shift & mask)
+        at_c, at_d = _advance(cursors, row, c >> shift & mask), _advance(cursors, row, d >> shift & mask)
+        target[at_a], target[at_b], target[at_c], target[at_d] = a, b, c, d
+    for i in range(np.uintp(rest), np.uintp(last)):
+        target[_advance(cursors, row, source[i] >> shift & mask)] = source[i]
+
+
+@cpu_kernel
+def _make_words(start: int, stop: int, keys: np.ndarray, row_bits: int, shift: int, counts: np.ndarray) -> None:
+    # Turns the keys into words, and counts the top digits of each block.
     for block in range(start, stop):
-        for i in range(np.uintp(len(keys) * block // len(cursors)), np.uintp(len(keys) * (block + 1) // len(cursors))):
-            key = keys[i]
-            at = cursors[np.uintp(block), np.uintp(key >> low_bits)]
-            cursors[np.uintp(block), np.uintp(key >> low_bits)] = at + 1
-            words[np.uintp(at)] = key << row_bits | np.intp(i)
+        first, last = len(keys) * block // len(counts), len(keys) * (block + 1) // len(counts)
+        for i in range(np.uintp(first), np.uintp(last)):
+            keys[i] = keys[i] << row_bits | np.intp(i)
+        if counts.shape[1] > 1:
+            _count_digits(keys, first, last, shift, np.intp(-1), counts, block)
+
+
+@cpu_kernel
+def _deal(start: int, stop: int, source: np.ndarray, target: np.ndarray, shift: int, cursors: np.ndarray) -> None:
+    for block in range(start, stop):
+        first, last = len(source) * block // len(cursors), len(source) * (block + 1) // len(cursors)
+        _scatter(source, target, first, last, shift, np.intp(-1), cursors, block)
 
 
 @cpu_kernel
@@ -79,38 +102,32 @@ def _sort_buckets(
     start: int,
     stop: int,
     starts: np.ndarray,
-    low_bits: int,
-    row_bits: int,
+    low: int,
+    high: int,
     words: np.ndarray,
+    spare: np.ndarray,
     keys: np.ndarray,
     order: np.ndarray,
 ) -> None:
-    # Sorts the buckets that begin in the range. Until the end, `keys` is the second buffer that the passes need.
-    # Each pass counts the next digit as it goes.
-    cursors, counts = np.empty(1 << _DIGIT_BITS, np.uint32), np.empty(1 << _DIGIT_BITS, np.uint32)
+    # Sorts the buckets that begin in the range by their bits from `low` to `high`, and takes the words apart.
+    cursors, only = np.empty((1, 1 << _DIGIT_BITS), np.uint32), np.intp(0)  # a literal would recompile the helpers
     for bucket in range(len(starts) - 1):
-        first, last = np.uintp(starts[bucket]), np.uintp(starts[bucket + 1])
-        if first == last or not start <= starts[bucket] < stop:
+        first, last = np.intp(starts[bucket]), np.intp(starts[bucket + 1])
+        if first == last or not start <= first < stop:
             continue
         widest = _DIGIT_BITS if last - first > 1024 else 8 if last - first > 128 else 5
-        passes = max((low_bits + widest - 1) // widest, 1)
-        digit_bits = (low_bits + passes - 1) // passes
-        source, target, shift, mask = words, keys, row_bits, (1 << digit_bits) - 1
-        for digit in range(mask + 1):
-            counts[digit] = 0
-        for i in range(first, last):
-            counts[np.uintp(words[i] >> shift & mask)] += 1
-        for left in range(passes - 1, -1, -1):
-            total = first
+        source, target, shift = words, spare, low
+        while shift < high:
+            digit_bits = (high - shift) // ((high - shift + widest - 1) // widest)
+            mask, total = (1 << digit_bits) - 1, first
             for digit in range(mask + 1):
-                cursors[digit], total, counts[digit] = total, total + counts[digit], 0
-            for i in range(first, last):
-                word = source[i]
-                at = cursors[np.uintp(word >> shift & mask)]
-                target[at], cursors[np.uintp(word >> shift & mask)] = word, at + 1
-                if left:
-                    counts[np.uintp(word >> shift + digit_bits & mask)] += 1
+                cursors[0, digit] = 0
+            _count_digits(source, first, last, shift, mask, cursors, only)
+            for digit in range(mask + 1):
+                cursors[0, digit], total = total, total + cursors[0, digit]
+            _scatter(source, target, first, last, shift, mask, cursors, only)
             source, target, shift = target, source, shift + digit_bits
-        for i in range(first, last):
-            word = source[i]
-            keys[i], order[i] = word >> row_bits, word & ((1 << row_bits) - 1)
+        for i in range(np.uintp(first), np.uintp(last)):
+            order[i] = source[i] & ((1 << low) - 1)
+        for i in range(np.uintp(first), np.uintp(last)):
+            keys[i] = source[i] >> low

@@ -28,7 +28,7 @@ def sort_into_voxels(
     splits, counts = np.zeros(voxels + 1, np.int32), np.empty(voxels, np.int32)
     splits[1:], inverse = runs[:voxels], keys  # which have served
     positions = np.empty((voxels if means else 0, 3), points.dtype)
-    grain = 1 + 16384 * voxels // (rows + 1)
+    grain = 1 + 8192 * voxels // (rows + 1)
     parallel(_list_points, voxels + 1, points, splits, order, inverse, counts, positions, grain=grain)
     groups = splits, order, inverse, coords, clouds, counts
     return (*groups, positions) if means else groups

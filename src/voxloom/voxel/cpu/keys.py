@@ -56,7 +56,7 @@ def voxel_keys(
         table[keys, 0], table[keys, 1:] = clouds if len(clouds) else 0, np.nan_to_num(cells)
         return keys, rows, table
     keys, packing = np.empty(rows, np.int64), tuple(fields)
-    parallel(_pack, rows, flat, clouds, rule, grid.reciprocal, packing, skipped, keys, grain=32768)
+    parallel(_pack, rows, flat, clouds, rule, grid.reciprocal, packing, skipped, keys, grain=16384)
     return keys, skipped, (fields[0], *fields[:0:-1]) if grid.backwards else packing
 
 
