@@ -161,8 +161,13 @@ def test_bad_input_is_refused(device):
             layer(x)
     with pytest.raises(TypeError, match="float64"):
         layer(cloud(device, (20,), channels=1))
-    with pytest.raises(TypeError, match="from the same package"):
-        layer(torch.ones(1, 1))
+    for other in layer, spconv.SparseMaxPool1d(2), spconv.SparseGlobalAvgPool():
+        with pytest.raises(TypeError, match="from the same package"):
+            other(torch.ones(1, 1))
+        with pytest.raises(ValueError, match="batch index -1"):
+            other(negative)
+    with pytest.raises(TypeError, match="complex"):
+        negative.replace_feature(negative.features * 1j).dense()
     with pytest.raises(ValueError, match="no centre"):
         spconv.SubMConv3d(1, 1, 2)
     with pytest.raises(ValueError, match="replace_feature"):

@@ -85,6 +85,32 @@ def test_kernels_compile_without_a_writable_home(device):
 
 
 @pytest.mark.gpu
+def test_sites_that_are_not_checked_yet_can_be_compiled(device):
+    weight = torch.ones(3, 1, 1, device=device)
+    layer = torch.compile(lambda x: vl.subm_conv(x, weight).features, fullgraph=True, backend="aot_eager")
+    good, bad = (
+        vl.SparseTensor(weight[0].repeat(2, 1), torch.tensor(sites, dtype=torch.int32, device=device))
+        for sites in ([[0], [1]], [[1], [1]])
+    )
+    assert layer(good).tolist() == [[2], [2]]
+    with pytest.raises(ValueError, match="more than once"):
+        layer(bad)
+
+
+@pytest.mark.gpu
+def test_capturing_a_graph_leaves_no_unfilled_plan_behind(device):
+    coords = random_sites(5000)[0].unique(dim=0).to(device)
+    x = vl.SparseTensor(torch.randn(len(coords), 8, device=device), coords)
+    weight, graph = torch.randn(3, 3, 3, 8, 8, device=device), torch.cuda.CUDAGraph()
+    expected = vl.subm_conv(x, weight).features
+    with torch.cuda.graph(graph):
+        captured = vl.subm_conv(x, weight).features
+    assert vl.subm_conv(x, weight).features.equal(expected)
+    graph.replay()
+    assert captured.equal(expected)
+
+
+@pytest.mark.gpu
 def test_the_largest_kernel(device):
     x = torch.tensor([[1.0], [10]], device=device).repeat(1, 2).requires_grad_()
     weight = torch.ones(31, 31, 31, 2, 2, device=device, requires_grad=True)

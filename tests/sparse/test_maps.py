@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import voxloom as vl
-from tests.sparse.reference import links, random_tensor, site_list
+from tests.sparse.reference import line, links, random_tensor, site_list
 from voxloom.sparse import census
 from voxloom.sparse.window import Window
 
@@ -93,6 +93,37 @@ def test_bad_sites(device, coords, options, error, match):
     options = {name: torch.tensor(v, device=device) if name == "batch" else v for name, v in options.items()}
     with pytest.raises(error, match=match):
         vl.Sites(torch.tensor(coords, device=device), **options).subm_map(1)
+
+
+FIRST_OPERATORS = {
+    "subm_conv": lambda x: vl.subm_conv(x, x.features.new_ones(3, 1, 1)),
+    "layer": lambda x: vl.nn.SubMConv(1, 1, ndim=1).to(x.features)(x),
+    "network": lambda x: vl.nn.SparseUNet(1, 1, channels=(1,), ndim=1).to(x.features).eval()(x),
+    "sparse_conv": lambda x: vl.sparse_conv(x, x.features.new_ones(2, 1, 1)),
+    "onto": lambda x: vl.sparse_pool(line([0], [1], x.coords.device), 2, onto=x),
+    "global_pool": vl.global_pool,
+    "dense": lambda x: x.dense(),
+    "coo": lambda x: x.to_sparse_coo(),
+    "sum": lambda x: x + x,
+    "prune": lambda x: x.prune(x.batch > 0),
+    "pad": lambda x: x.pad(3),
+    "pickle": pickle.dumps,
+    "subm_map": lambda x: x.sites.subm_map(3),
+    "downsample": lambda x: x.sites.downsample(),
+    "grad": lambda x: torch.func.grad(lambda w: vl.subm_conv(x, w).features.sum())(x.features.new_ones(3, 1, 1)),
+}
+
+
+@pytest.mark.parametrize("device", ["triton"], indirect=True)
+@pytest.mark.parametrize("name", FIRST_OPERATORS)
+def test_a_gpu_reports_bad_sites_from_every_operator(device, name):
+    for sites, match in ([1, 1], "more than once"), ([1, 4], "outside shape"):
+        coords = torch.tensor(sites, dtype=torch.int32, device=device)[:, None]
+        x = vl.SparseTensor(torch.ones(2, 1, device=device), coords, shape=4)
+        coords.copy_(torch.arange(2)[:, None])  # too late
+        for _ in range(2):
+            with pytest.raises(ValueError, match=match), torch.no_grad():
+                FIRST_OPERATORS[name](x)
 
 
 def test_oversized_maps_are_refused(device):

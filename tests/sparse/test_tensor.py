@@ -65,6 +65,30 @@ def test_refusals():
         x + x.with_features(torch.ones(2, 2))
     with pytest.raises(ValueError, match="limit"):
         vl.SparseTensor(np.ones((1, 1)), np.zeros((1, 3), int), shape=2000).dense()
+    with pytest.raises(ValueError, match="2,000,000,001 clouds"):
+        vl.global_pool(line([0], [1], "cpu", batch=torch.tensor([2 * 10**9])))
+    with pytest.raises(ValueError, match="output's shape is 4294967294"):
+        vl.Sites(x.coords, shape=2**30).transpose_map(2, stride=4)
+    with pytest.raises(TypeError, match="stride is None"):
+        vl.sparse_conv(x, torch.ones(2, 1, 1), stride=None)
+
+
+@pytest.mark.parametrize(
+    "change", [lambda a: a * 2, lambda a: a - 1, lambda a: a[:2], lambda a: a[..., :1], lambda a: a.double()]
+)
+def test_maps_that_a_framework_rebuilds_are_checked(device, change):
+    """This is what `jax.tree.map` and `tf.nest.map_structure` do to every array."""
+    x, weight = line([0, 1, 2], [1, 2, 3], device), torch.ones(3, 1, 1, device=device)
+    expected = vl.subm_conv(x, weight).features
+    (coords, batch, table), layout = x.sites._flatten()
+
+    def convolve(table):
+        sites = vl.Sites._unflatten(layout, (coords, batch, table), rebuilt=True)
+        return vl.subm_conv(vl.SparseTensor(x.features, sites), weight).features
+
+    assert convolve(table).equal(expected)
+    with pytest.raises(ValueError, match="does not fit its sites"):
+        convolve(change(table))
 
 
 def test_tampered_tensors_are_refused():

@@ -54,7 +54,7 @@ class _Convolution(nn.Module):
 
     def _sites_of(self, x: SparseTensor) -> Sites:
         name = type(self).__name__
-        check_tensor(name, x)
+        check_tensor(name, x, planning=True)
         check_axes(name, x.sites, len(self._window.kernel))
         return x.sites
 

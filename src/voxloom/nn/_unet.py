@@ -97,7 +97,7 @@ class SparseUNet(nn.Module):
         return sites
 
     def forward(self, x: SparseTensor) -> SparseTensor:
-        check_tensor("SparseUNet", x)
+        check_tensor("SparseUNet", x, planning=True)
         check_axes("SparseUNet", x.sites, len(self._near.kernel))
         levels, steps = self._plans(x.sites)
         y, skips = prepare("SparseUNet", x.features, self.stem[0].conv.weight, None, 1)[0], []  # type: ignore[union-attr]
@@ -115,16 +115,20 @@ class SparseUNet(nn.Module):
         return trusted_tensor(self.head(y), x.sites)
 
     def _plans(self, sites: Sites) -> tuple[list[_Level], list[Step]]:
-        """Each level's plans, and those between levels. Generating sites waits for the GPU, so that comes first."""
-        pyramid, steps = [sites], []
+        """Each level's plans, and those between levels.
+
+        Generating sites waits for the GPU, so it comes before any convolution. Meanwhile the GPU maps the level above.
+        """
+        levels, steps = [self._level(sites)], []
         for _ in self.down:
-            steps.append(Step(pyramid[-1], *pyramid[-1]._plan_generated("SparseUNet", self._halve, None)))
-            pyramid.append(steps[-1].target)
-        return [self._level(s) for s in pyramid], steps
+            steps.append(Step(sites, *sites._plan_generated("SparseUNet", self._halve, None)))
+            sites = steps[-1].target
+            levels.append(self._level(sites))
+        return levels, steps
 
     def _level(self, sites: Sites) -> _Level:
         near = sites._plan_submanifold(self._near)
-        center = len(near.table) // 2
+        center, _ = near.table.shape[0] // 2, near.schedule  # made now, as many layers will read it
         same = Taps.from_table(near.table[center : center + 1], sites.batch, symmetric=True)
         return _Level(Step(sites, sites, near), Step(sites, sites, same))
 

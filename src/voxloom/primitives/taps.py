@@ -1,6 +1,7 @@
 """Taps: for each output row and kernel tap, the one input row that feeds it, if any."""
 
 from voxloom.frameworks import Array, Op, Spec, framework_of
+from voxloom.primitives.eager import capturing, launches_eagerly
 from voxloom.primitives.edges import Edges, Lists
 from voxloom.runtime.dispatch import Kernel
 
@@ -67,6 +68,16 @@ class Taps:
         """The table laid out for `conv` in Triton; None elsewhere, and for so few taps that it seldom pays."""
         return self._layout("schedule", _schedule, lean=self.lean) if self.table.shape[0] > 8 else None
 
+    def schedule_if_reused(self) -> Array:
+        """`schedule`, but None the first time. For one use, `conv` is quicker with a lean one of its own, or none."""
+        store, key = self.store, ("schedule", self.side)
+        if key in store:
+            return store[key]
+        if ("used", self.side) not in store and launches_eagerly(self.table):
+            store["used", self.side] = None
+            return None
+        return self.schedule
+
     @property
     def pairs(self) -> Array:
         """The table laid out for `conv_weight` in Triton, or None elsewhere."""
@@ -93,5 +104,7 @@ class Taps:
         key = name, self.side
         if key not in self.store:
             table = self.table
+            if launches_eagerly(table) and capturing(table):  # it would hold nothing until the graph is replayed
+                return None
             self.store[key] = op(table, **options)[0] if framework_of(table).uses_triton(table) else None
         return self.store[key]

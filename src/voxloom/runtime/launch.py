@@ -51,6 +51,7 @@ class cuda_kernel:
         scalars = [name for name, kind in kinds.items() if isinstance(kind, tl.dtype)]
         self.function = triton.jit(function, do_not_specialize=scalars)
         self.pointers = [i for i, kind in enumerate(kinds.values()) if kind is tl.tensor]
+        self.typed = [i for i, kind in enumerate(kinds.values()) if isinstance(kind, tl.pointer_type)]
         self.unused = [None for kind in kinds.values() if kind is tl.constexpr]
         self._variants: dict[tuple[Any, ...], Launcher] = {}
 
@@ -95,7 +96,7 @@ def _stand_in_cache() -> tempfile.TemporaryDirectory[str] | None:
 
 
 def _launcher(kernel: cuda_kernel, constants: dict[str, Any]) -> Launcher:
-    pointers, unused = kernel.pointers, kernel.unused
+    pointers, typed, unused = kernel.pointers, kernel.typed, kernel.unused
     loaded: dict[tuple[Any, ...], tuple[Any, ...]] = {}  # by device and pointer types, as Triton specialises
 
     def launch(grid: Grid, *args: Any) -> None:
@@ -116,6 +117,8 @@ def _launcher(kernel: cuda_kernel, constants: dict[str, Any]) -> Launcher:
             else:
                 address = values[i] = tensor.data_ptr()
                 traits.append((tensor.dtype,) if address & 15 else tensor.dtype)
+        for i in typed:  # given a tensor, Triton would ask the driver about it
+            values[i] = args[i].data_ptr()
         found = loaded.get(tuple(traits))
         if found is None:
             compiled = kernel.launch_through_triton((x, y, z), args, constants)

@@ -107,7 +107,7 @@ def sparse_conv_transpose(
 
 
 def _kernel_size(caller: str, x: SparseTensor, weight: Array) -> tuple[Any, ...]:
-    check_tensor(caller, x)
+    check_tensor(caller, x, planning=True)
     common_framework(caller, weight=weight)
     if len(weight.shape) != x.sites.ndim + 2:
         raise ValueError(

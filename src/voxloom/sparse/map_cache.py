@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary, WeakSet
 from voxloom.frameworks import Array, Op, common_framework, framework_of
 from voxloom.frameworks.checks import as_integers, check_array, check_same_rows
 from voxloom.primitives import Taps
+from voxloom.primitives.eager import launches_eagerly
 from voxloom.sparse import planners, unindexed
 from voxloom.sparse.window import MAX_STEP, Axes, Size, Window
 
@@ -17,13 +18,19 @@ class MapCache:
 
     def _fill(self, arrays: Sequence[Array], shape: Axes | None, batch_size: int | None, *, padded: bool) -> Self:
         self._index, self._coords, self._batch = arrays  # the index is None until a planner needs it
-        self._shape, self._batch_size, self._padded, self._rebuilt = shape, batch_size, padded, False
+        self._shape, self._batch_size, self._has_padding, self._rebuilt = shape, batch_size, padded, False
+        self._pending: Callable[[], bool] | None = None  # finishes checking sites that a GPU is still indexing
         # Sites hold those made from them, and never the reverse, so that maps die with their tensors.
         self._submanifold: dict[Window, Taps] = {}
         self._generated: dict[tuple[Window, Axes | None], tuple[Self, Taps]] = {}
         self._received: WeakKeyDictionary[Self, dict[Window, Taps]] | None = None
         self._sent: WeakSet[Self] | None = None  # the sites that have received a map from these
         return self
+
+    @property
+    def _padded(self) -> bool:
+        self._await()
+        return self._has_padding
 
     def _derived(self, arrays: Sequence[Array], shape: Axes | None, *, padded: bool) -> Self:
         """Sites of the same clouds, from arrays that need no checks."""
@@ -43,7 +50,8 @@ class MapCache:
         return target, target._plan_onto(window, self).reversed()
 
     def _plan_submanifold(self, window: Window) -> Taps:
-        self._verify()
+        """The result counts only once the sites have been awaited, as `trusted_tensor` does."""
+        self._verify(patient=True)
         if window not in self._submanifold:
             (table,) = self._run(planners.plan_submanifold, window=tuple(window))
             self._submanifold[window] = Taps.from_table(table, self._batch, symmetric=True)
@@ -107,10 +115,27 @@ class MapCache:
             self._index = planners.index_sites(self._coords, self._batch, shape=None, batch_size=None)[0]
         return self._index, self._coords, self._batch
 
-    def _verify(self) -> None:
-        """Check sites that a framework has rebuilt from their arrays, as it may have mapped any function over those."""
-        if not self._rebuilt:
+    def _verify(self, *, patient: bool = False) -> None:
+        """Make any checks that are due. A `patient` caller will `_await` the sites once its kernels are launched."""
+        if self._pending is not None and not (patient and launches_eagerly(self._coords)):
+            self._await()
+        if self._rebuilt:
+            self._check_rebuilt()
+
+    def _await(self) -> None:
+        """Finish any pending check. Bad sites raise every time."""
+        pending = self._pending
+        if pending is None:
             return
+        if launches_eagerly(self._coords):
+            self._has_padding = pending()
+        else:  # a tracer must see the check as an operator, whose results are used
+            arrays = planners.index_sites(self._coords, self._batch, shape=self._shape, batch_size=self._batch_size)
+            self._index, self._coords, self._batch, self._has_padding = *arrays[:3], True
+        self._pending = None
+
+    def _check_rebuilt(self) -> None:
+        """Check sites that a framework has rebuilt from their arrays, as it may have mapped any function over those."""
         framework = common_framework("Sites", coords=self._coords, batch=self._batch)
         check_array("Sites", "coords", framework, self._coords, ("M", "D"), ("int32",))
         check_array("Sites", "batch", framework, self._batch, ("M",), ("int32",))

@@ -6,10 +6,13 @@ with the fields of `Window`. A table is (taps, outputs), as `Taps` takes it.
 """
 
 import math
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 from voxloom.frameworks import Op, Spec
-from voxloom.runtime.dispatch import Buffer, Kernel
+from voxloom.runtime.dispatch import Buffer, Kernel, backend_for
 from voxloom.sparse.census import check_generated
 from voxloom.sparse.limits import check_table
 from voxloom.sparse.window import Window
@@ -31,6 +34,16 @@ def _table_shapes(*sites: Spec, window: Any) -> tuple[Spec]:
 
 def _generated_shapes(*sites: Spec, window: Any, capacity: int | None, **options: Any) -> tuple[Spec, ...]:
     return *_sites_specs(capacity, len(window[0])), Spec((math.prod(window[0]), capacity), "int32")
+
+
+def start_indexing(coords: Buffer, *others: Any) -> tuple[tuple[Buffer, ...], Callable[[], bool]] | None:
+    """The function of this name in `cuda.index`, or None if a registered back end may lay indexes out otherwise."""
+    return _cuda_index().start_indexing(coords, *others) if backend_for("cuda") is None else None
+
+
+@cache
+def _cuda_index() -> Any:
+    return import_module("voxloom.sparse.cuda.index")
 
 
 def _onto(*sites: Buffer, window: Any) -> tuple[Buffer, ...]:

@@ -42,6 +42,7 @@ def sparse_pool(
     """
     check_tensor("sparse_pool", x)
     check_choice("sparse_pool", "reduce", reduce, _REDUCTIONS)
+    stride = kernel_size if stride is None else stride
     window = make_window("sparse_pool", x.sites.ndim, kernel_size, stride, padding, dilation)
     sites, taps = x.sites._plan("sparse_pool", window, onto)
     framework, counts = framework_of(x.features), None

@@ -4,30 +4,34 @@ import math
 
 from voxloom.frameworks import Op, Spec
 from voxloom.frameworks.checks import MAX_ROWS
+from voxloom.primitives.eager import capturing
 from voxloom.runtime.buffers import arange, cast, full, namespace
 from voxloom.runtime.dispatch import Buffer
 from voxloom.sparse.window import Axes
 
+MAX_CLOUDS = 2**24  # in a result with a row for each
+
 
 def _count_clouds(batch: Buffer, batch_size: int | None) -> int:
-    if batch_size is not None and _capturing(batch):
+    if batch_size is not None and capturing(batch):
         return batch_size
     count = int(batch.max()) + 1 if len(batch) else 0
     if batch_size is not None and count > batch_size:
         raise ValueError(
-            f"batch reaches {count - 1}, but batch_size is {batch_size}: it has been edited in place. "
-            "Sites are immutable, so make new ones from a copy."
+            f"Sites: batch reaches {count - 1}, but batch_size is {batch_size}, so it has been edited in place. "
+            "Make new sites from a copy."
         )
     return count if batch_size is None else batch_size
 
 
-def _capturing(buffer: Buffer) -> bool:
-    """Whether a CUDA graph is being recorded, during which no value can be read."""
-    return getattr(buffer, "is_cuda", False) and namespace(buffer).cuda.is_current_stream_capturing()
-
-
 def _clouds(batch: Buffer, *, batch_size: int | None) -> tuple[Buffer]:
-    return (full((_count_clouds(batch, batch_size), 0), 0, batch),)
+    count = _count_clouds(batch, batch_size)
+    if count > MAX_CLOUDS:
+        raise ValueError(
+            f"Sites: batch and batch_size make {count:,} clouds, and the limit for a row per cloud is {MAX_CLOUDS:,}. "
+            "Number the clouds from 0, without gaps."
+        )
+    return (full((count, 0), 0, batch),)
 
 
 def _dense_cells(coords: Buffer, batch: Buffer, *, shape: Axes, batch_size: int | None) -> tuple[Buffer, Buffer]:

@@ -6,6 +6,7 @@ from typing import Any
 from voxloom.frameworks import Array, common_framework, framework_of
 from voxloom.frameworks.checks import MAX_ROWS, as_integer, as_integers, check_array, check_same_rows
 from voxloom.frameworks.trees import register_tree
+from voxloom.primitives.eager import launches_eagerly
 from voxloom.sparse import planners, unindexed
 from voxloom.sparse.kernel_map import KernelMap
 from voxloom.sparse.map_cache import MapCache
@@ -16,6 +17,8 @@ _INDEX_TYPES = ("int64", "int32", "int16", "int8", "uint8", "uint16")  # wider u
 
 class Sites(MapCache):
     """The occupied voxels of one or more clouds. It is immutable, and caches every kernel map planned on it.
+
+    Bad sites raise `ValueError`: at once on the CPU, and on a GPU from the first operator at the latest.
 
     Args:
         coords: (M, D) integer voxel indices, D from 1 to 4, each at most once per cloud. They are copied.
@@ -44,10 +47,14 @@ class Sites(MapCache):
             batch_size = as_integer("Sites", "batch_size", batch_size, 0)
         elif batch is None:
             batch_size = 1
-        if framework.dtype(coords) != "int32":
-            coords = framework.astype(coords, "int64")
-        if batch is not None and framework.dtype(batch) != "int32":
-            batch = framework.astype(batch, "int64")
+        narrow = framework.dtype(coords) == "int32" and (batch is None or framework.dtype(batch) == "int32")
+        if narrow and launches_eagerly(coords) and (begun := planners.start_indexing(coords, batch, shape, batch_size)):
+            self._fill(begun[0], shape, batch_size, padded=False)._pending = begun[1]
+            return
+        coords, batch = (
+            array if array is None or framework.dtype(array) == "int32" else framework.astype(array, "int64")
+            for array in (coords, batch)
+        )
         if framework.needs_sizes(coords, batch):
             checked = unindexed.check_sites(coords, batch, shape=shape, batch_size=batch_size)
             self._fill((None, *checked), shape, batch_size, padded=True)
@@ -105,6 +112,7 @@ class Sites(MapCache):
         The stride defaults to the kernel's size. With a `capacity`, the result is padded to that many
         rows, and so is the output of every later operator with this geometry.
         """
+        stride = kernel_size if stride is None else stride
         window = make_window("downsample", self.ndim, kernel_size, stride, padding, dilation)
         if capacity is not None:
             capacity = as_integer("downsample", "capacity", capacity, 0, MAX_ROWS)
@@ -112,6 +120,7 @@ class Sites(MapCache):
 
     def subm_map(self, kernel_size: Size, *, dilation: Size = 1) -> KernelMap:
         """The map that `subm_conv` uses."""
+        self._verify()
         return KernelMap(self, self._plan_submanifold(centered_window("subm_map", self.ndim, kernel_size, dilation)))
 
     def conv_map(

@@ -227,16 +227,20 @@ class SparseTensor:
 
 def trusted_tensor(features: Array, sites: Sites, checked: bool = True) -> SparseTensor:
     """Wrap an operator's result, without the checks. Unless `checked`, they are left to whatever reads it."""
+    if checked:
+        sites._await()
     x = SparseTensor.__new__(SparseTensor)
     x._features, x._sites, x._checked = features, sites, checked
     return x
 
 
-def check_tensor(caller: str, x: object) -> None:
+def check_tensor(caller: str, x: object, *, planning: bool = False) -> None:
+    """Require a valid tensor. A caller that is `planning` a map leaves it to that step to check the sites."""
     if not isinstance(x, SparseTensor):
         raise TypeError(f"{caller}: x is of type {type(x).__name__}. Pass vl.SparseTensor(features, coords).")
-    if not x._checked:  # a framework has rebuilt it, around any features at all
+    if not planning or not x._checked:
         x._sites._verify()
+    if not x._checked:  # a framework has rebuilt it, around any features at all
         x.with_features(x._features)
 
 

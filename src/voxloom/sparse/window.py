@@ -40,7 +40,7 @@ class Window(NamedTuple):
                 f"{caller}: kernel {self.kernel} at dilation {self.dilation} does not fit in shape {shape} with "
                 f"padding {self.padding}. Add padding, or enlarge the shape."
             )
-        return sizes
+        return as_integers(caller, "the output's shape", sizes, len(sizes), 1)
 
     def transposed_shape(self, caller: str, shape: Axes | None, output_padding: Axes) -> Axes | None:
         """The shape that a dense transposed convolution would give."""
@@ -50,11 +50,11 @@ class Window(NamedTuple):
         sizes = tuple([(n - 1) * s - 2 * p + d * (k - 1) + extra + 1 for n, extra, k, s, p, d in axes])
         if min(sizes) < 1:
             raise ValueError(f"{caller}: padding {self.padding} leaves an output of shape {sizes}. Use less padding.")
-        return sizes
+        return as_integers(caller, "the output's shape", sizes, len(sizes), 1)
 
 
 def make_window(caller: str, ndim: int, kernel: Any, stride: Any, padding: Any, dilation: Any) -> Window:
-    """Check a caller's options, each one integer or one per axis. No stride means the kernel's size."""
+    """Check a caller's options, each one integer or one per axis."""
     kernel = as_integers(caller, "kernel_size", kernel, ndim, 1, MAX_TAPS)
     if math.prod(kernel) > MAX_TAPS:
         raise ValueError(
@@ -63,7 +63,7 @@ def make_window(caller: str, ndim: int, kernel: Any, stride: Any, padding: Any, 
         )
     return Window(
         kernel,
-        kernel if stride is None else as_integers(caller, "stride", stride, ndim, 1, MAX_STEP),
+        as_integers(caller, "stride", stride, ndim, 1, MAX_STEP),
         as_integers(caller, "padding", padding, ndim, 0, MAX_STEP),
         as_integers(caller, "dilation", dilation, ndim, 1, MAX_STEP),
     )

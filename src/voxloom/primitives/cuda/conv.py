@@ -8,8 +8,11 @@ import triton
 import triton.language as tl
 
 from voxloom.primitives.cuda import tiles
-from voxloom.primitives.cuda.schedule import STRIP, schedule_taps, strip_count
+from voxloom.primitives.cuda.bits import bit_count, lowest_bit
+from voxloom.primitives.cuda.schedule import STRIP, lean_size, schedule_taps, strip_count
 from voxloom.runtime.launch import Launcher, cdiv, cuda_kernel, next_power_of_2
+
+_MASKED = 1
 
 
 def conv(
@@ -31,7 +34,7 @@ def conv(
 ) -> tuple[torch.Tensor]:
     shape, strides, rows, dtype = weight.shape, weight.stride(), table.shape[1], x.dtype
     taps, depth, channels = shape
-    y = x.new_empty((rows, channels))
+    y = x.new_empty(rows, channels)
     if depth == 1 and channels == groups:
         width = min(next_power_of_2(channels), 128)
         height = min(2048 // width, 256)
@@ -41,14 +44,15 @@ def conv(
         arrays = x, weight, table, bias, mean, variance, scale, shift, residual, y
         _depthwise(grid, *arrays, *scalars, **constants)
         return (y,)
-    if strides[2] != 1 and strides[1] != 1:
+    if (strides[2] != 1 and strides[1] != 1) or depth * strides[1] + channels * strides[2] >= 2**31:
         weight = weight.clone(memory_format=torch.contiguous_format)
         strides = weight.stride()
     launch, height, columns, few, sizes = _layout(shape, strides, groups, dtype, tiles.precision(dtype), x.get_device())
     if schedule is None and rows > few:
-        (schedule,) = schedule_taps(table)
-    arrays = x, weight, table if schedule is None else schedule, bias, mean, variance, scale, shift, residual, y
-    launch(-(-rows // height) * columns, *arrays, eps, int(relu), int(mirror), int(schedule is not None), rows, *sizes)
+        (schedule,) = schedule_taps(table, lean=True)
+    form = 0 if schedule is None else 1 if schedule.shape[0] == lean_size(taps, rows) else 2
+    arrays = x, weight, table, table if schedule is None else schedule, bias, mean, variance, scale, shift, residual, y
+    launch(-(-rows // height) * columns, *arrays, eps, int(relu), int(mirror), form, rows, *sizes)
     return (y,)
 
 
@@ -70,6 +74,8 @@ def _layout(
         M=tile.m,
         N=tile.n,
         K=tile.k,
+        EXTRA=tile.extra,
+        MASKED=_MASKED,
         WORDS=cdiv(taps, 32),
         BY_INPUT=by_input,
         WHOLE_STEPS=depth % tile.k == 0,
@@ -81,7 +87,13 @@ def _layout(
     )
     products = 1.5e10 if dtype.itemsize == 2 else 1.5e9  # about as many as take the time of a schedule
     few = math.inf if taps == 1 else 0 if taps >= 32 else products / (taps * max(depth, 32) * max(channels, 32))
-    return launch, tile.m, groups * cdiv(width, tile.n), few, (taps, depth, width, groups, strides[0], pitch)
+    return (
+        launch,
+        tile.m,
+        groups * cdiv(width, tile.n + tile.extra),
+        few,
+        (taps, depth, width, groups, strides[0], pitch),
+    )
 
 
 @triton.jit
@@ -100,18 +112,6 @@ def wrapped(channel: tl.tensor, count: tl.tensor, ALIGN: tl.constexpr) -> tl.ten
 def row_offsets(row: tl.tensor, channels: tl.tensor) -> tl.tensor:
     # A column of 64-bit offsets. Unsigned factors take one instruction.
     return (row.to(tl.uint32).to(tl.int64) * channels.to(tl.uint32).to(tl.int64))[:, None]
-
-
-@triton.jit
-def _lowest_bit(word: tl.tensor) -> tl.tensor:
-    return ((word & -word).to(tl.float32).to(tl.int32, bitcast=True) >> 23 & 255) - 127
-
-
-@triton.jit
-def _bit_count(word: tl.tensor) -> tl.tensor:
-    word -= word >> 1 & 0x55555555
-    word = (word & 0x33333333) + (word >> 2 & 0x33333333)
-    return (word + (word >> 4) & 0x0F0F0F0F) * 0x01010101 >> 24
 
 
 @triton.jit
@@ -151,6 +151,7 @@ def _finish(
 def _dense(
     x: tl.tensor,
     weight: tl.tensor,
+    table: tl.pi32_t,
     schedule: tl.pi32_t,
     bias: tl.tensor,
     mean: tl.tensor,
@@ -162,7 +163,7 @@ def _dense(
     eps: tl.float64,
     relu: tl.int32,
     mirror: tl.int32,
-    scheduled: tl.int32,
+    form: tl.int32,
     rows: tl.int32,
     taps: tl.int32,
     depth: tl.int32,
@@ -179,43 +180,60 @@ def _dense(
     ALIGN: tl.constexpr,
     PRECISION: tl.constexpr,
     SUM: tl.constexpr,
+    EXTRA: tl.constexpr,
+    MASKED: tl.constexpr,
 ) -> None:
     # y[i] = Σ over taps t of x[table[t, i]] @ weight[t]; each group maps `depth` channels to `width`.
     # A program owns M places of the schedule and N channels, and visits only the taps that its strips use.
-    # Unless `scheduled`, the schedule is just the table, and every tap is visited.
+    # The schedule's `form` is 2, or 1 if it is lean. With 0 there is none, and every tap is visited.
     # A tap's weights lie in rows `pitch` apart: one per input channel if BY_INPUT, else one per output channel.
     depth, width = aligned(depth, ALIGN), aligned(width, ALIGN)
     tap_stride, pitch = aligned(tap_stride, ALIGN), aligned(pitch, ALIGN)
-    panels, places = tl.cdiv(width, N), rows.to(tl.int64)
+    panels, places = tl.cdiv(width, N + EXTRA), rows.to(tl.int64)
     tile, panel = tl.program_id(0) // (groups * panels), tl.program_id(0) % (groups * panels)
     group, n = panel // panels, panel % panels * N + tl.arange(0, N)
     place, k, column = tile * M + tl.arange(0, M), tl.arange(0, K), group * width + wrapped(n, width, ALIGN)
+    real, i = place < rows, tl.minimum(place, rows - 1)
+    i = tl.where(form != 0, tl.load(schedule + i, form != 0, 0), i)
     x += group * depth
     block = k[:, None] * pitch + column[None, :] if BY_INPUT else k[:, None] + column[None, :] * pitch
     sums = tl.zeros((M, N), SUM)
+    if EXTRA:
+        last = group * width + N + tl.arange(0, EXTRA)
+        last_block = k[:, None] * pitch + last[None, :] if BY_INPUT else k[:, None] + last[None, :] * pitch
+        last_sums = tl.zeros((M, EXTRA), SUM)
     for word in range(WORDS):
-        strips = schedule + (taps + 1) * places + word * strip_count(rows) + tile * M // STRIP
-        unused = tl.load(strips, scheduled != 0, -1 << taps % 32)
+        strips = schedule + places + word * strip_count(rows) + tile * M // STRIP
+        left = tl.load(strips, form != 0, ~(-1 << taps % 32))
         for strip in tl.static_range(1, M // STRIP):
-            unused &= tl.load(strips + strip, scheduled != 0, -1)
-        links, left, first = schedule + 32 * word * places + tl.minimum(place, rows - 1), ~unused, 0
-        for _ in range(_bit_count(left) * tl.cdiv(depth, K)):
-            bit, start = _lowest_bit(left), first * K
+            left |= tl.load(strips + strip, form != 0, 0)
+        masks = schedule + places + WORDS * strip_count(rows) + tl.minimum(place, rows - 1)
+        used, first = tl.load(masks + word * places, form == 2, -1), 0
+        links = tl.where(form == 2, masks + WORDS * places, table + i) + 32 * word * places
+        for _ in range(bit_count(left) * tl.cdiv(depth, K)):
+            bit, start = lowest_bit(left), first * K
             j, tap = tl.load(links + bit * places), tl.where(mirror != 0, taps - 1 - 32 * word - bit, 32 * word + bit)
+            if MASKED == 1:
+                j = tl.where((used >> bit & 1) != 0, j, -1)
+            if MASKED == 2:
+                j |= (used >> bit & 1) - 1
             inputs = (x + start + k)[None, :] + row_offsets(j, groups * depth)
-            weights = weight + (tap * tap_stride + (start * pitch if BY_INPUT else start)) + block
+            weights = weight + (tap * tap_stride + (start * pitch if BY_INPUT else start))
             if WHOLE_STEPS:
-                a, b = tl.load(inputs, (j >= 0)[:, None], 0.0), tl.load(weights)
+                a, b = tl.load(inputs, (j >= 0)[:, None], 0.0), tl.load(weights + block)
             else:
                 within = start + k < depth
-                a, b = tl.load(inputs, (j >= 0)[:, None] & within[None, :], 0.0), tl.load(weights, within[:, None], 0.0)
+                a = tl.load(inputs, (j >= 0)[:, None] & within[None, :], 0.0)
+                b = tl.load(weights + block, within[:, None], 0.0)
             more = start + K < depth
             first, left = tl.where(more, first + 1, 0), tl.where(more, left, left & (left - 1))
             sums = tl.dot(a, b, sums, input_precision=PRECISION, out_dtype=SUM)
-    real, column = place < rows, group * width + n
-    i = tl.load(schedule + taps * places + place, real & (scheduled != 0), 0)
-    offsets = tl.where(scheduled != 0, i, place).to(tl.int64) * (groups * width)
+            if EXTRA:
+                last_sums = tl.dot(a, tl.load(weights + last_block), last_sums, out_dtype=SUM)
+    offsets, column = i.to(tl.int64) * (groups * width), group * width + n
     _finish(sums, offsets, real, column, n < width, bias, mean, variance, scale, shift, residual, y, eps, relu)
+    if EXTRA:
+        _finish(last_sums, offsets, real, last, last >= 0, bias, mean, variance, scale, shift, residual, y, eps, relu)
 
 
 @cuda_kernel

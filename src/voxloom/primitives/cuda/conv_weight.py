@@ -17,6 +17,7 @@ from voxloom.primitives.cuda.taps import pair_taps
 from voxloom.runtime.launch import Launcher, cdiv, cuda_kernel, next_power_of_2
 
 _GRAIN = tl.constexpr(128)  # a piece's length is a multiple of this
+_MOST_TAPS = 1024  # in one launch, as each program holds a count for every tap
 
 
 def conv_weight(
@@ -25,6 +26,11 @@ def conv_weight(
     (taps, rows), depth, channels, dtype = table.shape, x.shape[1] // groups, g.shape[1], x.dtype
     if not rows * depth * channels:
         return (x.new_zeros((taps, depth, channels)),)
+    if taps > _MOST_TAPS:
+        dw = torch.cat(
+            [conv_weight(x, g, part, None, groups=groups, mirror=False)[0] for part in table.split(_MOST_TAPS)]
+        )
+        return (dw.flip(0) if mirror else dw,)
     if pairs is None:
         (pairs,) = pair_taps(table)
     width, slots = channels // groups, max(next_power_of_2(taps), 32)

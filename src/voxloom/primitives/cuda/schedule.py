@@ -1,134 +1,162 @@
 """Ordering a table's outputs for `conv`, so that each tile of them uses few taps.
 
-A schedule is one int32 array, which starts as -1 throughout. It holds:
+A schedule is one int32 array. It holds:
 
-- (K, M): the table, with its outputs in their new places;
 - (M,): the output at each place;
-- (⌈K / 32⌉, strips): for each `STRIP` places, a bit for each tap that none of them uses.
+- (⌈K / 32⌉, strips): for each `STRIP` places, a bit for each tap that one of them uses;
+- unless it is lean, (⌈K / 32⌉, M): the same for each place, and (K, M): the table, with its outputs in their places.
+  Entries without a link are undefined. A lean schedule is quicker to make and far smaller, but slower to follow.
 
-The order is that of a counting sort on a 16-bit summary of the taps that an output uses. Within a bin it is left to
-integer atomics, and may vary. Results do not: an output sums its taps in ascending order wherever it is placed.
+Outputs are cut into segments, whose inputs fit in the GPU's cache. Each is ordered by a counting sort on a 16-bit
+summary of the taps that an output uses. Within a bin the order is left to integer atomics, and may vary. Results do
+not: an output sums its taps in ascending order wherever it is placed.
 (A weight that is not finite does spoil the other outputs of each tile that uses it, as 0 · inf is NaN.)
 """
 
-from functools import cache
+from functools import lru_cache
 
 import torch
 import triton
 import triton.language as tl
 
-from voxloom.runtime.launch import cdiv, cuda_kernel
+from voxloom.runtime.launch import Launcher, cdiv, cuda_kernel
 
 STRIP = tl.constexpr(64)
 _KEY_BITS = tl.constexpr(16)
-_SCAN = tl.constexpr(4096)  # a run of bins, summed by one program; a short table uses only one
-_SCANS = tl.constexpr(16)
-_BINS = tl.constexpr(1 << 16)
-_BLOCK = 128
+_RUN = tl.constexpr(4096)  # bins that one program sums; a short table uses only one run
+_RUNS = tl.constexpr(16)
+_BLOCK = tl.constexpr(128)
+_SEGMENT = 1 << 17
+_FILL = False
 
 
-def schedule_taps(table: torch.Tensor) -> tuple[torch.Tensor]:
+def schedule_taps(table: torch.Tensor, *, lean: bool) -> tuple[torch.Tensor]:
     taps, rows = table.shape
-    size = (taps + 1) * rows + cdiv(taps, 32) * 2 * cdiv(rows, 2 * STRIP.value)
-    size += -size % 4  # the bins follow, to be filled by the same launch
-    schedule, tickets = table.new_full((size + _BINS.value + _SCANS.value,), -1), table.new_empty(2 * rows)
-    blocks, runs = cdiv(rows, _BLOCK), _SCANS.value if rows > 1024 else 1
-    _take_tickets(blocks, table, schedule, tickets, rows, size, taps, _side(taps), runs, BLOCK=_BLOCK)
-    _sum_bins(runs, schedule, size)
-    _place(blocks, table, schedule, tickets, rows, size, taps, BLOCK=_BLOCK)
+    (take_tickets, sum_bins, place), words, blocks = _kernels(taps), cdiv(taps, 32), cdiv(rows, _BLOCK.value)
+    segments, runs = cdiv(rows, _SEGMENT) or 1, _RUNS.value if rows > 1024 else 1
+    totals = segments * runs * _RUN.value
+    tickets = totals + segments * runs
+    scratch = table.new_zeros(tickets + (2 + words) * rows)
+    schedule = table.new_empty(lean_size(taps, rows) + (0 if lean else (words + taps) * rows))
+    layout = rows, tickets, cdiv(blocks, segments), runs
+    take_tickets(blocks, table, schedule, scratch, *layout, int(_FILL and not lean))
+    sum_bins(segments * runs, scratch, totals)
+    place(blocks, table, schedule, scratch, *layout, totals, int(lean))
     return (schedule,)
 
 
-@cache
-def _side(taps: int) -> int:
-    """The side of an odd cube of so many taps, or 0."""
+def lean_size(taps: int, rows: int) -> int:
+    return rows + (taps + 31) // 32 * ((rows + 255) // 256 * 4)
+
+
+@lru_cache(maxsize=256)
+def _kernels(taps: int) -> tuple[Launcher, Launcher, Launcher]:
     side = round(taps ** (1 / 3))
-    return side if side**3 == taps and side % 2 and side > 1 else 0
+    cube = side**3 == taps and side % 2 and side > 1
+    return _take_tickets.variant(TAPS=taps, SIDE=side if cube else 0), _sum_bins.variant(), _place.variant(TAPS=taps)
 
 
 @triton.jit
 def strip_count(rows: tl.tensor) -> tl.tensor:
-    # It is even, so that a tile may span two strips.
-    return ((rows + STRIP - 1) // STRIP + 1) // 2 * 2
+    # A tile may span four strips.
+    return tl.cdiv(rows, 4 * STRIP) * 4
 
 
 @triton.jit
-def _key_bits(tap: tl.tensor, taps: tl.tensor, side: tl.tensor) -> tl.tensor:
+def _key_bits(tap: tl.tensor, TAPS: tl.constexpr, SIDE: tl.constexpr) -> tl.tensor:
     # The bits that a tap sets in the key. For a cube they are its two shadows, along the first axis and along the
     # last, each on a 3 × 3 grid less the middle: surfaces with the same shadows use nearly the same taps.
-    if side > 0:
-        x, y, z = tap // (side * side), tap // side % side, tap % side
-        x = (x >= side // 2).to(tl.int32) + (x > side // 2)
-        y = (y >= side // 2).to(tl.int32) + (y > side // 2)
-        z = (z >= side // 2).to(tl.int32) + (z > side // 2)
+    if SIDE > 0:
+        x, y, z = tap // (SIDE * SIDE), tap // SIDE % SIDE, tap % SIDE
+        x = (x >= SIDE // 2).to(tl.int32) + (x > SIDE // 2)
+        y = (y >= SIDE // 2).to(tl.int32) + (y > SIDE // 2)
+        z = (z >= SIDE // 2).to(tl.int32) + (z > SIDE // 2)
         front, top = 3 * y + z, 3 * x + y
         bits = tl.where(front == 4, 0, 256 << (front - (front > 4))) | tl.where(top == 4, 0, 1 << (top - (top > 4)))
     else:
-        bits = 0x8000 >> (tap * _KEY_BITS // tl.maximum(taps, _KEY_BITS))
+        bits = 0x8000 >> (tap * _KEY_BITS // tl.maximum(TAPS, _KEY_BITS))
     return bits
 
 
 @cuda_kernel
 def _take_tickets(
-    table: tl.tensor,
+    table: tl.pi32_t,
     schedule: tl.tensor,
-    tickets: tl.tensor,
+    scratch: tl.tensor,
     rows: tl.int64,
-    size: tl.int64,
-    taps: tl.int32,
-    side: tl.int32,
+    tickets: tl.int64,
+    length: tl.int32,
     runs: tl.int32,
-    BLOCK: tl.constexpr,
+    fill: tl.int32,
+    TAPS: tl.constexpr,
+    SIDE: tl.constexpr,
 ) -> None:
-    # tickets (2, M): each output's bin, and its number within that bin.
-    i, bit, key_bit = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.arange(0, 32), tl.arange(0, _KEY_BITS)
-    key = tl.zeros((BLOCK,), tl.int32)
-    for first in range(0, taps, 32):
-        tap = first + bit
-        j = tl.load(table + tap[:, None] * rows + i[None, :], (tap < taps)[:, None] & (i < rows)[None, :], -1)
-        used = tl.sum((j >= 0).to(tl.int32) << bit[:, None], 0)
-        members = tl.sum((_key_bits(tap, taps, side)[None, :] >> key_bit[:, None] & 1) << bit[None, :], 1)
-        key |= tl.sum(((used[None, :] & members[:, None]) != 0).to(tl.int32) << key_bit[:, None], 0)
+    # The scratch has `runs` of bins for each segment, which is `length` programs long, and a total for each run.
+    # From `tickets` on it has rows of M: each output's bin, its number within that bin, and words of its taps.
+    i = tl.program_id(0) * _BLOCK + tl.arange(0, _BLOCK)
+    real, key, ticket = i < rows, tl.zeros((_BLOCK,), tl.int32), scratch + tickets + i
+    for word in range((TAPS + 31) // 32):
+        tl.store(schedule + rows + word * strip_count(rows) + i, 0, i < strip_count(rows))
+        used = tl.zeros((_BLOCK,), tl.int32)
+        for bit in tl.static_range(32 if TAPS > 32 else TAPS):
+            tap = tl.full((), bit, tl.int32) + 32 * word
+            linked = tl.load(table + tap * rows + i, real & (tap < TAPS), -1) >= 0
+            used |= linked.to(tl.int32) << bit
+            key |= tl.where(linked, _key_bits(tap, TAPS, SIDE), 0)
+        tl.store(ticket + rows * (2 + word), used, real)
+    if fill:
+        for t in range(TAPS):
+            tl.store(schedule + rows + (TAPS + 31) // 32 * (strip_count(rows) + rows) + t * rows + i, -1, real)
+    lone = real & (key == 0)  # the commonest bin by far, for which one lane draws all the tickets
     for step in tl.static_range(4):  # to Gray-code order, in which neighbouring bins differ by one bit
         key ^= key >> (1 << step)
-    spare = tl.maximum(-taps + _KEY_BITS, 0)  # few taps leave low bits over, which spread the atomics
-    key = (key ^ (_BINS - 1)) >> spare << spare  # outputs with few taps go last, to fill the GPU's tail
-    key += ((tl.program_id(0).to(tl.int64) << spare) // tl.num_programs(0)).to(tl.int32)
-    key = key * runs // _SCANS
-    tl.store(tickets + i, key, i < rows)
-    tl.store(tickets + rows + i, tl.atomic_add(schedule + size + key, 1, i < rows, sem="relaxed") + 1, i < rows)
+    spare = tl.maximum(-TAPS + _KEY_BITS, 0)  # few taps leave low bits over, which spread the atomics
+    key = (key ^ (_RUNS * _RUN - 1)) >> spare << spare  # outputs with few taps go last, to fill the GPU's tail
+    key = (key + (tl.program_id(0) % length << spare) // length) * runs // _RUNS
+    count, rank = scratch + tl.program_id(0) // length * runs * _RUN + key, tl.cumsum(lone.to(tl.int32), 0)
+    leader = lone & (rank == 1)
+    number = tl.atomic_add(count, tl.where(lone, tl.max(rank), 1), real & (leader | ~lone), sem="relaxed")
+    tl.store(ticket, key, real)
+    tl.store(ticket + rows, tl.where(lone, tl.max(tl.where(leader, number, 0)) + rank - 1, number), real)
 
 
 @cuda_kernel
-def _sum_bins(schedule: tl.tensor, size: tl.int64) -> None:
-    # Each count becomes the sum of those before it in its run of bins. The runs' totals follow the bins.
-    bins = schedule + size // 4 * 4
-    run = bins + tl.program_id(0) * _SCAN + tl.arange(0, _SCAN)
-    counts = tl.load(run) + 1
+def _sum_bins(scratch: tl.tensor, totals: tl.int64) -> None:
+    # Each count becomes the sum of those before it in its run of bins.
+    run = scratch + tl.program_id(0) * _RUN + tl.arange(0, _RUN)
+    counts = tl.load(run)
     tl.store(run, tl.cumsum(counts, 0) - counts)
-    tl.store(bins + _BINS + tl.program_id(0), tl.sum(counts))
+    tl.store(scratch + totals + tl.program_id(0), tl.sum(counts))
 
 
 @cuda_kernel
 def _place(
-    table: tl.tensor,
+    table: tl.pi32_t,
     schedule: tl.tensor,
-    tickets: tl.tensor,
+    scratch: tl.tensor,
     rows: tl.int64,
-    size: tl.int64,
-    taps: tl.int32,
-    BLOCK: tl.constexpr,
+    tickets: tl.int64,
+    length: tl.int32,
+    runs: tl.int32,
+    totals: tl.int64,
+    lean: tl.int32,
+    TAPS: tl.constexpr,
 ) -> None:
-    i, bit, run = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.arange(0, 32), tl.arange(0, _SCANS)
-    real, bins = i < rows, schedule + size
-    key, totals = tl.load(tickets + i, real, 0), tl.load(bins + _BINS + run)
-    place = tl.sum(tl.where(run[:, None] < key[None, :] // _SCAN, totals[:, None], 0), 0)
-    place += tl.load(bins + key) + tl.load(tickets + rows + i, real, 0)
-    tl.store(schedule + taps * rows + place, i, real)
-    for first in range(0, taps, 32):
-        tap = first + bit
-        j = tl.load(table + tap[:, None] * rows + i[None, :], (tap < taps)[:, None] & real[None, :], -1)
-        tl.store(schedule + tap[:, None] * rows + place[None, :], j, j >= 0)
-        used = tl.sum((j >= 0).to(tl.int32) << bit[:, None], 0)
-        strips = schedule + (taps + 1) * rows + first // 32 * strip_count(rows)
-        tl.atomic_and(strips + place // STRIP, ~used, used != 0, sem="relaxed")
+    WORDS: tl.constexpr = (TAPS + 31) // 32
+    i, segment = tl.program_id(0) * _BLOCK + tl.arange(0, _BLOCK), tl.program_id(0) // length
+    real, ticket, bit = i < rows, scratch + tickets + i, tl.arange(0, 32)[:, None]
+    key = tl.load(ticket, real, 0)
+    place = segment * length * _BLOCK + tl.load(ticket + rows, real, 0) + tl.load(scratch + segment * runs * _RUN + key)
+    for run in tl.static_range(_RUNS - 1):
+        place += tl.where(key // _RUN > run, tl.load(scratch + totals + segment * runs + run, run < runs, 0), 0)
+    tl.store(schedule + place, i, real)
+    masks = schedule + rows + WORDS * strip_count(rows)
+    for word in range(WORDS):
+        used = tl.load(ticket + rows * (2 + word), real, 0)
+        tl.atomic_or(schedule + rows + word * strip_count(rows) + place // STRIP, used, used != 0, sem="relaxed")
+        if lean == 0:
+            tl.store(masks + word * rows + place, used, real)
+            linked, tap = (used[None, :] >> bit & 1) != 0, 32 * word + bit
+            tl.store(
+                masks + (WORDS + tap) * rows + place[None, :], tl.load(table + tap * rows + i[None, :], linked), linked
+            )

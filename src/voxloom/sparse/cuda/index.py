@@ -1,10 +1,13 @@
-"""The index of a set of sites: a hash table of their rows, with linear probing.
+"""The index of a set of sites: a hash table of their rows, with linear probing, behind a filter.
 
-It is one int32 array, which starts as `EMPTY` throughout: a header, then a power of two of slots. The header has the
-greatest value of each field of (batch, *coords), the greatest complement of each, and flags. A slot has a row in the
-bits that number the slots, and the rest of that row's hash above them. Which slot a row gets may vary from run to run;
-what a look-up finds does not.
+It is one int32 array, which starts as zeros: a header, a power of two of slots, and a quarter as many words of filter.
+The header has the greatest value of each field of (batch, *coords) and the greatest complement of each, both plus 2³¹,
+and flags. A slot has a row in the bits that number the slots, the rest of that row's hash above them, and its sign set.
+Which slot a row gets may vary from run to run; what a look-up finds does not. Each site sets one bit of the filter,
+next to those of its neighbours on the last axis, so that a few reads rule out most of a window's empty voxels.
 """
+
+from collections.abc import Callable
 
 import torch
 import triton
@@ -14,7 +17,7 @@ from voxloom.runtime.launch import cdiv, cuda_kernel, next_power_of_2
 from voxloom.sparse.limits import Box, DuplicateSiteError, check_box
 from voxloom.sparse.window import Axes
 
-EMPTY = tl.constexpr(-(2**31))
+_SIGN = tl.constexpr(-(2**31))
 HEADER = tl.constexpr(16)
 BLOCK = 128  # a lane per site: compare-and-swap has no mask
 _LEAST, _PADDED, _REPEATED, _TOO_WIDE = map(tl.constexpr, (5, 10, 11, 12))  # places in the header
@@ -24,33 +27,70 @@ _FLAGS = slice(_PADDED.value, _TOO_WIDE.value + 1)
 def index_sites(
     coords: torch.Tensor, batch: torch.Tensor | None, *, shape: Axes | None, batch_size: int | None
 ) -> tuple[torch.Tensor, ...]:
+    sites = _enter(coords, batch)
+    padded = _check(sites[0][: HEADER.value].tolist(), sites[0], coords, batch, shape, batch_size)
+    return *sites, sites[0].new_empty(int(padded), 0)
+
+
+def start_indexing(
+    coords: torch.Tensor, batch: torch.Tensor | None, shape: Axes | None, batch_size: int | None
+) -> tuple[tuple[torch.Tensor, ...], Callable[[], bool]]:
+    """`index_sites` for int32 sites, without waiting for the GPU. No kernel strays on sites that are not checked yet.
+
+    Returns:
+        The index, coords and batch; and a function that waits, checks them, and says if any is padding.
+    """
+    sites = _enter(coords.contiguous(), batch if batch is None else batch.contiguous())
+    header, device = sites[0][: HEADER.value].to("cpu", non_blocking=True), coords.get_device()
+    copied = None if device < 0 else torch.accelerator.current_stream(device).record_event()
+
+    def check() -> bool:
+        if copied is not None:
+            copied.synchronize()
+        return _check(header.tolist(), *sites, shape, batch_size)
+
+    return sites, check
+
+
+def _enter(coords: torch.Tensor, batch: torch.Tensor | None) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     rows, ndim = coords.shape
-    index, new_coords, new_batch = allocate(coords, rows, ndim)
+    index, new_coords, new_batch = sites = allocate(coords, rows, ndim)
     arrays = index, coords, batch, new_coords, new_batch
     _copy_sites(cdiv(rows, BLOCK), *arrays, rows, slot_mask(index), NDIM=ndim, BLOCK=BLOCK, num_warps=BLOCK // 32)
-    header = index[: HEADER.value].tolist()
-    padded, repeated, too_wide = header[_FLAGS]
-    box = _decode_box(header, ndim)
-    if too_wide > 0:
+    return sites
+
+
+def _check(
+    header: list[int],
+    index: torch.Tensor,
+    coords: torch.Tensor,
+    batch: torch.Tensor | None,
+    shape: Axes | None,
+    batch_size: int | None,
+) -> bool:
+    """Raise for what the header tells of bad sites. Returns whether any is padding."""
+    (padded, repeated, too_wide), box = header[_FLAGS], _decode_box(header, coords.shape[1])
+    if too_wide:
         low, high = _real_sites(coords, batch).aminmax(dim=0)
         check_box((low.tolist(), high.tolist()), shape, batch_size)
-    if header[0] > EMPTY.value or header[_LEAST.value] > EMPTY.value:  # not all padding
+    if header[0] or header[_LEAST.value]:  # not all padding
         check_box(box, shape, batch_size)
-    if repeated > 0:
+    if repeated:
         sites, counts = _real_sites(coords, batch).unique(dim=0, return_counts=True)
-        cloud, *site = sites[counts > 1][0].tolist()
+        cloud, *site = sites[counts.argmax()].tolist()
         raise DuplicateSiteError.at(site, cloud)
-    return with_box(index, box), new_coords, new_batch, index.new_empty((int(padded > 0), 0))
+    with_box(index, box)
+    return padded > 0
 
 
 def allocate(like: torch.Tensor, rows: int, ndim: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """An empty index, at most a quarter full once `rows` are in it, and room for their coords and batch."""
-    index = like.new_full((HEADER.value + min(next_power_of_2(4 * rows), 2**31),), EMPTY.value, dtype=torch.int32)
-    return index, index.new_empty((rows, ndim)), index.new_empty(rows)
+    index = like.new_zeros(HEADER.value + 5 * min(next_power_of_2(rows), 2**29), dtype=torch.int32)
+    return index, index.new_empty(rows, ndim), index.new_empty(rows)
 
 
 def slot_mask(index: torch.Tensor) -> int:
-    return index.shape[0] - HEADER.value - 1
+    return (index.shape[0] - HEADER.value) // 5 * 4 - 1
 
 
 def with_box(index: torch.Tensor, box: Box) -> torch.Tensor:
@@ -64,7 +104,8 @@ def box_of(index: torch.Tensor, ndim: int) -> Box:
 
 
 def _decode_box(header: list[int], ndim: int) -> Box:
-    low, high = [~value for value in header[_LEAST.value :][: ndim + 1]], header[: ndim + 1]
+    low = [2**31 - 1 - value % 2**32 for value in header[_LEAST.value : _LEAST.value + ndim + 1]]
+    high = [value % 2**32 - 2**31 for value in header[: ndim + 1]]
     return (low, high) if low[0] <= high[0] else ([0] * (ndim + 1), [0] * (ndim + 1))
 
 
@@ -74,13 +115,27 @@ def _real_sites(coords: torch.Tensor, batch: torch.Tensor | None) -> torch.Tenso
 
 
 @triton.jit
-def _hash(site: tl.tuple, NDIM: tl.constexpr) -> tl.tensor:
+def _hash(site: tl.tuple, FIELDS: tl.constexpr) -> tl.tensor:
     mixed = tl.full(site[0].shape, 0, tl.int32)
-    for field in tl.static_range(NDIM + 1):
+    for field in tl.static_range(FIELDS):
         mixed = (mixed + site[field]) * 0x2C1B3C6D
         mixed ^= mixed >> 15 & 0x1FFFF
     mixed *= 0x297A2D39
-    return (mixed ^ (mixed >> 16 & 0xFFFF)) & 0x7FFFFFFF
+    return mixed ^ (mixed >> 16 & 0xFFFF)
+
+
+@triton.jit
+def _filter_bit(index: tl.tensor, mask: tl.tensor, site: tl.tuple, NDIM: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    # The address of a site's word of the filter, and the number of its bit.
+    bit = _hash(site, NDIM) + site[NDIM]
+    return index + HEADER + 1 + mask + (bit >> 5 & mask >> 2), bit & 31
+
+
+@triton.jit
+def may_hold(index: tl.tensor, mask: tl.tensor, site: tl.tuple, live: tl.tensor, NDIM: tl.constexpr) -> tl.tensor:
+    # 1 for each live site that the index holds, and for a few that it does not; else 0.
+    word, bit = _filter_bit(index, mask, site, NDIM)
+    return tl.load(word, live, 0) >> bit & 1
 
 
 @triton.jit
@@ -105,23 +160,22 @@ def _holds(
 
 
 @triton.jit
-def find(
+def probe(
     index: tl.tensor,
     mask: tl.tensor,
     coords: tl.tensor,
     batch: tl.tensor,
     site: tl.tuple,
+    step: tl.tensor,
     live: tl.tensor,
     NDIM: tl.constexpr,
-) -> tl.tensor:
-    # The row of each live site, a tuple of int32 (batch, *coords), or -1.
-    hashed = _hash(site, NDIM)
-    slot, tag, row = hashed & mask, hashed & ~mask, tl.full(hashed.shape, -1, tl.int32)
-    while tl.max(live.to(tl.int32)) > 0:
-        entry = tl.load(index + HEADER + slot, live, EMPTY)
-        same = _holds(entry, tag, mask, coords, batch, site, live, NDIM)
-        row, live, slot = tl.where(same, entry & mask, row), (entry >= 0) & ~same, (slot + 1) & mask
-    return row
+) -> tuple[tl.tensor, tl.tensor]:
+    # Takes one step of the search for each live site, a tuple of int32 (batch, *coords).
+    # Returns its row or -1, and whether the search is over.
+    hashed = _hash(site, NDIM + 1) | _SIGN
+    entry = tl.load(index + HEADER + (hashed + step & mask), live, 0)
+    same = _holds(entry, hashed & ~mask, mask, coords, batch, site, live, NDIM)
+    return tl.where(same, entry & mask, -1), same | (entry == 0)
 
 
 @triton.jit
@@ -136,17 +190,20 @@ def insert(
     NDIM: tl.constexpr,
 ) -> None:
     # Enters the live sites, and widens the box. Unless `coords` is None, it looks out for repeats.
-    place, extremes = tl.arange(0, HEADER), tl.full((HEADER,), EMPTY, tl.int32)
+    place, extremes = tl.arange(0, HEADER), tl.full((HEADER,), _SIGN, tl.int32)
     for field in tl.static_range(NDIM + 1):
-        extremes = tl.where(place == field, tl.max(tl.where(live, site[field], EMPTY)), extremes)
-        extremes = tl.where(place - field == _LEAST, tl.max(tl.where(live, ~site[field], EMPTY)), extremes)
-    tl.atomic_max(index + place, extremes, place < _PADDED, sem="relaxed")
-    hashed = _hash(site, NDIM)
+        extremes = tl.where(place == field, tl.max(tl.where(live, site[field], _SIGN)), extremes)
+        extremes = tl.where(place - field == _LEAST, tl.max(tl.where(live, ~site[field], _SIGN)), extremes)
+    header = index.to(tl.pointer_type(tl.uint32)) + place
+    tl.atomic_max(header, (extremes ^ _SIGN).to(tl.uint32, bitcast=True), extremes != _SIGN, sem="relaxed")
+    word, bit = _filter_bit(index, mask, site, NDIM)
+    tl.atomic_or(word, 1 << bit, live, sem="relaxed")
+    hashed = _hash(site, NDIM + 1) | _SIGN
     slot, tag = hashed & mask, hashed & ~mask
     while tl.max(live.to(tl.int32)) > 0:
-        # No slot holds -1, so lanes that are done change nothing.
-        entry = tl.atomic_cas(index + HEADER + slot, tl.where(live, EMPTY, -1).to(tl.int32), tag | row, sem="relaxed")
-        live &= entry >= 0
+        # No slot holds 1, so lanes that are done change nothing.
+        entry = tl.atomic_cas(index + HEADER + slot, tl.where(live, 0, 1).to(tl.int32), tag | row, sem="relaxed")
+        live &= entry != 0
         if coords is not None:
             same = _holds(entry, tag, mask, coords, batch, site, live, NDIM)
             _raise_flag(index + _REPEATED, same)

@@ -31,10 +31,14 @@ class IndiceData:
         self._source, self._distinct, window = x._rows, distinct, layer._window()
         if layer.subm:
             self._target, self._taps = x._rows, distinct.sites._plan_submanifold(window)
-            self.out_spatial_shape = self.spatial_shape
+            self.out_spatial_shape, self._taps.lean = self.spatial_shape, not torch.is_grad_enabled()
         else:
             sites, self._taps = distinct.sites._plan_generated(name, window, layer._output_padding())
             self._target, self.out_spatial_shape = Rows(None, Distinct(sites)), list(sites.shape or ())
+            if (
+                sites.coords.is_cuda and not torch.is_grad_enabled()
+            ):  # inference is to need no more memory than spconv's
+                distinct.sites._index = None
         self._hollow: Taps | None = None
 
     @property

@@ -10,7 +10,7 @@ from voxloom.compat.cumm.tensorview.gemm import Activation
 from voxloom.compat.spconv import constants
 from voxloom.compat.spconv.core import ConvAlgo
 from voxloom.compat.spconv.pytorch._maps import IndiceData, WindowLayer
-from voxloom.compat.spconv.pytorch.core import SparseConvTensor, expand_nd
+from voxloom.compat.spconv.pytorch.core import SparseConvTensor, expand_nd, require_sparse
 from voxloom.frameworks.checks import as_integer, check_choice
 from voxloom.nn._batch_norm import batch_norm_act, fixed_statistics
 from voxloom.primitives import conv
@@ -123,11 +123,7 @@ class SparseConvolution(WindowLayer):
 
     def _operands(self, input: SparseConvTensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
         """The checked features, the weight as (K, in_channels, out_channels) in their type, and the bias."""
-        if not isinstance(input, SparseConvTensor):
-            raise TypeError(
-                f"{type(self).__name__}: the input is a {type(input).__module__}.{type(input).__name__}. "
-                "Pass a SparseConvTensor from the same package as the layer."
-            )
+        require_sparse(self, input)
         x, weight, bias, inputs, outputs = input._features, self.weight, self.bias, self.in_channels, self.out_channels
         if weight.shape != (outputs, *self.kernel_size, inputs) or x.ndim != 2 or x.shape[1] != inputs:
             raise ValueError(

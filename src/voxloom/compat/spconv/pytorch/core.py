@@ -110,6 +110,8 @@ class SparseConvTensor:
     def dense(self, channels_first: bool = True) -> torch.Tensor:
         """The whole grid, (B, C, *shape) or (B, *shape, C). A repeated site shows its lowest row."""
         self._check("dense")
+        if self._features.is_complex():
+            raise TypeError(f"dense: features has type {self._features.dtype}. Convert it with torch.view_as_real.")
         features = self._features if self._features.is_floating_point() else self._features.long()
         grid = trusted_tensor(features, self._distinct("dense").sites).dense().to(self._features.dtype)
         return (grid if channels_first else grid.movedim(1, -1)).contiguous()
@@ -140,6 +142,14 @@ class SparseConvTensor:
             raise ValueError(
                 f"{caller}: features is on {features.device}, but indices is on {rows.device}. Move them to one device."
             )
+
+
+def require_sparse(layer: object, x: object) -> None:
+    if not isinstance(x, SparseConvTensor):
+        raise TypeError(
+            f"{type(layer).__name__}: the input is a {type(x).__module__}.{type(x).__name__}. "
+            "Pass a SparseConvTensor from the same package as the layer."
+        )
 
 
 def expand_nd(ndim: int, val: Any) -> list[int]:

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from torch import nn
-from torch.nn.modules.module import _has_any_global_hook
 
 from voxloom.compat.spconv.pytorch.core import SparseConvTensor
-from voxloom.nn._batch_norm import batch_norm_act
+from voxloom.nn._batch_norm import batch_norm_act, unobserved
 
 
 class SparseModule(nn.Module):
@@ -102,17 +101,16 @@ class SparseSequential(SparseModule):
 
     def forward(self, input: Any) -> Any:
         waiting: list[Any] = list(reversed(self._modules.values()))
-        fusing = not _has_any_global_hook()
         while waiting:
             module = waiting.pop()
             if not isinstance(input, SparseConvTensor):
                 input = module(input)
-            elif fusing and isinstance(module, SparseModule) and module._absorbs() and _unobserved(module):
+            elif isinstance(module, SparseModule) and module._absorbs() and unobserved(module):
                 norm = _take(waiting, nn.BatchNorm1d)
                 input = module._forward_through(input, norm, _take(waiting, nn.ReLU) is not None)  # type: ignore[operator]
             elif is_spconv_module(module):
                 input = module(input)
-            elif len(input._rows) and fusing and type(module) is nn.BatchNorm1d:
+            elif len(input._rows) and type(module) is nn.BatchNorm1d:
                 relu = _take(waiting, nn.ReLU) is not None
                 input = input.replace_feature(batch_norm_act(input.features, module, None, relu))
             elif len(input._rows):
@@ -120,12 +118,6 @@ class SparseSequential(SparseModule):
         return input
 
 
-def _unobserved(module: nn.Module) -> bool:
-    """Whether calling a module runs the `forward` of its class, and nothing else."""
-    hooks = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
-    return not hooks and "forward" not in module.__dict__
-
-
 def _take(waiting: list[nn.Module], kind: type) -> nn.Module | None:
     """Remove the next module, if it is of exactly this class and nothing observes it."""
-    return waiting.pop() if waiting and type(waiting[-1]) is kind and _unobserved(waiting[-1]) else None
+    return waiting.pop() if waiting and type(waiting[-1]) is kind and unobserved(waiting[-1]) else None

@@ -2,9 +2,10 @@
 
 import torch
 
+from voxloom.compat._distinct import Distinct
 from voxloom.compat.spconv.core import ConvAlgo
 from voxloom.compat.spconv.pytorch._maps import WindowLayer
-from voxloom.compat.spconv.pytorch.core import SparseConvTensor
+from voxloom.compat.spconv.pytorch.core import SparseConvTensor, require_sparse
 from voxloom.compat.spconv.pytorch.modules import SparseModule
 from voxloom.frameworks import framework_of
 from voxloom.frameworks.base import FLOAT_TYPES
@@ -30,6 +31,7 @@ class _Pool(WindowLayer):
         super().__init__(self._axes, geometry, False, indice_key, algo, record_voxel_count, name)
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+        require_sparse(self, input)
         x, framework = input.features, framework_of(input.features)
         check_array(type(self).__name__, "features", framework, x, ("N", "C"), FLOAT_TYPES)
         data, output = self._plan(input)
@@ -60,10 +62,11 @@ class _GlobalPool(SparseModule):
 
     def forward(self, input: SparseConvTensor) -> torch.Tensor:
         """Returns (batch_size, C)."""
+        require_sparse(self, input)
         batch = input.indices[:, 0]
         rows = torch.arange(len(batch), device=batch.device)[:, None]  # as sites, so that repeated ones all count
-        x = SparseTensor(input.features, rows, batch=batch, batch_size=input.batch_size)
-        return global_pool(x, reduce=self._reduction)
+        sites = Distinct.of(type(self).__name__, rows, batch, None, input.batch_size).sites
+        return global_pool(SparseTensor(input.features, sites), reduce=self._reduction)
 
 
 class SparseGlobalMaxPool(_GlobalPool):
