@@ -1,5 +1,6 @@
 """Registration of generated scenes whose poses are known."""
 
+import gc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ import voxloom as vl
 from tests.registration import reference, scenes
 from tests.registration.reference import METHODS, WEIGHTS, on
 from voxloom.registration import PreparedCloud
+from voxloom.registration.surface import Surface
 
 ROOM = scenes.room(3000)
 
@@ -225,6 +227,20 @@ def test_bits_repeat_whatever_the_threads(compiled):
     with ThreadPoolExecutor(3) as pool:
         for result in pool.map(lambda _: vl.register(source, shared), range(3)):
             assert_same(result, expected)
+
+
+def test_a_call_leaves_nothing_for_the_garbage_collector():
+    def surfaces():
+        return sum(type(each) is Surface for each in gc.get_objects())
+
+    vl.register(*ROOM[:2])  # compiling leaves cycles
+    gc.disable()
+    try:
+        before = surfaces()
+        vl.register(*ROOM[:2])
+        assert surfaces() == before
+    finally:
+        gc.enable()
 
 
 def test_layout_and_type_of_the_arrays():

@@ -12,6 +12,7 @@ from tests.registration.reference import METHODS, WEIGHTS, on
 from voxloom.frameworks import framework_of
 from voxloom.registration import evaluate, information_matrix, step
 from voxloom.registration.inputs import to_host
+from voxloom.registration.matching import Matcher
 from voxloom.registration.surface import Surface
 
 POSE = scenes.pose((3, -2, 5), (0.1, 0.2, -0.1))
@@ -174,6 +175,18 @@ def test_ties_go_to_the_lowest_row_in_trees_of_every_shape(compiled, count, type
         near = np.isfinite(squares.min(1)) & (squares.min(1) <= gate**2)
         found = evaluate(on(compiled, source), on(compiled, target), gate).correspondences
         assert_array_equal(found.cpu(), np.where(near, squares.argmin(1), -1))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_earlier_searches_never_change_a_match(dtype):
+    random = np.random.default_rng(0)
+    source, target = random.uniform(-1.3, 1.3, (500, 3)).astype(dtype), random.uniform(-1, 1, (700, 3)).astype(dtype)
+    target[600:], source[9] = target[:100], np.nan
+    match, pose = Matcher(Surface(source), Surface(target)), np.eye(4)
+    for size in 10 ** random.uniform(-5, -0.5, 40):
+        pose, gate = scenes.pose(*random.normal(0, size, (2, 3))) @ pose, random.choice([0.1, 0.12, 0.3, np.inf])
+        distances = np.linalg.norm(scenes.moved(pose, source).astype(dtype)[:, None] - target, axis=2)
+        assert_array_equal(match(pose, gate**2), np.where(distances.min(1) <= gate, distances.argmin(1), -1))
 
 
 def test_copies_of_one_point_match_the_first(compiled):

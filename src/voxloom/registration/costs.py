@@ -1,6 +1,6 @@
 """What one matched pair adds to the normal equations, for every cost and robust weight.
 
-Both back ends compile these functions, Numba on scalars and Triton on blocks of pairs, so they hold
+Both back ends compile these functions, on SIMD vectors or on Triton's blocks of pairs, so they hold
 only arithmetic, tuples, calls of each other, `max`, `sqrt`, `exp` and `log`. A vector is a 3-tuple.
 
 With d = p - q, every cost is s|d|² + α(u·d)² + β(v·d + c)² for some numbers s, α, β, c and vectors u, v:
@@ -108,11 +108,11 @@ def pair_sums(method: Any, kind: Any, settings: Any, a: Any, d: Any, n: Any, m: 
 
     # Moments, for the two updates that are no Gauss-Newton step: Σ w d aᵀ, or else Σa and Σd.
     nothing = (zero, zero, zero)
-    m0, m1, m2 = a, d, nothing
+    m0, m1, m2 = nothing, nothing, nothing
     if method == POINT_TO_POINT:
         m0, m1, m2 = plus(nothing, w * d[0], a), plus(nothing, w * d[1], a), plus(nothing, w * d[2], a)
     elif method == SYMMETRIC:
-        a = plus(a, -0.5, d)  # each cloud makes half the turn
+        m0, m1, a = a, d, plus(a, -0.5, d)  # each cloud makes half the turn
 
     # The cost's 3 x 3 weight has columns x, y, z and its gradient is g; then J = [-[a]×, I].
     x = plus(plus((s, zero, zero), alpha * u[0], u), beta * v[0], v)

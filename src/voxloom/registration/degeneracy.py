@@ -23,7 +23,7 @@ from voxloom.registration.updates import units
 from voxloom.runtime.dispatch import Buffer
 
 _WEAK_SHARE = 0.005
-_DOUBTFUL_SHARE = 0.03
+_DOUBTFUL_SHARE = 0.04
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,8 @@ def find_weakness(
 
 def slide_was_needed(method: int, level: Level, slid: np.ndarray, held: np.ndarray) -> bool:
     """Whether a pose that kept off the weak twists fits plainly worse, as it does where a few posts fix the pose."""
-    source, target = level.source, level.target
     free, bound = (
-        Sample(level, target.match(source, pose, math.inf), len(source), pose, size=8192) for pose in (slid, held)
+        Sample(level, level.match(pose, math.inf), len(level.source), pose, size=8192) for pose in (slid, held)
     )
     if method == costs.POINT_TO_POINT:  # which needs no surfaces, and serves for flat scans and landmarks too
         ours, theirs = (np.quantile(sample.distances(), (0.5, 0.7)) for sample in (free, bound))

@@ -68,7 +68,7 @@ def _best_trial(loop: Loop, levels: Sequence[Level], freedom: Freedom) -> tuple[
 
 
 def _sample(level: Level, state: State, colored: bool = False) -> Sample:
-    matches = level.target.match(level.source, state.pose, level.gate**2)
+    matches = level.match(state.pose, level.gate**2)
     return Sample(level, matches, int((matches >= 0).sum()), state.pose, colored)
 
 

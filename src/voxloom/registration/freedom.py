@@ -56,7 +56,7 @@ class Freedom:
 
     def advance(self, pose: np.ndarray, pivot: np.ndarray, twist: np.ndarray) -> np.ndarray:
         """Apply a step, and undo what its curvature adds along the locked axes."""
-        rotation = rigid.from_rotation_vector(twist[:3]) @ pose[:3, :3]
+        rotation = rigid.from_rotation_vector(twist[:3]).dot(pose[:3, :3])
         if turns := [axis for axis in self.locks if axis < 3]:
             angles = self._angles(rotation)
             angles[turns] = 0

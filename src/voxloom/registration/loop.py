@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from operator import mul
 
 import numpy as np
 
@@ -60,14 +61,14 @@ class Loop:
             gate = min(max(3 * state.width, level.gate), level.reach)
             system = measure(cost, state, level, freedom.center, gate)[1]
             system.check_finite("register")
-            if not system.matrix.trace() > 0:
+            if not system.weighty:
                 return replace(state, status=Status.NO_OVERLAP)
             if freedom.complete:
                 twist = free_step(cost.method, system, basis)
             else:
                 twist = gauss_newton(system, freedom.basis(state.pose))
-            motion = pace.step(twist / scale, gate)
-            pose, length = freedom.advance(state.pose, system.pivot, motion * scale), math.hypot(*motion)
+            motion = pace.step((twist / scale).tolist(), gate)
+            pose, length = freedom.advance(state.pose, system.pivot, scale * motion), math.hypot(*motion)
 
             narrowest = 0.0
             if cost.robust.adapts:
@@ -87,7 +88,7 @@ class Loop:
 
 def measure(cost: Cost, state: State, level: Level, center: np.ndarray, gate: float) -> tuple[Buffer, System]:
     """Match at a state's pose, and sum the cost."""
-    matches = level.target.match(level.source, state.pose, gate * gate)
+    matches = level.match(state.pose, gate * gate)
     width, pivot = min(state.width, _WIDEST * level.size), rigid.moved(state.pose, center)
     widths = width, max(width, state.color_width)
     return matches, linearize(cost, level.source, level.target, matches, state.pose, pivot, *widths)
@@ -101,10 +102,10 @@ class _Pace:
     """
 
     def __init__(self) -> None:
-        self._previous, self._gain, self._ceiling = np.zeros(6), 1.0, 3.0
+        self._previous, self._gain, self._ceiling = [0.0] * 6, 1.0, 3.0
 
-    def step(self, proposal: np.ndarray, gate: float) -> np.ndarray:
-        before, along = float(self._previous @ self._previous), float(self._previous @ proposal)
+    def step(self, proposal: list[float], gate: float) -> list[float]:
+        before, along = (sum(map(mul, self._previous, other)) for other in (self._previous, proposal))
         if along < -0.5 * before:
             self._ceiling /= 2
         if before:
@@ -114,4 +115,4 @@ class _Pace:
         if length > gate:  # no match says anything of what lies beyond
             self._gain *= gate / length
         self._previous = proposal
-        return self._gain * proposal
+        return [self._gain * part for part in proposal]

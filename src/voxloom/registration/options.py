@@ -59,7 +59,8 @@ def as_number(caller: str, name: str, value: Any, low: float, high: float, wante
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{caller}: {name} is {value!r}. Pass {wanted}.")
-    if not low <= value <= high or sys.float_info.max < abs(value) < math.inf:
+    number: Any = value
+    if not low <= number <= high or sys.float_info.max < abs(number) < math.inf:  # an integer may fit no float
         raise ValueError(f"{caller}: {name} is {value}. Pass {wanted}.")
     return float(value)
 

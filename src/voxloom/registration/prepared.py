@@ -62,7 +62,7 @@ def prepare_pair(
 
     def prepare(start: int, stop: int) -> None:
         for (points, intensities, normals), pyramids in waiting[start:stop]:
-            pyramid = pyramids[neighbors] = Pyramid(points, intensities, normals, neighbors)
+            pyramid = pyramids[neighbors] = Pyramid(points, intensities, normals, neighbors=neighbors)
             if together and len(pyramid):
                 _ = (pyramid.rung(BASE_RUNG) if isinstance(voxel_size, str) else pyramid.at(voxel_size)).normals
 

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from voxloom.frameworks import framework_of
 from voxloom.registration.inputs import finite_rows, to_host, unit_rows
 from voxloom.registration.surface import NEIGHBORS, Surface
 from voxloom.runtime.buffers import namespace
@@ -31,7 +30,7 @@ class Pyramid:
     """
 
     def __init__(
-        self, points: Buffer, intensities: Buffer = None, normals: Buffer = None, neighbors: int = NEIGHBORS
+        self, points: Buffer, intensities: Buffer = None, normals: Buffer = None, *, neighbors: int = NEIGHBORS
     ) -> None:
         sample, extreme = _survey(points)
         if intensities is not None:  # a point without a colour is grey
@@ -86,12 +85,11 @@ class Pyramid:
 
 
 def _survey(points: Buffer) -> tuple[np.ndarray, float]:
-    """An even sample of the points, and the largest size of a coordinate, in one transfer."""
+    """An even sample of the points, and the largest size of a coordinate, which is NaN if any is."""
     if not len(points):
         return np.zeros((1, 3)), 0.0
-    parts = [points[:: len(points) // _SAMPLES | 1], points.min(), points.max()]
-    values = to_host(framework_of(points).concat([part.reshape(-1) for part in parts], 0))
-    return values[:-2].reshape(-1, 3), np.abs(values[-2:]).max()
+    low, high = points.min(), points.max()
+    return to_host(points[:: len(points) // _SAMPLES | 1]), max(-float(low), float(high))
 
 
 def _center_and_radius(sample: np.ndarray) -> tuple[np.ndarray, float]:

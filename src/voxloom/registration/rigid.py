@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from voxloom.frameworks.lookup import find_framework
+from voxloom.registration.costs import dot
 
 
 def host_array(caller: str, name: str, value: Any, wanted: str) -> np.ndarray:
@@ -49,15 +50,15 @@ def as_pose(caller: str, name: str, value: Any, anchor: np.ndarray, tolerance: f
     return pose
 
 
-def moved(pose: np.ndarray, points: np.ndarray) -> np.ndarray:
-    return points @ pose[:3, :3].T + pose[:3, 3]
+def moved(pose: np.ndarray, point: np.ndarray) -> np.ndarray:
+    position = point.tolist()
+    return np.array([dot(row, position) + row[3] for row in pose.tolist()[:3]])
 
 
 def placed(rotation: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
     """The pose with this rotation that sends the point `start` to `end`."""
-    pose = np.eye(4)
-    pose[:3, :3], pose[:3, 3] = rotation, end - rotation @ start
-    return pose
+    rows, origin = rotation.tolist(), start.tolist()
+    return np.array([*([*row, to - dot(row, origin)] for row, to in zip(rows, end.tolist())), [0.0, 0.0, 0.0, 1.0]])
 
 
 def skew(v: np.ndarray) -> np.ndarray:

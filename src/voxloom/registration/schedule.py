@@ -1,10 +1,11 @@
 """Chooses the levels of a registration: a voxel size and a gate for each."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
+from voxloom.registration.matching import Matcher
 from voxloom.registration.options import as_length, is_auto
 from voxloom.registration.pyramid import BASE_RUNG, Pyramid
 from voxloom.registration.surface import Surface
@@ -14,7 +15,7 @@ _GATE = 3  # in voxels
 _SATURATED = 1.4  # halving the voxels of a surface makes four times as many, until the points run out
 
 
-@dataclass(frozen=True)
+@dataclass
 class Level:
     """Two surfaces, and the lengths that go with them.
 
@@ -31,6 +32,10 @@ class Level:
     gate: float
     reach: float
     whole: bool = False
+    match: Matcher = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.match = Matcher(self.source, self.target)
 
 
 def as_lengths(caller: str, name: str, value: Any) -> list[Any]:

@@ -8,6 +8,7 @@ from voxloom.frameworks import Array, framework_of
 from voxloom.frameworks.checks import check_same_rows
 from voxloom.registration import costs, rigid
 from voxloom.registration.inputs import check_colors, check_one_device, read_cloud, unit_rows
+from voxloom.registration.matching import Matcher
 from voxloom.registration.options import WIDTH, RobustOption, as_lambda, as_length, as_method, as_robust
 from voxloom.registration.pairs import as_matches, finite_pairs
 from voxloom.registration.pyramid import Pyramid
@@ -38,7 +39,7 @@ def evaluate(source: Any, target: Any, max_distance: float, *, T_target_source: 
     moving, fixed = _surfaces(caller, source, target)
     measured = Pyramid(moving.points)
     pose = rigid.as_pose(caller, "T_target_source", T_target_source, measured.center)
-    matches = fixed.match(moving, pose, gate * gate)
+    matches = Matcher(moving, fixed)(pose, gate * gate)
     system = linearize(Cost(costs.POINT_TO_POINT), moving, fixed, matches, pose, rigid.moved(pose, measured.center))
     like = getattr(source, "points", source)
     correspondences = framework_of(like).from_buffer(framework_of(matches).astype(matches, "int64"), like)

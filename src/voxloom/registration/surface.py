@@ -10,15 +10,9 @@ from voxloom.runtime.buffers import namespace
 from voxloom.runtime.dispatch import Buffer, Kernel
 from voxloom.voxel import voxel_pool
 
-# match_points(source_leaves, target_leaves, target_boxes, *, rows, pose, limit) -> int32 (rows,)
-# The row of the target nearest to each moved source point, or -1 if its squared distance exceeds `limit`.
-_match_points = Kernel("match_points", "voxloom.registration.{}.matching")
-
 # fit_shading(points (N, 3), normals, intensities (N,), neighbors (N, k), *, ridge) -> (N, 4)
 # The least-squares gradient of intensity in each point's tangent plane, 0 under four neighbours, then the intensity.
 _fit_shading = Kernel("fit_shading", "voxloom.registration.{}.shading")
-
-_LARGEST = {4: float(np.finfo(np.float32).max), 8: float(np.finfo(np.float64).max)}
 
 NEIGHBORS = 16
 
@@ -33,6 +27,7 @@ class Surface:
         intensities: Buffer = None,
         normals: Buffer = None,
         gradients: Buffer = None,
+        *,
         neighbors: int = NEIGHBORS,
     ) -> None:
         self.points, self.intensities, self.known_normals = points, intensities, normals
@@ -82,9 +77,3 @@ class Surface:
         features = None if self.intensities is None else self.intensities[:, None]
         pooled = voxel_pool(self.points, features, size, origin=origin)
         return Surface(pooled.points, None if features is None else pooled.features[:, 0], neighbors=self.neighbors)
-
-    def match(self, source: "Surface", pose: np.ndarray, limit: float) -> Buffer:
-        """Each source point's nearest row here, or -1 past the squared distance `limit`."""
-        limit = min(limit, _LARGEST[self.points.itemsize])
-        moves = tuple(pose[:3].ravel().tolist())
-        return _match_points(source.tree[0], *self.tree[:2], rows=len(source), pose=moves, limit=limit)[0]

@@ -34,20 +34,21 @@ class Cost:
 
 
 class System:
-    """The sums over a set of pairs, for a twist about `pivot`."""
+    """The sums over a set of pairs, for a twist about `pivot`. It is `weighty` unless the matrix is all 0."""
 
     def __init__(self, values: np.ndarray, pivot: np.ndarray) -> None:
-        self.pivot, self._sums = pivot, values[: costs.SLOTS]
-        self.matrix = values[_MATRIX]
-        self.gradient = values[21 : costs.RESIDUAL]
-        self.residual = float(values[costs.RESIDUAL])
-        self.count = int(values[costs.COUNT])
-        self.rmse = math.sqrt(values[costs.SQUARED_DISTANCE] / self.count) if self.count else math.inf
-        self.moments = values[costs.MOMENTS : costs.SLOTS].reshape(3, 3)
-        self._errors, self._color_errors = values[costs.SLOTS :: 2], values[costs.SLOTS + 1 :: 2]
+        self.pivot, self._values, self._sums = pivot, values, values[: costs.SLOTS].tolist()
+        self.matrix, self.gradient = values[_MATRIX], values[21 : costs.RESIDUAL]
+        self.residual, self.count = self._sums[costs.RESIDUAL], int(self._sums[costs.COUNT])
+        self.rmse = math.sqrt(self._sums[costs.SQUARED_DISTANCE] / self.count) if self.count else math.inf
+        self.weighty = any(self._sums[:21])
+
+    @property
+    def moments(self) -> np.ndarray:
+        return self._values[costs.MOMENTS : costs.SLOTS].reshape(3, 3)
 
     def check_finite(self, caller: str) -> None:
-        if not np.isfinite(self._sums).all():
+        if not math.isfinite(sum(self._sums)):
             raise ValueError(
                 f"{caller}: the sums over the matched pairs are not finite. Check the clouds for NaN and absurd "
                 "values, and that any robust scale is about the size of their noise."
@@ -55,15 +56,19 @@ class System:
 
     def median_residual(self) -> float:
         """The median length of the residuals in an even sample of the pairs."""
-        errors = self._errors[self._errors >= 0]
+        errors = self._errors(0)
         if not len(errors):
             return self.rmse
         errors.partition(len(errors) // 2)
         return math.sqrt(errors[len(errors) // 2])
 
     def rms_color_residual(self) -> float:
-        errors = self._color_errors[self._errors >= 0]
+        errors = self._errors(1)
         return math.sqrt(errors.sum() / max(len(errors), 1))
+
+    def _errors(self, column: int) -> np.ndarray:
+        errors = self._values[costs.SLOTS + column :: 2]
+        return errors[errors >= 0]
 
 
 def linearize(

@@ -17,11 +17,11 @@ def units(radius: float) -> np.ndarray:
 
 def gauss_newton(system: System, basis: np.ndarray) -> np.ndarray:
     """The best twist among combinations of the columns of `basis`; of equally good ones, the shortest."""
-    matrix = basis.T @ system.matrix @ basis
-    size, free = matrix.trace(), len(matrix)
+    matrix = basis.T.dot(system.matrix).dot(basis)
+    size, free = sum(matrix.diagonal().tolist()), len(matrix)
     if not size > 0:
         return np.zeros(6)
-    return basis @ np.linalg.solve(matrix + size * _DAMPING[:free, :free], -(system.gradient @ basis))
+    return basis.dot(np.linalg.solve(-size * _DAMPING[:free, :free] - matrix, system.gradient.dot(basis)))
 
 
 def best_rotation(system: System, scaling: bool = False) -> tuple[np.ndarray, np.ndarray]:
@@ -64,7 +64,7 @@ def free_step(method: int, system: System, basis: np.ndarray) -> np.ndarray:
 def euler_step(method: int, system: System, twist: np.ndarray, origin: np.ndarray) -> np.ndarray:
     """The method's own step as Euler angles about `origin` and a translation, given the Gauss-Newton twist."""
     offset = origin - system.pivot
-    if method in (costs.POINT_TO_POINT, costs.SYMMETRIC) and system.matrix.trace() > 0:
+    if method in (costs.POINT_TO_POINT, costs.SYMMETRIC) and system.weighty:
         rotation, shift = symmetric_rotation(system, twist) if method == costs.SYMMETRIC else best_rotation(system)
         return np.concatenate([rigid.to_euler(rotation), shift + rotation @ offset - offset])
     return rigid.shift_pivot(offset) @ twist

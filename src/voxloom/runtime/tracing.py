@@ -60,6 +60,9 @@ class Value:
     def __neg__(self) -> "Value":
         return self.make("fneg", self.ir)
 
+    def __invert__(self) -> "Value":
+        return self.make("not_", self.ir)
+
     def __getitem__(self, lane: int) -> "Value":
         return self.make("extract_element", self.ir, INT32(lane))
 

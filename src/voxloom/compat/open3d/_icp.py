@@ -9,6 +9,7 @@ import numpy as np
 
 from voxloom.frameworks import framework_of
 from voxloom.registration import costs, rigid
+from voxloom.registration.matching import Matcher
 from voxloom.registration.options import Robust
 from voxloom.registration.pyramid import Pyramid
 from voxloom.registration.surface import Surface
@@ -80,17 +81,6 @@ def checked_distance(distance: float) -> float:
     return float(distance)
 
 
-def center_of(cloud: Surface) -> np.ndarray:
-    return Pyramid(cloud.points).center
-
-
-def strict_matches(source: Surface, target: Surface, pose: np.ndarray, distance: float) -> Buffer:
-    """Open3D leaves out a pair at exactly the distance."""
-    real = np.dtype(framework_of(target.points).dtype(target.points)).type
-    limit = np.nextafter(real(min(distance * distance, float(np.finfo(real).max))), real(0))
-    return target.match(source, pose, float(limit))
-
-
 @dataclass(frozen=True)
 class Fit:
     """A pose with its matches and their sums."""
@@ -112,14 +102,18 @@ class Problem:
     """Two clouds and a cost."""
 
     def __init__(self, cost: Cost, source: Surface, target: Surface) -> None:
-        self.cost, self.source, self.target, self.center = cost, source, target, center_of(source)
+        self.cost, self.source, self.target, self.center = cost, source, target, Pyramid(source.points).center
+        self._matcher = Matcher(source, target)
 
     def fit(self, pose: np.ndarray, matches: Buffer) -> Fit:
         pivot = rigid.moved(pose, self.center)
         return Fit(pose, matches, linearize(self.cost, self.source, self.target, matches, pose, pivot))
 
     def match(self, pose: np.ndarray, distance: float) -> Fit:
-        return self.fit(pose, strict_matches(self.source, self.target, pose, distance))
+        """Open3D leaves out a pair at exactly the distance."""
+        real = np.dtype(framework_of(self.target.points).dtype(self.target.points)).type
+        limit = np.nextafter(real(min(distance * distance, float(np.finfo(real).max))), real(0))
+        return self.fit(pose, self._matcher(pose, float(limit)))
 
     def rms_residual(self, matches: Buffer) -> float:
         """The root mean square of the cost's residuals, with the clouds where they stand."""

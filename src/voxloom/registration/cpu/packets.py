@@ -1,39 +1,26 @@
 """Walks the tree with a packet of nearby queries, one in each SIMD lane.
 
 They want much the same leaves, so they share the walk and its mispredicted branches. A packet is an array of the tree's
-type: x, y, z, then the squared distance and the row that each query has to beat, `WIDTH` of each. A trail for each
-height follows: every query's distances to a group of boxes, and the order in which to visit those.
+type: x, y, z, the squared distance and the row that a box has to beat, and the least squared distance so far, `WIDTH`
+of each. A trail for each height follows: the queries' distances to a group of boxes, and the order to visit those in.
 """
 
-from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 
 import numpy as np
 
-from voxloom.neighbors.cpu.lanes import FAN, GROUP_VALUES, LEAF_VALUES
+from voxloom.neighbors.cpu.lanes import FAN, GROUP_VALUES, LEAF_VALUES, squared_length
 from voxloom.neighbors.cpu.walk import top_height
-from voxloom.neighbors.tree import BOX_VALUES, LEAF
-from voxloom.registration.cpu.tracing import Memory, Value, maximum, minimum, traced, where
+from voxloom.neighbors.tree import BOX_VALUES
 from voxloom.runtime.jit import cpu_inline
+from voxloom.runtime.tracing import Memory, Value, maximum, minimum, traced, where
 
 WIDTH = 8
 START = -1
-BOUND, ROW, _TRAILS = 3 * WIDTH, 4 * WIDTH, 5 * WIDTH
+BOUND, ROW, NEAREST, _TRAILS = range(3 * WIDTH, 7 * WIDTH, WIDTH)
 _ORDER, _TRAIL = WIDTH * FAN, (WIDTH + 1) * FAN
 PACKET_VALUES = _TRAILS + 10 * _TRAIL
-
-
-def squared_length(offset: Sequence[Value]) -> Value:
-    """Boxes and points are measured by these same operations, so a box is never further than a point inside it."""
-    x, y, z = offset
-    return z.call("fmuladd", z, y.call("fmuladd", y, x * x))
-
-
-def offsets_to_leaf(leaves: Memory, leaf: Value, packet: Memory) -> list[list[Value]]:
-    """From the queries to each of a leaf's points."""
-    points, queries = leaves + leaf * LEAF_VALUES, [packet.run(axis * WIDTH, WIDTH) for axis in range(3)]
-    return [[queries[axis] - points[axis * LEAF + i] for axis in range(3)] for i in range(LEAF)]
 
 
 def _visited(order: Value) -> int:
@@ -48,7 +35,7 @@ def _measure_boxes(boxes: Memory, group: Value, first: Value, last: Value, packe
     for lane in range(WIDTH):
         query = [packet[axis * WIDTH + lane] for axis in range(3)]
         gaps = squared_length([maximum(low, minimum(high, at)) - at for low, high, at in zip(lows, highs, query)])
-        trail[lane * FAN], total = gaps, minimum(gaps, packet[BOUND + lane].call("fabs")) + total
+        trail[lane * FAN], total = gaps, minimum(gaps, packet[BOUND + lane]) + total
     node = (group * FAN).to(trail.bits().kind).counting(FAN)
     order = total.bits() & -FAN | node & FAN - 1  # type: ignore[attr-defined]
     trail.bits()[_ORDER] = where((node >= first) & (node <= last), order, _visited(order))
@@ -61,9 +48,8 @@ def _take_box(boxes: Memory, group: Value, packet: Memory, height: Value) -> Val
     trail = packet + (_TRAILS + height * _TRAIL)
     wanted = [trail.run(i * FAN, FAN) + (rows < packet[ROW + i]) < packet[BOUND + i] for i in range(WIDTH)]
     order = trail.run(_ORDER, FAN)
-    least = order = where(reduce(or_, wanted), order, _visited(order))
-    for step in (4, 2, 1):
-        least = minimum(least, least.shuffled([lane ^ step for lane in range(FAN)]))
+    order = where(reduce(or_, wanted), order, _visited(order))
+    least = order.across(minimum)
     trail[_ORDER] = order | order.equals(least).to(order.kind) & _visited(order)
     return where(least[0] < _visited(order), least[0] & FAN - 1, -1)
 

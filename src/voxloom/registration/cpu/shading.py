@@ -6,7 +6,8 @@ from voxloom.registration.costs import compiled
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.threads import parallel
 
-dot, plus, tangent_slope = map(compiled(cpu_inline).get, ("dot", "plus", "tangent_slope"))
+_COSTS = compiled(cpu_inline)
+dot, plus, tangent_slope = _COSTS["dot"], _COSTS["plus"], _COSTS["tangent_slope"]
 
 
 def fit_shading(

@@ -2,19 +2,22 @@
 
 from collections.abc import Callable
 from functools import cache
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
-from voxloom.registration.costs import COLORED, GICP, POINT_TO_POINT, SLOTS, SYMMETRIC, plus, rotated
-from voxloom.registration.cpu.formulas import pair_sums, row
-from voxloom.registration.cpu.tracing import Memory, Value, maximum, minimum, traced, where
+from voxloom.registration.costs import COLORED, GICP, POINT_TO_POINT, SLOTS, SYMMETRIC, compiled, plus, rotated
 from voxloom.runtime.jit import cpu_kernel
 from voxloom.runtime.threads import parallel
+from voxloom.runtime.tracing import FLOAT64, INT64, Memory, Value, maximum, minimum, traced, vector, where
 
 # These two fix the order of summation.
 _LANES = 4
 _BLOCK = 4096  # rows per partial sum
+
+_FUNCTIONS = {name: methodcaller("call", name) for name in ("sqrt", "exp", "log")}
+_pair_sums = compiled(lambda function: function, max=maximum, **_FUNCTIONS)["pair_sums"]
 
 
 def sum_pairs(
@@ -39,6 +42,10 @@ def sum_pairs(
     return (values,)
 
 
+def _columns(array: Memory, rows: list[Value], width: int = 3) -> list[Value]:
+    return [vector([(array + row * width)[column] for row in rows]).to(FLOAT64) for column in range(width)]
+
+
 @traced
 def _add_pairs(
     method: int,
@@ -54,20 +61,21 @@ def _add_pairs(
 ) -> None:
     # partial (blocks, SLOTS + 2, _LANES) gathers the sums, and then holds the two errors of the latest pairs.
     source, target, matches, source_normals, target_normals, source_shading, target_shading = arrays
-    i = minimum(first.counting(_LANES), rows - 1)
-    j = matches[i].to(i.kind)
-    live, j = (j >= 0) & (first.counting(_LANES) < rows), maximum(j, 0)
+    i = [minimum(first + lane, rows - 1) for lane in range(_LANES)]
+    j = [matches[row].to(INT64) for row in i]
+    live, j = (vector(j) >= 0) & (first.counting(_LANES) < rows), [maximum(row, 0) for row in j]
     rotation = pose[:3], pose[4:7], pose[8:11]
-    p = plus(rotated(rotation, row(source, i)), 1.0, pose[3::4])
-    n = None if method == POINT_TO_POINT else row(target_normals, j)
-    m = rotated(rotation, row(source_normals, i)) if method in (SYMMETRIC, GICP) else None
-    h = row(target_shading, j, 4) if method == COLORED else None
-    contrast = h and h[3] - row(source_shading, i, 4)[3]
-    a, d = plus(p, -1.0, pivot), plus(p, -1.0, row(target, j))
-    sums, *errors = pair_sums(method, kind, settings, a, d, n or (0.0, 0.0, 0.0), m, h, contrast)
+    p = plus(rotated(rotation, _columns(source, i)), 1.0, pose[3::4])
+    n = None if method == POINT_TO_POINT else _columns(target_normals, j)
+    m = rotated(rotation, _columns(source_normals, i)) if method in (SYMMETRIC, GICP) else None
+    h = _columns(target_shading, j, 4) if method == COLORED else None
+    contrast = h and h[3] - _columns(source_shading, i, 4)[3]
+    a, d = plus(p, -1.0, pivot), plus(p, -1.0, _columns(target, j))
+    sums, *errors = _pair_sums(method, kind, settings, a, d, n or (0.0, 0.0, 0.0), m, h, contrast)
     partial += block * ((SLOTS + 2) * _LANES)
     for slot, share in enumerate(sums):
-        partial[slot * _LANES] = partial.run(slot * _LANES, _LANES) + where(live, share, 0.0)
+        if share != 0:
+            partial[slot * _LANES] = partial.run(slot * _LANES, _LANES) + where(live, share, 0.0)
     for slot, error in enumerate(errors, SLOTS):
         partial[slot * _LANES] = where(live, error, -1.0)
 

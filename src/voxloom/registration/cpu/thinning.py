@@ -6,8 +6,8 @@ A level has few voxels, so their table stays in the cache, and only they are sor
 
 import numpy as np
 
-from voxloom.registration.cpu.tracing import INT32, INT64, Memory, Value, traced, vector, where
 from voxloom.runtime.jit import cpu_kernel
+from voxloom.runtime.tracing import INT32, INT64, Memory, Value, traced, vector, where
 
 _CAPACITIES = (2**14, 2**17)  # in voxels
 _SPARSENESS = 4  # a table's slots per voxel
@@ -40,7 +40,7 @@ def thin(points: np.ndarray, size: float, origin: np.ndarray) -> np.ndarray | No
 @traced
 def _write_keys(flat: Memory, first: Value, grid: Memory, chunk: Memory, at: Value, lanes: int) -> None:
     # A key sorts as its cell does. It is -1 if the cell does not fit.
-    run, key, fits = flat.run(3 * (first + at), 3 * lanes), 0, -1
+    run, key, fits = flat.run(3 * (first + at), 3 * lanes), 0, first.constant(-1)
     for axis in range(3):
         cell = ((run.shuffled(range(axis, 3 * lanes, 3)) - grid[axis]) / grid[3]).call("floor")
         fits = (cell.call("fabs") < _SPAN // 2).to(INT64) & fits

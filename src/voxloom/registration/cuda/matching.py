@@ -12,13 +12,20 @@ _BLOCK = 32
 
 
 def match_points(
-    source: torch.Tensor, leaves: torch.Tensor, boxes: torch.Tensor, *, rows: int, pose: tuple[float, ...], limit: float
-) -> tuple[torch.Tensor]:
+    source: torch.Tensor,
+    leaves: torch.Tensor,
+    boxes: torch.Tensor,
+    notes: torch.Tensor | None,
+    *,
+    rows: int,
+    pose: tuple[float, ...],
+    limit: float,
+) -> tuple[torch.Tensor, torch.Tensor]:
     matches, width = source.new_empty(rows, dtype=torch.int32), boxes.numel() // BOX_VALUES
     _match_points(
         cdiv(rows, _BLOCK), source, leaves, boxes, matches, rows, width, *pose, limit, BLOCK=_BLOCK, num_warps=1
     )
-    return (matches,)
+    return matches, leaves.new_empty(0) if notes is None else notes
 
 
 @cuda_kernel
