@@ -87,6 +87,24 @@ def _farthest_row(scene: str, cloud: np.ndarray) -> Row:
     return compare(name, lambda: vl.farthest_points(cloud, 4096, start=start), {"fpsample": peer}, agree, target=1.5)
 
 
+def cpu_normals() -> Rows:
+    import open3d as o3d
+
+    cloud = vl.voxel_pool(scenes.street(), None, 0.1).points
+    theirs = o3d.t.geometry.PointCloud(o3d.core.Tensor(cloud))
+
+    def peer() -> np.ndarray:
+        fresh = theirs.clone()
+        fresh.estimate_normals(20)
+        return fresh.point.normals.numpy()
+
+    def agree(ours: np.ndarray, normals: np.ndarray, name: str) -> None:
+        assert (abs((ours * normals).sum(1)) > 0.999).mean() > 0.99, name  # neighbours on a line fit many planes
+
+    name = f"Normals from 20 neighbours, street: {len(cloud):,} voxels"
+    yield compare(name, lambda: vl.estimate_normals(cloud), {"Open3D": peer}, agree)
+
+
 def _all_rows(scene: str, cloud: np.ndarray, radius: float) -> Rows:
     yield from _knn_rows(scene, cloud)
     yield _radius_row(scene, cloud, radius)
@@ -117,7 +135,8 @@ def cpu_tenfold_others() -> Rows:
 
 def cpu_small_call() -> Rows:
     cloud = scenes.shuffled(scenes.street())[:100]
-    yield compare("Build and 3-NN of 100 points", _search(cloud, cloud, 3), {}, None, limit=0.1)
+    for name, points in ("NumPy", cloud), ("PyTorch", torch.from_numpy(cloud)):
+        yield compare(f"Build and 3-NN of 100 points, {name}", _search(points, points, 3), {}, None, limit=0.1)
 
 
 def _degenerate_rows(device: str) -> Rows:

@@ -237,6 +237,7 @@ def test_an_index_outlives_edits_and_pickling(device, duplicate):
 def test_a_tree_from_the_other_back_end_is_rebuilt(monkeypatch):
     monkeypatch.setattr("voxloom.runtime.dispatch.interpreting", True)
     device, points = "cuda" if torch.cuda.is_available() else "cpu", cloud("uniform", 20, np.random.default_rng(0))
+    monkeypatch.setattr("voxloom.neighbors.index._TINY", 0)
     host, other = vl.PointIndex(points), vl.PointIndex(*put(device, points))
     host._tree, other._tree = [get(part) for part in other._tree], put(device, *host._tree)
     host._may_move = other._may_move = True

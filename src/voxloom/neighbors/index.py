@@ -4,12 +4,14 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from voxloom.frameworks import Array, array_tree, common_framework, framework_of
+from voxloom.frameworks import Array, Framework, array_tree, common_framework, framework_of
 from voxloom.frameworks.checks import MAX_ROWS, as_integer
 from voxloom.neighbors.arguments import as_length, check_both_batched, check_cloud, search_dtype
 from voxloom.neighbors.distances import differentiable
 from voxloom.neighbors.search import find_nearest, find_within
 from voxloom.neighbors.tree import NO_TREE, plan_tree
+
+_TINY = 256
 
 
 @array_tree()
@@ -42,6 +44,13 @@ class NeighborLists:
     splits: Array
 
 
+def _worth_a_tree(framework: Framework, points: Array) -> bool:
+    """Other devices search without voxloom's tree, and the CPU builds a tiny one sooner than it is handed over."""
+    if framework.uses_triton(points):
+        return True
+    return points.shape[0] > _TINY and getattr(framework.device(points), "type", "cpu") == "cpu"
+
+
 @array_tree("_dtype", "_may_move")
 class PointIndex:
     """Finds the exact neighbours of queries among a set of points.
@@ -65,11 +74,14 @@ class PointIndex:
         framework = common_framework("PointIndex", points=points, batch=batch)
         check_cloud("PointIndex", framework, "points", points, "batch", batch)
         self._dtype = framework.dtype(points)
-        self._points = framework.astype(points, search_dtype(self._dtype)) + 0  # a copy that gradients pass through
-        self._batch = None if batch is None else framework.copy(batch)
         self._may_move = framework.name in ("JAX", "TensorFlow")  # they carry trees of arrays between devices
-        foreign = getattr(framework.device(points), "type", "cpu") not in ("cpu", "cuda")
-        self._tree = NO_TREE if foreign else plan_tree(self._points, self._batch)
+        points = framework.astype(points, search_dtype(self._dtype))
+        # A sum is a copy that gradients pass through, and that outlives a JAX array that is donated.
+        self._points = points + 0 if self._may_move or framework.tracks(points) else framework.copy(points)
+        self._batch = None if batch is None else framework.copy(batch)
+        self._tree = (
+            plan_tree(self._points, self._batch) if self._may_move or _worth_a_tree(framework, points) else NO_TREE
+        )
 
     def knn(self, queries: Array, k: int, *, batch: Array = None, max_distance: float = math.inf) -> Neighbors:
         """Find the k nearest points of each query.
