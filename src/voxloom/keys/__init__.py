@@ -1,1 +1,1 @@
-"""Packing integer coordinates into 64-bit keys, and sorting them."""
+"""Sorting the 64-bit keys that coordinates are packed into."""

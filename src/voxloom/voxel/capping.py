@@ -60,6 +60,9 @@ def voxelize(
             it are skipped. By default it starts at 0 and has no end in either direction.
         batch: (N,) integers from 0 that name each point's cloud, in any order.
 
+    Raises:
+        ValueError: As `voxel_pool` does, and if the voxels would have about 2**31 slots or more.
+
     Examples:
         >>> import numpy as np
         >>> import voxloom as vl

@@ -73,7 +73,8 @@ def voxel_pool(
         origin: The low corner of voxel (0, 0, 0): one number, or one per axis.
 
     Raises:
-        ValueError: If a point lies 2**31 voxels or more from the origin.
+        ValueError: If a point lies 2**31 voxels or more from the origin, or the points' type cannot
+            hold `voxel_size` or `origin`.
 
     Examples:
         >>> import numpy as np

@@ -5,25 +5,32 @@ import numpy as np
 from voxloom.frameworks.numpy import kernel_view
 from voxloom.keys.cpu import sort_keys
 from voxloom.runtime.jit import cpu_kernel
-from voxloom.voxel.cpu.grouping import sort_into_voxels
+from voxloom.voxel.cpu.keys import unpack_keys, voxel_keys
 from voxloom.voxel.extent import check_slots, within_cap
 from voxloom.voxel.grid import Grid
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
 
 
 def seat_points(
     points: np.ndarray, batch: np.ndarray | None, *, caller: str, grid: Grid, width: int, most: int, first_seen: bool
 ) -> tuple[np.ndarray, ...]:
-    rows, points = len(points), kernel_view(points[:, : len(grid.size)])
-    splits, order, inverse, coords, clouds, _ = sort_into_voxels(points, batch, caller=caller, grid=grid, means=False)
-    kept = np.arange(len(coords))
-    if first_seen or len(kept) > most:
-        arrivals = clouds.astype(np.int64) * rows + order.take(splits[:-1])
-        kept = sort_keys(arrivals, int(arrivals.max(initial=0)).bit_length())[1]
-        kept = kept[:most] if batch is None else kept[within_cap(clouds, most)]
-        kept = kept if first_seen else np.sort(kept)
+    keys, skipped, packing = voxel_keys(kernel_view(points[:, : len(grid.size)]), batch, caller, grid)
+    room = min(len(keys), skipped) + 1
+    distinct, table_bits = np.empty(room, np.int64), room.bit_length() + 1
+    distinct = distinct[: _number_voxels(keys, skipped, np.zeros(1 << table_bits, np.int32), table_bits, distinct)]
+    coords, clouds = unpack_keys(distinct, packing)
+    if batch is None or len(distinct) <= most:
+        kept = np.arange(min(len(distinct), most))
+    else:
+        clouds_in_order, kept = sort_keys(clouds.astype(np.int64), int(clouds.max()).bit_length())
+        kept = kept[within_cap(clouds_in_order, most)]
+    if not first_seen:
+        kept = kept[sort_keys(distinct[kept], skipped.bit_length())[1]]
     check_slots(caller, len(kept), width)
-    places, slots, counts = np.full(len(coords) + 1, -1, np.int32), order, np.zeros(len(kept), np.int32)
+    places = np.full(len(distinct) + 1, -1, np.int32)
     places[kept] = np.arange(len(kept))
+    slots, inverse, counts = np.empty(len(keys), np.int32), keys, np.zeros(len(kept), np.int32)
     _seat(places, width, inverse, slots, counts)
     return slots, inverse, coords.take(kept, 0), clouds.take(kept), counts
 
@@ -32,6 +39,28 @@ def fill_slots(x: np.ndarray, slots: np.ndarray, counts: np.ndarray, *, width: i
     y = np.zeros((len(counts) * width, x.shape[1]), x.dtype)
     _fill(x, slots, y)
     return (y,)
+
+
+@cpu_kernel
+def _number_voxels(keys: np.ndarray, skipped: int, table: np.ndarray, table_bits: int, distinct: np.ndarray) -> int:
+    # Replaces each key by the number of its voxel in the order first seen, or by -1, and lists the voxels' keys.
+    # `table` is a hash table, at most half full, of those numbers plus 1.
+    voxels, previous, number = 0, skipped, -1
+    for row in range(len(keys)):
+        key = keys[row]
+        if key == skipped:
+            number = -1
+        elif key != previous:
+            mixed = np.uint64(key) * _GOLDEN
+            at = (mixed ^ mixed >> np.uint64(32)) * _GOLDEN >> np.uint64(64 - table_bits)
+            while table[at] and distinct[table[at] - 1] != key:
+                at = (at + np.uint64(1)) & np.uint64(len(table) - 1)
+            if not table[at]:
+                distinct[voxels], table[at] = key, voxels + 1
+                voxels += 1
+            number = table[at] - 1
+        keys[row], previous = number, key
+    return voxels
 
 
 @cpu_kernel
