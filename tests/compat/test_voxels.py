@@ -54,6 +54,12 @@ def test_mmcv_dynamic_voxelisation(device):
     assert coors.dtype == torch.int32 and coors.tolist() == expected.tolist()
 
 
+@pytest.mark.parametrize("max_points", [-1, 3])
+def test_mmcv_voxelisation_compiles(max_points):
+    layer, points = Voxelization(SIZE, BOX, max_points), torch.tensor(scan())
+    torch.testing.assert_close(torch.compile(layer, backend="eager")(points), layer(points), rtol=0, atol=0)
+
+
 @pytest.mark.parametrize(("axes", "low"), [(3, 0), (4, -1)])
 @pytest.mark.parametrize("reduce", ["max", "mean", "sum"])
 def test_mmcv_dynamic_scatter(device, reduce, axes, low):

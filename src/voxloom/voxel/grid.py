@@ -58,13 +58,13 @@ class Grid(NamedTuple):
 
     def cells(self, caller: str, points: Buffer) -> Buffer:
         """The rule itself, for cold paths: the cells of (N, D or more) points as floats, all NaN in a skipped row."""
-        xp, axes = namespace(points), list(range(len(self.size)))
+        xp, axes = namespace(points), len(self.size)
         table = self.table(caller, f"float{8 * points.itemsize}")
-        points, (origin, scale, least, greatest, last) = points[:, : len(axes)], xp.asarray(table, device=points.device)
+        points, (origin, scale, least, greatest, last) = points[:, :axes], xp.asarray(table, device=points.device)
         with np.errstate(all="ignore"):
             cells = xp.floor((points - origin) * scale if self.reciprocal else (points - origin) / scale)
         inside = ((points >= least) & (points <= greatest) & (cells <= last)).all(1)[:, None]
-        return xp.where(inside, cells[:, axes[::-1]] if self.backwards else cells, math.nan)
+        return xp.where(inside, xp.flip(cells, (1,)) if self.backwards else cells, math.nan)
 
     def centres(self, framework: Framework, coords: Array, dtype: str) -> Array:
         """The centre of each cell of `coords` (M, D)."""

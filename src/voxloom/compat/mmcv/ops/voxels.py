@@ -5,9 +5,11 @@ from typing import Any
 import torch
 
 from voxloom.compat._detectors import check_scan, detector_grid, detector_voxels
-from voxloom.frameworks import common_framework
+from voxloom.frameworks import Op, Spec, common_framework
 from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import check_array, check_choice, check_same_rows
+from voxloom.runtime.buffers import cast, namespace
+from voxloom.runtime.dispatch import Buffer
 from voxloom.voxel.grid import Grid
 from voxloom.voxel.grouping import group_points, widened
 from voxloom.voxel.pooling import reduce_groups
@@ -32,7 +34,17 @@ def voxelization(
     if -1 not in (max_points, max_voxels):
         voxels = detector_voxels(caller, points, grid, max_points, max_voxels)
         return voxels.features, voxels.coords, voxels.counts
-    return grid.cells(caller, widened(check_scan(caller, points, grid), points.detach())).nan_to_num(-1).int()
+    return _locate(widened(check_scan(caller, points, grid), points), grid=tuple(grid))[0]
+
+
+def _locate_forward(points: Buffer, *, grid: tuple[Any, ...]) -> tuple[Buffer]:
+    cells = Grid(*grid).cells("voxelization", points)
+    return (cast(namespace(cells).nan_to_num(cells, nan=-1), "int32"),)
+
+
+_locate = Op(
+    "mmcv_locate", _locate_forward, lambda points, grid: (Spec((points.shape[0], len(Grid(*grid).size)), "int32"),)
+)
 
 
 def dynamic_scatter(
@@ -49,8 +61,8 @@ def dynamic_scatter(
     if not 1 <= axes <= 8:
         raise ValueError(f"{caller}: coors has shape {tuple(coors.shape)}. Pass 1 to 8 columns.")
     grid = Grid((1.0,) * axes, (0.0,) * axes, upper=(2.0**63,) * axes)
-    groups = group_points(caller, framework, coors.double(), None, grid)
-    return reduce_groups(framework, feats, groups, reduce_type), groups.coords.to(coors.dtype)
+    groups = group_points(caller, framework, framework.astype(coors, "float64"), None, grid)
+    return reduce_groups(framework, feats, groups, reduce_type), framework.astype(groups.coords, framework.dtype(coors))
 
 
 class Voxelization(torch.nn.Module):
