@@ -42,8 +42,11 @@ def _native(features: torch.Tensor, indices: torch.Tensor) -> vl.SparseTensor:
 
 
 @torch.no_grad()
-def _layer(scene: str, indices: torch.Tensor, shape: list[int], channels: int, target: float | None) -> Row:
+def _layer(
+    scene: str, indices: torch.Tensor, shape: list[int], channels: int, target: float | None, *, relu: bool = False
+) -> Row:
     spconv, features = _spconv(), torch.randn(len(indices), channels)
+    features = features.relu() if relu else features
     layer = spconv.SubMConv3d(channels, channels, 3, bias=False, indice_key="near").eval()
     mapped = layer(spconv.SparseConvTensor(features, indices, shape, len(indices[:, 0].unique())))
     mapped, x = mapped.replace_feature(features), _native(features, indices)
@@ -52,7 +55,7 @@ def _layer(scene: str, indices: torch.Tensor, shape: list[int], channels: int, t
     def theirs() -> torch.Tensor:
         return layer(mapped).features
 
-    name = f"Submanifold layer, {channels} channels, {scene}, {len(indices):,} voxels"
+    name = f"Submanifold layer, {channels} channels{' after a ReLU' * relu}, {scene}, {len(indices):,} voxels"
     return compare(
         name, lambda: vl.subm_conv(x, weight).features, {"spconv": theirs}, _agrees_with(theirs), target=target
     )
@@ -74,6 +77,11 @@ def cpu_wide_layer() -> Iterator[Row]:
         peers = {"torch.mm": partial(torch.mm, square, square)}
         name = f"The same, {channels} channels, beside as many operations at the rate of a 2048² product"
         yield compare(name, partial(vl.subm_conv, x, weight), peers, None, target=0.85, peer_scale=share)
+
+
+def cpu_rectified_layer() -> Iterator[Row]:
+    """Half the features are zero, as inside a network."""
+    yield _layer("street", *voxels(scenes.street(), 0.1), 128, None, relu=True)
 
 
 def cpu_layer_on_other_scenes() -> Iterator[Row]:

@@ -79,7 +79,7 @@ def check_axes(caller: str, sites: Sites, ndim: int) -> None:
 def axis_count(caller: str, kernel_size: Size, ndim: int | None) -> int:
     """`ndim` if given, else the length of `kernel_size`, else 3."""
     if ndim is None:
-        ndim = len(kernel_size) if np.ndim(kernel_size) else 3
+        ndim = np.size(kernel_size) if np.ndim(kernel_size) else 3
     return as_integer(caller, "ndim", ndim, 1, 4)
 
 

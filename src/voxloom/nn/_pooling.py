@@ -13,7 +13,7 @@ class _Pool(nn.Module):
     def __init__(self, kernel_size: Size, *, stride: Size | None = None, padding: Size = 0, dilation: Size = 1) -> None:
         super().__init__()
         options = kernel_size, kernel_size if stride is None else stride, padding, dilation
-        axes = max(len(option) if np.ndim(option) else 1 for option in options)
+        axes = max(np.size(option) for option in options)
         make_window(type(self).__name__, axes, *options)  # refuses now what the first call would
         self.kernel_size, self.stride, self.padding, self.dilation = kernel_size, stride, padding, dilation
 

@@ -71,9 +71,9 @@ def _checked_shapes(table: Spec, inputs: Spec, outputs: Spec, *, taps: int) -> t
     return (Spec((taps, outputs.shape[0]), "int32"),)
 
 
-# (coords, batch or None, *, shape, batch_size) -> (index, coords, batch, padding). Takes int32 or int64, checks
-# the sites, and returns copies. `padding` has no columns, and at least one row if any site is padding.
-index_sites = Op("index_sites", Kernel("index_sites", "voxloom.sparse.{}.index"), _index_shapes)
+# (coords, batch or None, *, shape, batch_size) -> (index, coords, batch, padding). Takes int32 or int64 with any
+# strides, checks the sites, and returns copies. `padding` has no columns, and at least one row if any site is padding.
+index_sites = Op("index_sites", Kernel("index_sites", "voxloom.sparse.{}.index"), _index_shapes, strided=(0, 1))
 
 # (*sites, *, window) -> (table,), for a centred window from the sites to themselves.
 plan_submanifold = Op("plan_submanifold", Kernel("plan_submanifold", "voxloom.sparse.{}.lookup"), _table_shapes)

@@ -35,19 +35,19 @@ def conv_weight(
 
 
 @cpu_inline
-def _copy_columns(
-    source: np.ndarray, rows: np.ndarray, links: int, column: int, count: int, target: np.ndarray, at: int, step: int
+def _copy_rows(
+    source: np.ndarray, rows: np.ndarray, first: int, links: int, column: int, count: int, target: np.ndarray, step: int
 ) -> None:
-    """Copy `count` columns of the first rows in a list, to flat indices `step` apart."""
-    half, whole = lanes(source), count - count % (2 * lanes(source))
+    """Copy `count` columns of the rows that are listed from `first` on, `step` apart from a cache line on."""
+    at, half, whole = aligned(target), lanes(source), count - count % (2 * lanes(source))
     for n in range(0, whole, 2 * half):
         for k in range(links):
-            first = rows[np.uintp(k)] * source.shape[1] + column + n
-            store(target, at + k * step + n, load(source, first))
-            store(target, at + k * step + n + half, load(source, first + half))
+            row = rows[np.uintp(first + k)] * source.shape[1] + column
+            store(target, at + k * step + n, load(source, row + n))
+            store(target, at + k * step + n + half, load(source, row + n + half))
     for n in range(whole, count):
         for k in range(links):
-            target[np.uintp(at + k * step + n)] = source[np.uintp(rows[np.uintp(k)]), np.uintp(column + n)]
+            target[np.uintp(at + k * step + n)] = source[np.uintp(rows[np.uintp(first + k)]), np.uintp(column + n)]
 
 
 @cpu_kernel
@@ -57,7 +57,8 @@ def _pack_multiply(
     # sums[c, n] += Σ over a chunk of links (j, i) of x[j, c] · g[i, n]. The chunk's rows of x are copied side by
     # side and those of g packed into panels, so that the tile's rows are input channels and its depth is links.
     # `skipping` is the width of the panels if the zeros of x are left out. The spare row of sums then takes Σ 0 · g,
-    # and is added to the others, so that no inf or NaN is lost.
+    # and is added to the others, so that no inf or NaN is lost. Before each tile, `each` of the next chunk's
+    # links are prefetched.
     segments, taps, depth, groups, padded = partial.shape
     rows, inputs, channels = table.shape[1], x.shape[1], g.shape[1]
     width, chunk, each = (2 * lanes(x), _CHUNK, 3) if skipping is None else (skipping, SLAB, 1)
@@ -65,7 +66,6 @@ def _pack_multiply(
     sums, masks = np.empty((depth + 1) * pitch + 16, x.dtype), np.empty((2, step), np.uint32)
     left, right = np.zeros(chunk * step + 16, x.dtype), np.zeros(chunk * width + 16, x.dtype)
     link_inputs, link_outputs = np.empty(_BLOCK, np.intp), np.empty(_BLOCK, np.intp)
-    chunk_inputs, chunk_outputs = np.empty(chunk, np.intp), np.empty(chunk, np.intp)
     sources, targets = np.empty(depth + SPARE_ROWS, np.intp), np.empty(depth + SPARE_ROWS, np.intp)
     origin, copies, panels = aligned(sums), aligned(left), aligned(right)
     for c in range(depth + SPARE_ROWS):
@@ -77,24 +77,21 @@ def _pack_multiply(
         end = rows * (segment + 1) // segments
         for low in range(rows * segment // segments, end, _BLOCK):
             count = compact(table, tap, low, min(low + _BLOCK, end), link_inputs, link_outputs)
+            for k in range(count):
+                link_outputs[k] += low
             for first in range(0, count, chunk):
                 links, ahead, last = min(chunk, count - first), first + chunk, min(first + 2 * chunk, count)
-                for k in range(links):
-                    chunk_inputs[k], chunk_outputs[k] = (
-                        link_inputs[np.uintp(first + k)],
-                        low + link_outputs[np.uintp(first + k)],
-                    )
-                _copy_columns(x, chunk_inputs, links, 0, inputs, left, copies, step)
+                _copy_rows(x, link_inputs, first, links, 0, inputs, left, step)
                 if skipping is not None:
                     mark_columns(left, copies, step, links, depth, masks)
                 for n in range(0, groups * padded, width):
                     group, column = divmod(n, padded)
                     taken, c = min(width, per_group - column), 0
-                    _copy_columns(g, chunk_outputs, links, group * per_group + column, taken, right, panels, width)
+                    _copy_rows(g, link_outputs, first, links, group * per_group + column, taken, right, width)
                     while c < depth + (skipping is not None):
                         for k in range(np.uintp(ahead), np.uintp(min(ahead + each, last))):
                             prefetch_span(x, link_inputs[k] * inputs, inputs)
-                            prefetch_span(g, (low + link_outputs[k]) * channels, channels)
+                            prefetch_span(g, link_outputs[k] * channels, channels)
                         ahead += each
                         if skipping is None:
                             at = group * depth

@@ -87,14 +87,14 @@ def _multiply_out(
         base, count = np.uintp(first), min(64, len(keys) - first)
         for n in range(count):
             product = coords[np.uintp(links[base + np.uintp(n), 1]), np.uintp(axis)] * scale
-            quotients[n] = product if divisor == 1 else product >> 1 if divisor == 2 else product // divisor
-            left[n] = product - quotients[n] * divisor
+            quotient = product >> (divisor - 1) if divisor <= 2 else product // divisor
+            quotients[n], left[n] = quotient, product - quotient * divisor
         for tap in range(len(offsets)):
             offset, remainder, kept = offsets[tap] - low, remainders[tap], np.uint64(0)  # a bit per link, not a branch
             for n in range(count):
                 kept |= np.uint64((left[n] == remainder) & (np.uint64(quotients[n] + offset) < span)) << np.uint64(n)
             while kept:
-                bit = trailing_zeros(kept)
+                bit = np.uintp(trailing_zeros(kept))
                 new_keys[at] = keys[base + bit] | (quotients[bit] + offset) << shift
                 new_links[at, 0], new_links[at, 1] = links[base + bit, 0] * len(offsets) + tap, links[base + bit, 1]
                 at += np.uintp(1)

@@ -48,13 +48,14 @@ def index_sites(
     coords: np.ndarray, batch: np.ndarray | None, *, shape: Axes | None, batch_size: int | None
 ) -> tuple[np.ndarray, ...]:
     rows, ndim = coords.shape
-    batch = np.zeros(rows, np.int32) if batch is None else batch
+    coords = np.stack(list(coords.T), 1, out=np.empty(coords.shape, coords.dtype))  # by rows, a strided copy is slow
+    batch = np.zeros(rows, np.int32) if batch is None else batch.copy()
     corners = np.zeros((2, ndim + 1), np.int64)
     count = _bounds(coords, batch, corners)
     box = corners[0].tolist(), corners[1].tolist()
     if count:
         check_box(box, shape, batch_size)
-    coords, batch = coords.astype(np.int32), batch.astype(np.int32)
+    coords, batch = coords.astype(np.int32, copy=False), batch.astype(np.int32, copy=False)
     keys = np.empty(count, np.int64)
     _pack(coords, batch, key_layout(box), keys)
     keys, order = sort_keys(keys, sum(key_bits(box)))

@@ -27,7 +27,7 @@ _FLAGS = slice(_PADDED.value, _TOO_WIDE.value + 1)
 def index_sites(
     coords: torch.Tensor, batch: torch.Tensor | None, *, shape: Axes | None, batch_size: int | None
 ) -> tuple[torch.Tensor, ...]:
-    sites = _enter(coords, batch)
+    sites = _enter(coords.contiguous(), batch if batch is None else batch.contiguous())
     padded = _check(sites[0][: HEADER.value].tolist(), sites[0], coords, batch, shape, batch_size)
     return *sites, sites[0].new_empty(int(padded), 0)
 
