@@ -12,6 +12,19 @@ from voxloom.runtime.dispatch import Buffer
 from voxloom.runtime.threads import parallel
 
 
+class _Cloud:
+    """A cloud's buffers, and a pyramid for each number of neighbours asked for so far."""
+
+    def __init__(self, points: Buffer, intensities: Buffer, normals: Buffer) -> None:
+        self.points, self.intensities, self._normals = points, intensities, normals
+        self.pyramids: dict[int, Pyramid] = {}
+
+    def pyramid(self, neighbors: int) -> Pyramid:
+        if neighbors not in self.pyramids:
+            self.pyramids[neighbors] = Pyramid(self.points, self.intensities, self._normals, neighbors=neighbors)
+        return self.pyramids[neighbors]
+
+
 class PreparedCloud:
     """A cloud that keeps its pyramid, search trees, normals and colour gradients from one call to the next.
 
@@ -34,12 +47,11 @@ class PreparedCloud:
 
     def __init__(self, cloud: Any) -> None:
         buffers = read_cloud("PreparedCloud", "cloud", cloud)
-        self._buffers = tuple(None if b is None else framework_of(b).copy(b) for b in buffers)
-        self._pyramids = {NEIGHBORS: Pyramid(*self._buffers)}
+        self._cloud = _Cloud(*(None if b is None else framework_of(b).copy(b) for b in buffers))
 
     def __len__(self) -> int:
         """The number of finite points."""
-        return len(self._pyramids[NEIGHBORS])
+        return len(self._cloud.pyramid(NEIGHBORS))
 
     def __repr__(self) -> str:
         return f"PreparedCloud({len(self)} points)"
@@ -53,26 +65,25 @@ def prepare_pair(
     A level is too small to keep several threads busy, so on the CPU the clouds are prepared side by side, as far as
     the normals at this voxel size.
     """
-    moving, fixed = clouds = _parts(caller, "source", source, colored), _parts(caller, "target", target, colored)
-    check_one_device(caller, source=moving[0][0], target=fixed[0][0])
+    moving, fixed = _cloud(caller, "source", source, colored), _cloud(caller, "target", target, colored)
+    check_one_device(caller, source=moving.points, target=fixed.points)
     if colored:
-        check_colors(caller, source=moving[0][1], target=fixed[0][1])
-    waiting = [(buffers, pyramids) for buffers, pyramids in clouds if neighbors not in pyramids]
-    together = len(waiting) == 2 and isinstance(moving[0][0], np.ndarray)
+        check_colors(caller, source=moving.intensities, target=fixed.intensities)
+    waiting = [cloud for cloud in (moving, fixed) if neighbors not in cloud.pyramids]
+    together = len(waiting) == 2 and isinstance(moving.points, np.ndarray)
 
     def prepare(start: int, stop: int) -> None:
-        for (points, intensities, normals), pyramids in waiting[start:stop]:
-            pyramid = pyramids[neighbors] = Pyramid(points, intensities, normals, neighbors=neighbors)
+        for cloud in waiting[start:stop]:
+            pyramid = cloud.pyramid(neighbors)
             if together and len(pyramid):
                 _ = (pyramid.rung(BASE_RUNG) if isinstance(voxel_size, str) else pyramid.at(voxel_size)).normals
 
     parallel(prepare, len(waiting), grain=1 if together else 2)
-    return moving[1][neighbors], fixed[1][neighbors]
+    return moving.pyramid(neighbors), fixed.pyramid(neighbors)
 
 
-def _parts(caller: str, name: str, cloud: Any, colored: bool) -> tuple[tuple[Buffer, ...], dict[int, Pyramid]]:
-    """A cloud's points, intensities and normals, and the pyramids that it has so far, by their number of neighbours."""
+def _cloud(caller: str, name: str, cloud: Any, colored: bool) -> _Cloud:
     if isinstance(cloud, PreparedCloud):
-        return cloud._buffers, cloud._pyramids
+        return cloud._cloud
     points, intensities, normals = read_cloud(caller, name, cloud)
-    return (points, intensities if colored else None, normals), {}
+    return _Cloud(points, intensities if colored else None, normals)

@@ -68,7 +68,7 @@ class Surface:
         return Surface(self.points, self.intensities, gradients=namespace(self.points).zeros_like(self.points))
 
     def pooled(self, size: float, origin: np.ndarray) -> "Surface":
-        """The mean of each voxel."""
+        """The mean of each voxel. On the CPU, hashing is quicker wherever it applies."""
         if isinstance(self.points, np.ndarray) and self.intensities is None:
             from voxloom.registration.cpu.thinning import thin
 
