@@ -41,6 +41,13 @@ def test_no_inputs_or_no_outputs(device):
     assert layer(none[:, :1], none, point, 1.0).tolist() == [[0, 0]]
 
 
+def test_a_transpose_divides_by_subnormal_sums(device):
+    one, none = torch.ones(1, 1, 1, device=device), torch.empty(0)
+    zero, splits, faint = (torch.tensor(x, device=device) for x in ([0], [0, 1], [2**-140]))
+    y = ml3d.ops.sparse_conv_transpose(one, none, 3 * one[0], zero, 2 * faint, splits, zero, zero, faint, splits, True)
+    assert y.item() == 1.5
+
+
 def test_list_operators(device):
     index, splits, values = (torch.tensor(x, device=device) for x in ([2, 0, 2], [0, 2, 2, 3], [1.0, 10, 100]))
     inverted = ml3d.ops.invert_neighbors_list(4, index, splits, values)

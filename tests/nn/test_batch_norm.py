@@ -69,6 +69,14 @@ def test_unusual_layers(device, options):
     assert_matches(torch.randn(20, 4, device=device), layer(4, device, **options), None, True, 1e-5)
 
 
+def test_layers_whose_buffers_were_replaced(device):
+    strided, uncounted, counted_on_the_host = (layer(4, device) for _ in range(3))
+    strided.running_var = torch.rand(8, device=device)[::2]
+    uncounted.num_batches_tracked, counted_on_the_host.num_batches_tracked = None, torch.tensor(5)
+    for norm in (strided, uncounted, counted_on_the_host):
+        assert_matches(torch.randn(20, 4, device=device), norm, None, True, 1e-5)
+
+
 def test_hooks_run_and_one_row_is_refused(device):
     norm, seen = layer(4, device), []
     with pytest.raises(ValueError, match="more than 1 value"):

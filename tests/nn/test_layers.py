@@ -108,6 +108,8 @@ def test_pooling_layers():
 def test_bad_layers():
     with pytest.raises(ValueError, match="groups=4"):
         vl.nn.SubMConv(6, 8, groups=4)
+    with pytest.raises(ValueError, match="entries"):
+        vl.nn.SubMConv(20_000, 20_000)
     with pytest.raises(ValueError, match="up_channels"):
         vl.nn.SparseUNet(1, 1, channels=(4, 8), up_channels=(4, 4))
     x = vl.SparseTensor(torch.ones(1, 2), torch.zeros(1, 2).int())

@@ -11,6 +11,7 @@ from voxloom.primitives import conv
 from voxloom.primitives.taps import Taps
 from voxloom.sparse import Sites, SparseTensor
 from voxloom.sparse.convolution import prepare
+from voxloom.sparse.limits import MAX_WEIGHTS
 from voxloom.sparse.tensor import check_tensor, trusted_tensor
 from voxloom.sparse.window import MAX_STEP, Size, Window, centered_window, make_window
 
@@ -34,8 +35,13 @@ class _Convolution(nn.Module):
                 f"{name}: groups={groups} does not divide both {in_channels} and {out_channels} channels. "
                 "Choose a common divisor."
             )
+        shape = *window.kernel, self.in_channels // self.groups, self.out_channels
+        if math.prod(shape) > MAX_WEIGHTS:
+            raise ValueError(
+                f"{name}: a weight of shape {shape} has over {MAX_WEIGHTS:,} entries. Use fewer channels or taps."
+            )
         self._window = window
-        self.weight = nn.Parameter(torch.empty(*window.kernel, self.in_channels // self.groups, self.out_channels))
+        self.weight = nn.Parameter(torch.empty(shape))
         self.bias = nn.Parameter(torch.empty(self.out_channels)) if bias else None
         self.reset_parameters()
 

@@ -63,4 +63,9 @@ def _fusable(x: torch.Tensor, norm: Any, residual: torch.Tensor | None) -> Norm 
     arrays = _plain_arrays(norm, x.shape[1], x.device)
     if arrays is None or not norm.track_running_stats or norm.momentum is None:
         return None
-    return arrays if arrays.scale.dtype is x.dtype or (arrays.scale.itemsize, x.itemsize) == (4, 2) else None
+    steps, dtype = norm._buffers.get("num_batches_tracked"), arrays.scale.dtype
+    if steps is None or steps.dtype is not torch.int64 or steps.numel() != 1 or steps.device != x.device:
+        return None
+    if not all(array.is_contiguous() and array.ndim == 1 and array.dtype is dtype for array in arrays[:4]):
+        return None
+    return arrays if dtype is x.dtype or (dtype.itemsize, x.itemsize) == (4, 2) else None
