@@ -163,7 +163,7 @@ def cuda_million() -> Iterator[Row]:
 
 
 def cuda_million_on_one_thread() -> Iterator[Row]:
-    """Handing the backward pass to autograd's own thread can take as long as all of voxloom's work."""
+    """While autograd's own thread works, the caller's sleeps. A virtual machine can wake both with cold caches."""
     with torch.autograd.set_multithreading_enabled(False):
         yield from _cuda_mean_rows("1 million points, one host thread", scenes.enlarged(scenes.street(), 8), 0.1)
 

@@ -8,7 +8,7 @@ from voxloom.runtime.launch import cdiv, cuda_kernel
 from voxloom.voxel.cuda.keys import device_grid, first_position, locate, read_sorted, store_cells, voxel_keys
 from voxloom.voxel.grid import Grid
 
-_BLOCK = tl.constexpr(512)
+_BLOCK = tl.constexpr(256)
 _PROGRAMS = tl.constexpr(2048)  # at most, so that each can add up the counts of those before it in one step
 
 

@@ -14,7 +14,7 @@ from voxloom.voxel.extent import check_extent, ranked_keys
 from voxloom.voxel.grid import CELL_LIMIT, Grid
 
 _LIMIT = tl.constexpr(CELL_LIMIT)
-_BLOCK = tl.constexpr(1024)
+_BLOCK = tl.constexpr(256)
 
 
 class DeviceGrid(NamedTuple):
@@ -93,7 +93,8 @@ def locate(
         cell = tl.div_rn(p - origin, tl.broadcast_to(scale, p.shape))
     else:
         cell = (p - origin) / scale
-    cell = tl.floor(cell)
+    whole = tl.floor(cell)
+    cell = tl.where(whole > cell, -1, whole)  # the instruction takes a subnormal number for 0
     within = (p >= least) & (p <= greatest) & (cell <= tl.load(rule + 4 * AXES + axis, spatial, 0))
     fits = tl.abs(cell) < 2147483648.0
     entry = tl.maximum(tl.where(fits, tl.where(fits, cell, 0).to(tl.int32), _LIMIT), -_LIMIT)
