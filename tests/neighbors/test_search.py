@@ -184,6 +184,13 @@ def test_copies_of_one_point(device, interpreted):
     assert interpreted or (get(index.radius(queries, 1, max_neighbors=8).indices).reshape(-1, 8) == np.arange(8)).all()
 
 
+def test_distances_that_round_alike_go_to_the_lowest_rows(device, interpreted):
+    count = 40 if interpreted else 200_000  # in descending order, so a walk from left to right would visit them all
+    points, queries = put(device, on_x(np.linspace(1, 0, count)), on_x([1e10] * (count // 20)))
+    for k in (3,) if interpreted else (3, 100):
+        assert (get(vl.PointIndex(points).knn(queries, k).indices) == np.arange(k)).all()
+
+
 def test_points_that_are_not_finite_never_match(device):
     points, queries = put(device, on_x([0, NAN, 2]), on_x([1.9, NAN]))
     assert vl.PointIndex(points).knn(queries, 1).indices.tolist() == [[2], [-1]]

@@ -285,11 +285,11 @@ def traced(function: Callable[..., Any]) -> Any:
         def convert(kind: Any, value: Any) -> Any:
             if isinstance(kind, types.BaseTuple):
                 return tuple(map(convert, kind, cgutils.unpack_tuple(builder, value)))
+            if isinstance(kind, types.Array):
+                assert kind.layout == "C", f"{function.__name__} was given a strided array"
+                value = context.make_array(kind)(context, builder, value).data
             if isinstance(kind, types.Array | types.CPointer):
-                data = (
-                    context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
-                )
-                return Memory(builder, data, context.get_data_type(kind.dtype))
+                return Memory(builder, value, context.get_data_type(kind.dtype))
             return kind.literal_value if isinstance(kind, types.IntegerLiteral) else Value(builder, value)
 
         def returned(kind: Any, value: Any) -> Any:

@@ -104,21 +104,29 @@ def measure_leaf(leaves: Memory, leaf: Value, query: Values, metric: Value, limi
     return (found <= limit).mask()
 
 
-def _taker(lanes: int) -> Any:
-    @traced
-    def take(values: Memory, at: Value) -> tuple[Real, Value]:
-        loaded = values.bits().run(at, lanes)
-        least = loaded.across(minimum)
-        lane = loaded.equals(least).mask().trailing_zeros()
-        taken = loaded.constant(0).counting(lanes).equals(lane)
-        values.bits()[at] = where(taken, values.constant(inf).bits(), loaded)
-        return least[0].reals(), lane
+def _take(values: Memory, lanes: int, rows: Memory | None = None) -> tuple[Value, Value]:
+    loaded, infinite = values.bits().run(0, lanes), values.constant(inf).bits()
+    least = loaded.across(minimum)
+    tied = Variable(loaded.equals(least).mask())
+    if rows is not None:
+        with when((tied.value & tied.value - 1 > 0) & (least[0] < infinite), likely=False):
+            tied_rows = where(loaded.equals(least), rows.run(0, lanes), NO_ROW)
+            tied.value &= tied_rows.equals(tied_rows.across(minimum)).mask()
+    lane = tied.value.trailing_zeros()
+    values.bits()[0] = where(loaded.constant(0).counting(lanes).equals(lane), infinite, loaded)
+    return least[0].reals(), lane
 
-    return take
+
+@traced
+def take_box(gaps: Memory, at: Value, boxes: Memory, group: Value) -> tuple[Real, Value]:
+    """The least of a group's `gaps[at:]` and its lane, where it becomes infinite. A tie goes to the lowest row."""
+    return _take(gaps + at, FAN, boxes.bits() + (group * GROUP_VALUES + 6 * FAN))
 
 
-# (values, at) -> the least distance of a run and its first lane, which becomes infinite.
-take_box, take_point = _taker(FAN), _taker(LEAF)
+@traced
+def take_point(distances: Memory) -> tuple[Real, Value]:
+    """The same for a leaf, whose points of one cloud are in order of row."""
+    return _take(distances, LEAF)
 
 
 @traced

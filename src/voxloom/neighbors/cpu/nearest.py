@@ -1,7 +1,5 @@
 """The k nearest points. A few are kept in a sorted list; many are collected, and sorted whenever room runs out."""
 
-from typing import Any
-
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
@@ -51,16 +49,7 @@ def nearest(
     return distances, indices
 
 
-def fill_lists(search: Search, distances: np.ndarray, indices: np.ndarray, *options: Any) -> None:
-    """Run `search_range` over all the queries."""
-    rows = len(search.queries)
-    grain = 1 + 1500 * rows // (len(indices) + 4 * rows + 1)
-    parallel(search_range, rows, search, distances, indices, *options, grain=grain)
-
-
-def search_range(
-    start: int,
-    stop: int,
+def fill_lists(
     search: Search,
     distances: np.ndarray,
     indices: np.ndarray,
@@ -75,10 +64,12 @@ def search_range(
     With `splits`, any metric will do, and each query may have a limit of its own.
     Unless `ordered`, a list may come in any order.
     """
+    rows = len(search.queries)
+    grain = 1 + 1500 * rows // (len(indices) + 4 * rows + 1)
     if k <= LONGEST_LIST and not len(splits):
-        _keep_sorted(start, stop, *search, float(limits[0]), k, distances, indices)
+        parallel(_keep_sorted, rows, *search, float(limits[0]), k, distances, indices, grain=grain)
     else:
-        _collect(start, stop, *search, limits, splits, k, metric, distances, indices, ordered)
+        parallel(_collect, rows, *search, limits, splits, k, metric, distances, indices, ordered, grain=grain)
 
 
 @cpu_inline
@@ -124,7 +115,7 @@ def _keep_sorted(
             hits = scan_leaf(leaves, trail, leaf, query, metric, span, worst)
             if count_bits(hits) > 2 * k and span[0] <= leaf * LEAF <= span[1] - LEAF:
                 for _ in range(k):
-                    distance, lane = take_point(trail, 0)
+                    distance, lane = take_point(trail)
                     insert(best, size, distance, row_in(leaves, leaf, lane))
             else:
                 while hits:
@@ -155,13 +146,9 @@ def _collect(
 ) -> None:
     # A list of `splits` that is shorter than k holds all that is within its limit, and so needs no ranked walk.
     room, trail = min(2 * k, len(leaves) // SLOT_VALUES) + FAN * LEAF + MARGIN, stack(leaves)
-    width = len(boxes) // BOX_VALUES
     held, rows = np.empty(2 * room, leaves.dtype), np.empty(2 * room, np.int32)
-    cursors, tree, span = (
-        np.empty(2 * room, np.int32),
-        (leaves, boxes, width, top_height(width)),
-        (np.int64(0), np.int64(0)),
-    )
+    cursors, width, span = np.empty(2 * room, np.int32), len(boxes) // BOX_VALUES, (np.int64(0), np.int64(0))
+    tree = leaves, boxes, width, top_height(width)
     for i in range(start, stop):
         q = order[i] if len(order) else i
         query, span = read_query(leaves, clouds, queries, labels, q, span)
@@ -178,8 +165,9 @@ def _collect(
             while hits:
                 lane = trailing_zeros(hits)
                 hits &= hits - 1
-                held[np.uintp(count)], rows[np.uintp(count)] = trail[lane], row_in(leaves, leaf, lane)
-                count += 1
+                distance, row = trail[lane], row_in(leaves, leaf, lane)
+                held[np.uintp(count)], rows[np.uintp(count)] = distance, row
+                count += (distance < worst) | (row < worst_row)
             if (ordered or count > wanted) if done else count >= 2 * wanted:
                 sort_entries(held, rows, count, cursors)
                 count, source = min(count, wanted), room * done

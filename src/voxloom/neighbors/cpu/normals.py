@@ -89,7 +89,7 @@ def _fit(
             if descended:
                 nodes = first >> 3 * height, last >> 3 * height
                 packets.measure_group(packet, boxes, group, nodes, trail, height * FAN)
-            gap, lane = take_box(trail, height * FAN)
+            gap, lane = take_box(trail, height * FAN, boxes, group)
             node, descended = group * FAN + lane, False
             if not gap <= furthest:
                 group, height = group >> 3, height + 1

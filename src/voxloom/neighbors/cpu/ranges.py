@@ -70,7 +70,7 @@ def gather_near(
     found: Memory,
     rows: Memory,
 ) -> Value:
-    """The same, and write their distances and rows. It may write to a group of leaves' length beyond `wanted`."""
+    """The same, and write their distances and rows. It may write up to `FAN * LEAF + FAN` entries beyond `wanted`."""
     count = Variable(wanted.constant(0))
     with _near_leaves(tree, ball, span, waiting, lambda: count.value < wanted) as (leaf, hits):
         for first in range(0, LEAF, FAN):  # packing slots, and measuring them again, takes no branch

@@ -1,4 +1,4 @@
-"""Walks the tree three levels at a step, nearest box first.
+"""Walks the tree three levels at a step, nearest box first, and among equally near ones the lowest row.
 
 A walk's `trail` is `stack` memory: the distances to the current leaf's points, then, for each height, the distances
 to the boxes that are still to be visited.
@@ -46,7 +46,7 @@ def next_leaf(
         at = LEAF + height * FAN
         if fresh:
             measure_boxes(boxes, group, query, metric, (first >> 3 * height, last >> 3 * height), trail, at)
-        gap, lane = take_box(trail, at)
+        gap, lane = take_box(trail, at, boxes, group)
         node, fresh = group * FAN + lane, False
         if not gap <= worst:
             if height == top:

@@ -30,8 +30,8 @@ def fit_normals(
     count, normals = points.shape[0], torch.empty_like(points)
     k, limit = max(min(k, count), 1), min(limit, torch.finfo(points.dtype).max)
     if k > nearest.LONGEST_LIST:
-        rows = leaves.view(getattr(torch, f"int{8 * leaves.itemsize}"))[3::SLOT_VALUES][:count]
-        batch = clouds.long()[rows.argsort()] if clouds.shape[0] else None
+        owners = leaves.view(getattr(torch, f"int{8 * leaves.itemsize}"))[3::SLOT_VALUES][:count]
+        batch = clouds.long()[owners.argsort()] if clouds.shape[0] else None
         tree = nearest.on_host(build_tree, points, batch)
         return nearest.on_host(shared.fit_normals, points, viewpoints, *tree, k=k, limit=limit)
     chunk, eye_stride = 2 * cdiv(_CHUNK_PAIRS, 2 * k), 3 * (viewpoints is not None and viewpoints.shape[0] > 1)

@@ -76,10 +76,10 @@ def cloud_span(clouds: tl.tensor, count: tl.tensor, label: tl.tensor) -> tl.tupl
 def _judge(
     boxes: tl.tensor, node: tl.tensor, query: tl.tuple, floor: tl.tensor, worst: tl.tuple, METRIC: tl.constexpr
 ) -> tl.tuple:
-    """The distance to a node, and whether it could hold a point from `floor` to `worst`."""
+    """The distance to a node with its lowest row, and whether it could hold a point from `floor` to `worst`."""
     low, high = load_four(boxes, 2 * node), load_four(boxes, 2 * node + 1)
-    gap = gap_to(low, high, query, METRIC)
-    wanted = precedes((gap, low[3]), worst)
+    gap = gap_to(low, high, query, METRIC), low[3]
+    wanted = precedes(gap, worst)
     if floor is not None:
         x = tl.maximum(query[0] - low[0], high[0] - query[0])
         y = tl.maximum(query[1] - low[1], high[1] - query[1])
@@ -128,7 +128,7 @@ def next_leaf(
             to_left &= span[0] < middle
             to_right &= span[1] > middle
         back = ~(to_left | to_right)
-        node = tl.where(back, node, left + (to_right & (~to_left | (right_gap < left_gap))).to(tl.int32))
+        node = tl.where(back, node, left + (to_right & (~to_left | precedes(right_gap, left_gap))).to(tl.int32))
         trail = tl.where(back, trail, 2 * trail + (to_left & to_right).to(tl.int32))
         height = tl.where(back, height, height - 1)
         moving &= node < width
