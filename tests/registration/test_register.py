@@ -253,6 +253,13 @@ def test_layout_and_type_of_the_arrays():
     assert_near(ROOM, vl.register(source.astype(np.float16), ROOM.target), 0.002, 0.1)
 
 
+@pytest.mark.parametrize("voxel_size", [None, 0.2])
+def test_views_of_tensors_give_the_same_result(compiled, voxel_size):
+    source, target = (on(compiled, cloud.points) for cloud in ROOM[:2])
+    views = torch.cat([source, source], 1)[:, 3:], target.T.contiguous().T
+    assert_same(vl.register(*views, voxel_size=voxel_size), vl.register(source, target, voxel_size=voxel_size))
+
+
 def test_nearly_rigid_init_is_mended():
     init = ROOM.truth.copy()
     init[:3, :3] += np.random.default_rng(0).uniform(-1e-4, 1e-4, (3, 3))

@@ -62,23 +62,21 @@ def prepare_pair(
 ) -> tuple[Pyramid, Pyramid]:
     """Check two clouds, and return their pyramids.
 
-    A level is too small to keep several threads busy, so on the CPU the clouds are prepared side by side, as far as
-    the normals at this voxel size.
+    Two new clouds are prepared as far as the normals at this voxel size. A level is too small to keep several threads
+    busy, so the CPU takes them side by side. A GPU works on the first while the host sets up the second.
     """
     moving, fixed = _cloud(caller, "source", source, colored), _cloud(caller, "target", target, colored)
     check_one_device(caller, source=moving.points, target=fixed.points)
     if colored:
         check_colors(caller, source=moving.intensities, target=fixed.intensities)
     waiting = [cloud for cloud in (moving, fixed) if neighbors not in cloud.pyramids]
-    together = len(waiting) == 2 and isinstance(moving.points, np.ndarray)
 
     def prepare(start: int, stop: int) -> None:
-        for cloud in waiting[start:stop]:
-            pyramid = cloud.pyramid(neighbors)
-            if together and len(pyramid):
+        for pyramid in [cloud.pyramid(neighbors) for cloud in waiting[start:stop]]:
+            if len(waiting) == 2 and len(pyramid):
                 _ = (pyramid.rung(BASE_RUNG) if isinstance(voxel_size, str) else pyramid.at(voxel_size)).normals
 
-    parallel(prepare, len(waiting), grain=1 if together else 2)
+    parallel(prepare, len(waiting), grain=1 if isinstance(moving.points, np.ndarray) else 2)
     return moving.pyramid(neighbors), fixed.pyramid(neighbors)
 
 

@@ -7,7 +7,11 @@ import numpy as np
 from voxloom.registration.inputs import finite_rows, to_host, unit_rows
 from voxloom.registration.surface import NEIGHBORS, Surface
 from voxloom.runtime.buffers import namespace
-from voxloom.runtime.dispatch import Buffer
+from voxloom.runtime.dispatch import Buffer, Kernel
+
+# survey_points(points (N, 3), *, stride) -> float64, flat
+# Every stride-th row, and then some numbers, whose greatest is the largest size of a coordinate, or not finite.
+_survey_points = Kernel("survey_points", "voxloom.registration.{}.sampling")
 
 BASE_RUNG = 4
 """This rung and the finer ones are pooled from the points, and each coarser one from the rung below it."""
@@ -40,7 +44,7 @@ class Pyramid:
             buffers = _within(buffers, 0 * _OBLIQUE, _LARGEST)
             sample, extreme = _survey(buffers[0])
         self.center, self.radius = _center_and_radius(sample)
-        if extreme > np.abs(self.center).max() + _STRAY * self.radius:
+        if extreme > max(map(abs, self.center.tolist())) + _STRAY * self.radius:
             buffers = _within(buffers, self.center, _STRAY * self.radius)
         self.points, self.intensities, self._normals = buffers
         self._origin = self.center + self.radius * _OBLIQUE  # so that no voxel face splits a plane through the centre
@@ -85,11 +89,12 @@ class Pyramid:
 
 
 def _survey(points: Buffer) -> tuple[np.ndarray, float]:
-    """An even sample of the points, and the largest size of a coordinate, which is NaN if any is."""
+    """An even sample of the points, and the largest size of a coordinate, which is finite only if all are."""
     if not len(points):
         return np.zeros((1, 3)), 0.0
-    low, high = points.min(), points.max()
-    return to_host(points[:: len(points) // _SAMPLES | 1]), max(-float(low), float(high))
+    stride = len(points) // _SAMPLES | 1
+    values, sampled = to_host(_survey_points(points, stride=stride)[0]), 3 * -(-len(points) // stride)
+    return values[:sampled].reshape(-1, 3), values[sampled:].max()
 
 
 def _center_and_radius(sample: np.ndarray) -> tuple[np.ndarray, float]:
@@ -97,9 +102,8 @@ def _center_and_radius(sample: np.ndarray) -> tuple[np.ndarray, float]:
     x, y, z = columns = sample.T.copy()
     keys = x * _OBLIQUE[0] + y * _OBLIQUE[1] + z * _OBLIQUE[2]
     order = keys.argsort()
-    keys, new = keys[order], np.ones(len(keys), bool)
-    new[1:] = keys[1:] > keys[:-1]
-    columns = columns.take(order[new], 1)
+    keys = keys.take(order)
+    columns = columns.take(order.compress(np.concatenate([[True], keys[1:] > keys[:-1]])), 1)
     middle = columns[:, columns.shape[1] // 2]
     offsets = columns - middle[:, None]
     squares = (offsets * offsets).sum(0)

@@ -2,10 +2,14 @@
 
 import numpy as np
 
-from voxloom.frameworks import framework_of
 from voxloom.registration.inputs import to_host
 from voxloom.registration.schedule import Level
-from voxloom.runtime.dispatch import Buffer
+from voxloom.runtime.dispatch import Buffer, Kernel
+
+# sample_pairs(matches, source, target, source_normals, target_normals, source_shading, target_shading, *, stride)
+#     -> float64 (13, ceil(N / stride)), or 21 rows unless the shadings are None
+# A column for every stride-th source row: its match, and then, unless that is -1, the pair's row of each array.
+_sample_pairs = Kernel("sample_pairs", "voxloom.registration.{}.sampling")
 
 
 class Sample:
@@ -25,14 +29,10 @@ class Sample:
         self, level: Level, matches: Buffer, count: int, pose: np.ndarray, colored: bool = False, size: int = 2048
     ) -> None:
         source, target, self.stride = level.source, level.target, count // size | 1
-        rows, glue = slice(None, None, self.stride), framework_of(matches)
-        paired = matches[rows]
-        columns = [paired[:, None], source.points[rows], target.points[paired]]
-        columns += [source.normals[rows], target.normals[paired]]
-        if colored:
-            columns += [source.shading[rows], target.shading[paired]]
-        table = to_host(glue.concat(columns, 1))
-        table, rotation = table.T[1:].compress(table[:, 0] >= 0, 1), pose[:3, :3]
+        shading = (source.shading, target.shading) if colored else (None, None)
+        surfaces = source.points, target.points, source.normals, target.normals, *shading
+        table = to_host(_sample_pairs(matches, *surfaces, stride=self.stride)[0])
+        table, rotation = table[1:].compress(table[0] >= 0, 1), pose[:3, :3]
         self.points, self.partners = rotation @ table[:3] + pose[:3, 3:], table[3:6]
         ours, theirs = rotation @ table[6:9], table[9:12]
         cosines = (ours * theirs).sum(0)

@@ -9,6 +9,8 @@ from voxloom.neighbors.tree import Tree, build_tree
 from voxloom.runtime.buffers import namespace
 from voxloom.runtime.dispatch import Buffer, Kernel
 from voxloom.voxel import voxel_pool
+from voxloom.voxel.grid import Grid
+from voxloom.voxel.grouping import sort_into_voxels
 
 # fit_shading(points (N, 3), normals, intensities (N,), neighbors (N, k), *, ridge) -> (N, 4)
 # The least-squares gradient of intensity in each point's tangent plane, 0 under four neighbours, then the intensity.
@@ -69,11 +71,15 @@ class Surface:
 
     def pooled(self, size: float, origin: np.ndarray) -> "Surface":
         """The mean of each voxel. On the CPU, hashing is quicker wherever it applies."""
-        if isinstance(self.points, np.ndarray) and self.intensities is None:
+        if self.intensities is not None:
+            pooled = voxel_pool(self.points, self.intensities[:, None], size, origin=origin)
+            return Surface(pooled.points, pooled.features[:, 0], neighbors=self.neighbors)
+        means = None
+        if isinstance(self.points, np.ndarray):
             from voxloom.registration.cpu.thinning import thin
 
-            if (means := thin(self.points, size, origin)) is not None:
-                return Surface(means, neighbors=self.neighbors)
-        features = None if self.intensities is None else self.intensities[:, None]
-        pooled = voxel_pool(self.points, features, size, origin=origin)
-        return Surface(pooled.points, None if features is None else pooled.features[:, 0], neighbors=self.neighbors)
+            means = thin(self.points, size, origin)
+        if means is None:
+            grid = Grid((size,) * 3, tuple(origin.tolist()))
+            means = sort_into_voxels(self.points, None, caller="register", grid=grid, means=True)[-1]
+        return Surface(means, neighbors=self.neighbors)
