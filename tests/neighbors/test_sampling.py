@@ -47,6 +47,7 @@ def test_no_row_repeats_and_none_is_missing(device):
         ([0, 1, 2, 3], 2, [0, 0, 0, 1], None, "cloud 1 has 1 finite"),
         ([0, 1, 2, 3], 1, [0, 0, 2, 2], None, "cloud 1 has 0 finite"),
         ([0, 1], 1, [0, 2**40], None, "without gaps"),
+        ([0, 1], 0, [0, 2**63 - 1], None, "without gaps"),
         ([0, 1], 1, None, 2, "start is 2"),
         ([0, np.nan], 1, None, 1, "start is 1"),
         ([0, 1], 1, [0, 1], [0, 0], "start is 0 for cloud 1"),
