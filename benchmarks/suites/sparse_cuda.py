@@ -62,7 +62,6 @@ def _native_layer(scene: Scene, x: torch.Tensor, weight: torch.Tensor, g: torch.
     layer, planned = vl.nn.SubMConv(*weight.shape[3:], bias=False).to(x), scene.native(x)
     layer.load_state_dict({"weight": weight})
 
-    @torch.set_grad_enabled(g is not None)
     def job() -> Any:
         y = layer(scene.native(x) if fresh else planned).features
         return y if g is None else (y, *torch.autograd.grad(y, (x, layer.weight), g))
@@ -76,10 +75,8 @@ def _foreign_layer(
     spconv = importlib.import_module(PEERS[peer])
     layer = spconv.SubMConv3d(*weight.shape[3:], 3, bias=False, indice_key="near").to(x).train(g is not None)
     layer.weight.data.copy_(weight.movedim(-1, 0))
-    with torch.set_grad_enabled(g is not None):
-        planned = layer(scene.foreign(spconv, x)).replace_feature(x)
+    planned = layer(scene.foreign(spconv, x)).replace_feature(x)
 
-    @torch.set_grad_enabled(g is not None)
     def job() -> Any:
         y = layer(scene.foreign(spconv, x) if fresh else planned).features
         if g is None:
@@ -107,8 +104,9 @@ def _layer(
     what = "with its map" if fresh else "forward and backward kernels" if backward else "kernel"
     name = f"Submanifold layer, {channels} × {str(dtype).removeprefix('torch.')}, {scene.name}, {what}"
     name += "" if peer == "spconv" else ", against autotuned Triton"
-    others = {peer: _foreign_layer(peer, *job)}
-    return compare(name, _native_layer(*job), others, _agree, device="cuda", target=target, kernel_time=not fresh)
+    with torch.set_grad_enabled(backward):
+        ours, others = _native_layer(*job), {peer: _foreign_layer(peer, *job)}
+        return compare(name, ours, others, _agree, device="cuda", target=target, kernel_time=not fresh)
 
 
 def _inference(network: torch.nn.Module, forward: Job) -> Job:

@@ -49,24 +49,24 @@ def worst_error(x, weight, taps, g, groups=1):
 def test_layouts_hold_the_table(device, taps, rows):
     plan = random_taps(taps, rows, device, density=0.1)
     table, schedule, pairs = plan.table.cpu(), schedule_taps(plan.table, lean=False)[0].cpu(), plan.pairs.cpu()
-    places, words = rows + -rows % (4 * STRIP.value), -(-taps // 32)
+    places, words = rows + -rows % (2 * STRIP.value), -(-taps // 32)
     order, strips = schedule[: rows + words * places // STRIP.value].tensor_split([rows])
     links = schedule[-taps * rows :].view(taps, rows)
-    assert ((links == table[:, order.long()]) | (table[:, order.long()] < 0)).all()
+    assert links.equal(table[:, order.long()])
     assert order.sort().values.tolist() == list(range(rows))
-    used = torch.nn.functional.pad(table[:, order.long()] >= 0, (0, places - rows)).view(taps, -1, STRIP.value).any(2)
+    used = torch.nn.functional.pad(links >= 0, (0, places - rows)).view(taps, -1, STRIP.value).any(2)
     assert used.equal((strips.view(words, 1, -1) >> torch.arange(32)[:, None] & 1).flatten(0, 1)[:taps] == 1)
     for row, count, outputs in zip(table, pairs, pairs[taps:].view(taps, rows)):
         assert outputs[:count].tolist() == (row >= 0).nonzero().ravel().tolist()
 
 
 def test_every_form_of_schedule_gives_the_same_bits(device, interpreted):
-    x, weight, taps, g = operands(9, 150 if interpreted else 300_000, 4, 4, device)
+    x, weight, taps, g = operands(9, 150 if interpreted else 300_000, 4, 4, device, torch.float16)
     x, weight = (x.round(), weight.round()) if interpreted else (x, weight)  # its products round by the row's place
     lean = Taps.from_table(taps.table, x)
     lean.lean = True
     first, *others = (conv(x, weight, plan) for plan in (taps, taps, lean, lean))
-    torch.testing.assert_close(first, reference(x, weight, taps.table, g)[0].float())
+    torch.testing.assert_close(first, reference(x, weight, taps.table, g)[0].half())
     assert all(y.equal(first) for y in others) and len(lean.schedule) < len(taps.schedule) / 9
 
 

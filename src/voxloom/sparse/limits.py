@@ -3,6 +3,7 @@
 A box is two lists of Python integers, the least and the greatest value of (batch, *coords).
 """
 
+import operator
 from collections.abc import Sequence
 
 from voxloom.sparse.window import Axes, Window
@@ -31,7 +32,7 @@ def check_box(box: Box, shape: Axes | None, batch_size: int | None) -> None:
     if first < 0 or last >= (2**31 if batch_size is None else batch_size):
         wanted = "0 up" if batch_size is None else f"0 to batch_size - 1 = {batch_size - 1}"
         raise ValueError(f"Sites: batch runs from {first} to {last}. Number clouds from {wanted}, and padding -1.")
-    if shape is not None and (min(low) < 0 or any(c >= n for c, n in zip(high, shape))):
+    if shape is not None and (min(low) < 0 or any(map(operator.ge, high, shape))):
         raise ValueError(
             f"Sites: coords run from {tuple(low)} to {tuple(high)}, outside shape {shape}. "
             "Shift or drop those sites, enlarge the shape, or give none."
@@ -47,7 +48,7 @@ def key_bits(box: Box) -> list[int]:
             f"Sites: coords would run from {tuple(low[1:])} to {tuple(high[1:])}, beyond int32. "
             "Move the cloud towards the origin, or use larger voxels."
         )
-    bits = [max(b - a, 0).bit_length() for a, b in zip(low, high)]
+    bits = [(b - a).bit_length() if b > a else 0 for a, b in zip(low, high)]
     if sum(bits) > KEY_BITS:
         raise ValueError(
             f"Sites: coords from {tuple(low[1:])} to {tuple(high[1:])} in clouds {low[0]} to {high[0]} need "

@@ -12,8 +12,6 @@ from voxloom.primitives.cuda.bits import bit_count, lowest_bit
 from voxloom.primitives.cuda.schedule import STRIP, lean_size, schedule_taps, strip_count
 from voxloom.runtime.launch import Launcher, cdiv, cuda_kernel, next_power_of_2
 
-_MASKED = 1
-
 
 def conv(
     x: torch.Tensor,
@@ -74,8 +72,6 @@ def _layout(
         M=tile.m,
         N=tile.n,
         K=tile.k,
-        EXTRA=tile.extra,
-        MASKED=_MASKED,
         WORDS=cdiv(taps, 32),
         BY_INPUT=by_input,
         WHOLE_STEPS=depth % tile.k == 0,
@@ -90,7 +86,7 @@ def _layout(
     return (
         launch,
         tile.m,
-        groups * cdiv(width, tile.n + tile.extra),
+        groups * cdiv(width, tile.n),
         few,
         (taps, depth, width, groups, strides[0], pitch),
     )
@@ -180,8 +176,6 @@ def _dense(
     ALIGN: tl.constexpr,
     PRECISION: tl.constexpr,
     SUM: tl.constexpr,
-    EXTRA: tl.constexpr,
-    MASKED: tl.constexpr,
 ) -> None:
     # y[i] = Σ over taps t of x[table[t, i]] @ weight[t]; each group maps `depth` channels to `width`.
     # A program owns M places of the schedule and N channels, and visits only the taps that its strips use.
@@ -189,51 +183,38 @@ def _dense(
     # A tap's weights lie in rows `pitch` apart: one per input channel if BY_INPUT, else one per output channel.
     depth, width = aligned(depth, ALIGN), aligned(width, ALIGN)
     tap_stride, pitch = aligned(tap_stride, ALIGN), aligned(pitch, ALIGN)
-    panels, places = tl.cdiv(width, N + EXTRA), rows.to(tl.int64)
+    panels, places = tl.cdiv(width, N), rows.to(tl.int64)
     tile, panel = tl.program_id(0) // (groups * panels), tl.program_id(0) % (groups * panels)
     group, n = panel // panels, panel % panels * N + tl.arange(0, N)
     place, k, column = tile * M + tl.arange(0, M), tl.arange(0, K), group * width + wrapped(n, width, ALIGN)
-    real, i = place < rows, tl.minimum(place, rows - 1)
-    i = tl.where(form != 0, tl.load(schedule + i, form != 0, 0), i)
+    real, place = place < rows, tl.minimum(place, rows - 1)
+    i = tl.where(form != 0, tl.load(schedule + place, form != 0, 0), place)
+    links = tl.where(form == 2, schedule + places + WORDS * strip_count(rows) + place, table + i)
     x += group * depth
     block = k[:, None] * pitch + column[None, :] if BY_INPUT else k[:, None] + column[None, :] * pitch
     sums = tl.zeros((M, N), SUM)
-    if EXTRA:
-        last = group * width + N + tl.arange(0, EXTRA)
-        last_block = k[:, None] * pitch + last[None, :] if BY_INPUT else k[:, None] + last[None, :] * pitch
-        last_sums = tl.zeros((M, EXTRA), SUM)
     for word in range(WORDS):
         strips = schedule + places + word * strip_count(rows) + tile * M // STRIP
         left = tl.load(strips, form != 0, ~(-1 << taps % 32))
         for strip in tl.static_range(1, M // STRIP):
             left |= tl.load(strips + strip, form != 0, 0)
-        masks = schedule + places + WORDS * strip_count(rows) + tl.minimum(place, rows - 1)
-        used, first = tl.load(masks + word * places, form == 2, -1), 0
-        links = tl.where(form == 2, masks + WORDS * places, table + i) + 32 * word * places
+        first = 0
         for _ in range(bit_count(left) * tl.cdiv(depth, K)):
-            bit, start = lowest_bit(left), first * K
-            j, tap = tl.load(links + bit * places), tl.where(mirror != 0, taps - 1 - 32 * word - bit, 32 * word + bit)
-            if MASKED == 1:
-                j = tl.where((used >> bit & 1) != 0, j, -1)
-            if MASKED == 2:
-                j |= (used >> bit & 1) - 1
+            tap, start = 32 * word + lowest_bit(left), first * K
+            j, tap = tl.load(links + tap * places), tl.where(mirror != 0, taps - 1 - tap, tap)
             inputs = (x + start + k)[None, :] + row_offsets(j, groups * depth)
-            weights = weight + (tap * tap_stride + (start * pitch if BY_INPUT else start))
+            weights = weight + (tap * tap_stride + (start * pitch if BY_INPUT else start)) + block
             if WHOLE_STEPS:
-                a, b = tl.load(inputs, (j >= 0)[:, None], 0.0), tl.load(weights + block)
+                a, b = tl.load(inputs, (j >= 0)[:, None], 0.0), tl.load(weights)
             else:
                 within = start + k < depth
                 a = tl.load(inputs, (j >= 0)[:, None] & within[None, :], 0.0)
-                b = tl.load(weights + block, within[:, None], 0.0)
+                b = tl.load(weights, within[:, None], 0.0)
             more = start + K < depth
             first, left = tl.where(more, first + 1, 0), tl.where(more, left, left & (left - 1))
             sums = tl.dot(a, b, sums, input_precision=PRECISION, out_dtype=SUM)
-            if EXTRA:
-                last_sums = tl.dot(a, tl.load(weights + last_block), last_sums, out_dtype=SUM)
     offsets, column = i.to(tl.int64) * (groups * width), group * width + n
     _finish(sums, offsets, real, column, n < width, bias, mean, variance, scale, shift, residual, y, eps, relu)
-    if EXTRA:
-        _finish(last_sums, offsets, real, last, last >= 0, bias, mean, variance, scale, shift, residual, y, eps, relu)
 
 
 @cuda_kernel

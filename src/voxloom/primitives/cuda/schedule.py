@@ -4,10 +4,10 @@ A schedule is one int32 array. It holds:
 
 - (M,): the output at each place;
 - (⌈K / 32⌉, strips): for each `STRIP` places, a bit for each tap that one of them uses;
-- unless it is lean, (⌈K / 32⌉, M): the same for each place, and (K, M): the table, with its outputs in their places.
-  Entries without a link are undefined. A lean schedule is quicker to make and far smaller, but slower to follow.
+- (K, M): the table, with its outputs in their places. A lean schedule leaves this out, and so is quicker to make and
+  far smaller, but slower to follow.
 
-Outputs are cut into segments, whose inputs fit in the GPU's cache. Each is ordered by a counting sort on a 16-bit
+Outputs are cut into segments, so that the rows of the table in use fit in the GPU's cache. Each is ordered by a counting sort on a 16-bit
 summary of the taps that an output uses. Within a bin the order is left to integer atomics, and may vary. Results do
 not: an output sums its taps in ascending order wherever it is placed.
 (A weight that is not finite does spoil the other outputs of each tile that uses it, as 0 · inf is NaN.)
@@ -26,27 +26,26 @@ _KEY_BITS = tl.constexpr(16)
 _RUN = tl.constexpr(4096)  # bins that one program sums; a short table uses only one run
 _RUNS = tl.constexpr(16)
 _BLOCK = tl.constexpr(128)
-_SEGMENT = 1 << 17
-_FILL = False
+_SEGMENT, _LEAN_SEGMENT = 1 << 19, 1 << 17
 
 
 def schedule_taps(table: torch.Tensor, *, lean: bool) -> tuple[torch.Tensor]:
     taps, rows = table.shape
     (take_tickets, sum_bins, place), words, blocks = _kernels(taps), cdiv(taps, 32), cdiv(rows, _BLOCK.value)
-    segments, runs = cdiv(rows, _SEGMENT) or 1, _RUNS.value if rows > 1024 else 1
+    segments, runs = cdiv(rows, _LEAN_SEGMENT if lean else _SEGMENT) or 1, _RUNS.value if rows > 1024 else 1
     totals = segments * runs * _RUN.value
     tickets = totals + segments * runs
     scratch = table.new_zeros(tickets + (2 + words) * rows)
-    schedule = table.new_empty(lean_size(taps, rows) + (0 if lean else (words + taps) * rows))
+    schedule = table.new_empty(lean_size(taps, rows) + (0 if lean else taps * rows))
     layout = rows, tickets, cdiv(blocks, segments), runs
-    take_tickets(blocks, table, schedule, scratch, *layout, int(_FILL and not lean))
+    take_tickets(blocks, table, schedule, scratch, *layout, int(lean))
     sum_bins(segments * runs, scratch, totals)
     place(blocks, table, schedule, scratch, *layout, totals, int(lean))
     return (schedule,)
 
 
 def lean_size(taps: int, rows: int) -> int:
-    return rows + (taps + 31) // 32 * ((rows + 255) // 256 * 4)
+    return rows + (taps + 31) // 32 * ((rows + 127) // 128 * 2)
 
 
 @lru_cache(maxsize=256)
@@ -58,8 +57,8 @@ def _kernels(taps: int) -> tuple[Launcher, Launcher, Launcher]:
 
 @triton.jit
 def strip_count(rows: tl.tensor) -> tl.tensor:
-    # A tile may span four strips.
-    return tl.cdiv(rows, 4 * STRIP) * 4
+    # It is even, so that a tile may span two strips.
+    return tl.cdiv(rows, 2 * STRIP) * 2
 
 
 @triton.jit
@@ -87,7 +86,7 @@ def _take_tickets(
     tickets: tl.int64,
     length: tl.int32,
     runs: tl.int32,
-    fill: tl.int32,
+    lean: tl.int32,
     TAPS: tl.constexpr,
     SIDE: tl.constexpr,
 ) -> None:
@@ -104,9 +103,9 @@ def _take_tickets(
             used |= linked.to(tl.int32) << bit
             key |= tl.where(linked, _key_bits(tap, TAPS, SIDE), 0)
         tl.store(ticket + rows * (2 + word), used, real)
-    if fill:
-        for t in range(TAPS):
-            tl.store(schedule + rows + (TAPS + 31) // 32 * (strip_count(rows) + rows) + t * rows + i, -1, real)
+    if lean == 0:
+        for unlinked in range(TAPS):
+            tl.store(schedule + rows + (TAPS + 31) // 32 * strip_count(rows) + unlinked * rows + i, -1, real)
     lone = real & (key == 0)  # the commonest bin by far, for which one lane draws all the tickets
     for step in tl.static_range(4):  # to Gray-code order, in which neighbouring bins differ by one bit
         key ^= key >> (1 << step)
@@ -150,13 +149,11 @@ def _place(
     for run in tl.static_range(_RUNS - 1):
         place += tl.where(key // _RUN > run, tl.load(scratch + totals + segment * runs + run, run < runs, 0), 0)
     tl.store(schedule + place, i, real)
-    masks = schedule + rows + WORDS * strip_count(rows)
+    links = schedule + rows + WORDS * strip_count(rows)
     for word in range(WORDS):
         used = tl.load(ticket + rows * (2 + word), real, 0)
         tl.atomic_or(schedule + rows + word * strip_count(rows) + place // STRIP, used, used != 0, sem="relaxed")
         if lean == 0:
-            tl.store(masks + word * rows + place, used, real)
-            linked, tap = (used[None, :] >> bit & 1) != 0, 32 * word + bit
-            tl.store(
-                masks + (WORDS + tap) * rows + place[None, :], tl.load(table + tap * rows + i[None, :], linked), linked
-            )
+            tap = 32 * word + bit
+            j = tl.load(table + tap * rows + i[None, :], (tap < TAPS) & real[None, :], -1)
+            tl.store(links + tap * rows + place[None, :], j, j >= 0)

@@ -19,7 +19,6 @@ class Tile(NamedTuple):
     k: int
     warps: int
     buffers: int
-    extra: int = 0
 
 
 def precision(dtype: torch.dtype) -> str:

@@ -44,7 +44,7 @@ def plan_generated(
     check_table(math.prod(window[0]), rows)
     sites = allocate(index, rows, ndim)
     counts = count, rows, slot_mask(sites[0])
-    _enter_keys(cdiv(rows, BLOCK), keys, *sites, *counts, *frame, NDIM=ndim, BLOCK=BLOCK, num_warps=BLOCK // 32)
+    _enter_keys(cdiv(rows, BLOCK), keys, *sites, *counts, *frame, NDIM=ndim, BLOCK=BLOCK)
     if count:
         with_box(sites[0], box)
     return *sites, look_up(index, coords, batch, *sites[1:], window, transposed=transposed)

@@ -14,11 +14,13 @@ import triton
 import triton.language as tl
 
 from voxloom.runtime.launch import cdiv, cuda_kernel, next_power_of_2
+from voxloom.sparse.cuda.readback import read_later
 from voxloom.sparse.limits import Box, DuplicateSiteError, check_box
 from voxloom.sparse.window import Axes
 
 _SIGN = tl.constexpr(-(2**31))
-HEADER = tl.constexpr(16)
+_HEADER = 16
+HEADER = tl.constexpr(_HEADER)
 BLOCK = 128  # a lane per site: compare-and-swap has no mask
 _LEAST, _PADDED, _REPEATED, _TOO_WIDE = map(tl.constexpr, (5, 10, 11, 12))  # places in the header
 _FLAGS = slice(_PADDED.value, _TOO_WIDE.value + 1)
@@ -28,7 +30,7 @@ def index_sites(
     coords: torch.Tensor, batch: torch.Tensor | None, *, shape: Axes | None, batch_size: int | None
 ) -> tuple[torch.Tensor, ...]:
     sites = _enter(coords.contiguous(), batch if batch is None else batch.contiguous())
-    padded = _check(sites[0][: HEADER.value].tolist(), sites[0], coords, batch, shape, batch_size)
+    padded = _check(sites[0][:_HEADER].tolist(), sites[0], coords, batch, shape, batch_size)
     return *sites, sites[0].new_empty(int(padded), 0)
 
 
@@ -41,22 +43,15 @@ def start_indexing(
         The index, coords and batch; and a function that waits, checks them, and says if any is padding.
     """
     sites = _enter(coords.contiguous(), batch if batch is None else batch.contiguous())
-    header, device = sites[0][: HEADER.value].to("cpu", non_blocking=True), coords.get_device()
-    copied = None if device < 0 else torch.accelerator.current_stream(device).record_event()
-
-    def check() -> bool:
-        if copied is not None:
-            copied.synchronize()
-        return _check(header.tolist(), *sites, shape, batch_size)
-
-    return sites, check
+    header = read_later(sites[0][:_HEADER])
+    return sites, lambda: _check(header(), *sites, shape, batch_size)
 
 
 def _enter(coords: torch.Tensor, batch: torch.Tensor | None) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     rows, ndim = coords.shape
     index, new_coords, new_batch = sites = allocate(coords, rows, ndim)
     arrays = index, coords, batch, new_coords, new_batch
-    _copy_sites(cdiv(rows, BLOCK), *arrays, rows, slot_mask(index), NDIM=ndim, BLOCK=BLOCK, num_warps=BLOCK // 32)
+    _copy_sites(cdiv(rows, BLOCK), *arrays, rows, slot_mask(index), NDIM=ndim, BLOCK=BLOCK)
     return sites
 
 
@@ -85,12 +80,12 @@ def _check(
 
 def allocate(like: torch.Tensor, rows: int, ndim: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """An empty index, at most a quarter full once `rows` are in it, and room for their coords and batch."""
-    index = like.new_zeros(HEADER.value + 5 * min(next_power_of_2(rows), 2**29), dtype=torch.int32)
+    index = like.new_zeros(_HEADER + 5 * min(next_power_of_2(rows), 2**29), dtype=torch.int32)
     return index, index.new_empty(rows, ndim), index.new_empty(rows)
 
 
 def slot_mask(index: torch.Tensor) -> int:
-    return (index.shape[0] - HEADER.value) // 5 * 4 - 1
+    return (index.shape[0] - _HEADER) // 5 * 4 - 1
 
 
 def with_box(index: torch.Tensor, box: Box) -> torch.Tensor:
@@ -100,7 +95,7 @@ def with_box(index: torch.Tensor, box: Box) -> torch.Tensor:
 
 
 def box_of(index: torch.Tensor, ndim: int) -> Box:
-    return vars(index).get("box") or _decode_box(index[: HEADER.value].tolist(), ndim)
+    return vars(index).get("box") or _decode_box(index[:_HEADER].tolist(), ndim)
 
 
 def _decode_box(header: list[int], ndim: int) -> Box:
@@ -201,8 +196,9 @@ def insert(
     hashed = _hash(site, NDIM + 1) | _SIGN
     slot, tag = hashed & mask, hashed & ~mask
     while tl.max(live.to(tl.int32)) > 0:
-        # No slot holds 1, so lanes that are done change nothing.
-        entry = tl.atomic_cas(index + HEADER + slot, tl.where(live, 0, 1).to(tl.int32), tag | row, sem="relaxed")
+        # No slot holds 1, so lanes that are done change nothing. They aim at adjacent slots, which is cheaper.
+        at = index + HEADER + tl.where(live, slot, row & mask)
+        entry = tl.atomic_cas(at, tl.where(live, 0, 1).to(tl.int32), tag | row, sem="relaxed")
         live &= entry != 0
         if coords is not None:
             same = _holds(entry, tag, mask, coords, batch, site, live, NDIM)
