@@ -7,9 +7,9 @@ A schedule is one int32 array. It holds:
 - (K, M): the table, with its outputs in their places. A lean schedule leaves this out, and so is quicker to make and
   far smaller, but slower to follow.
 
-Outputs are cut into segments, so that the rows of the table in use fit in the GPU's cache. Each is ordered by a counting sort on a 16-bit
-summary of the taps that an output uses. Within a bin the order is left to integer atomics, and may vary. Results do
-not: an output sums its taps in ascending order wherever it is placed.
+Outputs are cut into segments, so that the part of the table in use fits in the GPU's cache. Each is ordered by a
+counting sort on a 16-bit summary of the taps that an output uses. Within a bin the order is left to integer atomics,
+and may vary. Results do not: an output sums its taps in ascending order wherever it is placed.
 (A weight that is not finite does spoil the other outputs of each tile that uses it, as 0 · inf is NaN.)
 """
 
