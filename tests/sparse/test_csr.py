@@ -79,8 +79,10 @@ def test_edges_on_one_tap_add_up_in_the_weight_gradient(device):
 
 def test_subnormal_importances_normalise_like_any_others(device):
     arrays = problem(device, [2, 1], dtype=torch.float32)
-    faint = torch.tensor([2**-135, 3 * 2**-135, 2**-140], device=device)  # as a Gaussian of a long distance gives
-    assert_matches(arrays, {"edge_importance": faint, "normalize": True})
+    shares = torch.tensor([32.0, 96, 1])
+    faint = (shares * 2**-140).to(device)  # as a Gaussian of a long distance gives
+    expected = reference(*arrays, edge_importance=shares.to(device), normalize=True)
+    torch.testing.assert_close(vl.csr_conv(*arrays, edge_importance=faint, normalize=True), expected)
 
 
 def test_importances_that_sum_to_zero_divide_by_one():
