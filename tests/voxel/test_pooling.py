@@ -249,9 +249,13 @@ def test_clustered_duplicated_and_flat_clouds(seed, count, spread, axes):
 
 
 @pytest.mark.parametrize(("count", "spread"), [(16384, 3), (40_000, 30), (1_200_000, 0.3), (1_200_000, 3000)])
-def test_many_blocks_of_rows(device, interpreted, count, spread):
-    if interpreted and spread != 3:
-        pytest.skip("too slow in the interpreter")
+def test_many_blocks_of_rows(device, interpreted, monkeypatch, count, spread):
+    if interpreted:
+        if spread != 3:
+            pytest.skip("too slow in the interpreter")
+        import triton.language as tl
+
+        monkeypatch.setattr("voxloom.voxel.cuda.grouping._PROGRAMS", tl.constexpr(4))  # so that each takes several
     rng = np.random.default_rng(0)
     points = rng.normal(0, spread, (2500 if interpreted else count, 3))
     points[rng.random(len(points)) < 0.3] = NAN

@@ -106,7 +106,7 @@ def _launches(how: int, dtype: torch.dtype, channels: int, length: str, mean: bo
     total = torch.float64 if exact else dtype if dtype in _TRITON_TYPES else torch.float32
     lanes = min(next_power_of_2(channels), 128)
     depth = {"single": 1, "short": 4, "long": _TILE // max(lanes, 8)}[length]  # edges of a list in one step
-    chunks, rows = min(_TILE // (lanes * 16), 16), min(_TILE // (lanes * depth), 256 // depth)
+    chunks, rows = min(_TILE // (lanes * 16), 16), min(_TILE // (lanes * max(depth, 2)), 256 // depth)
     constants = {"HOW": how, "TOTAL": _TRITON_TYPES[total], "CHANNELS": channels, "LANES": lanes}
     reduce_chunks = _reduce_chunks.variant(**constants, ROWS=chunks, DEPTH=16)
     reduce_rows = _reduce_rows.variant(**constants, ROWS=rows, DEPTH=depth)

@@ -63,9 +63,11 @@ def _list_voxels(
     BACKWARDS: tl.constexpr,
     RECIPROCAL: tl.constexpr,
 ) -> None:
-    # A lane per point, in sorted order. The last point of a voxel describes it.
+    # A lane per point, in sorted order. The last point of a voxel describes it, and searches for the first, which lies
+    # between the last one that was found and the end of the block.
     others = tl.arange(0, _PROGRAMS)
     before = tl.sum(tl.load(tallies + others, others < tl.program_id(0), 0))
+    found = tl.zeros_like(before)
     tl.store(splits, 0, tl.program_id(0) == 0)
     for done in range(0, run, _BLOCK):
         i = tl.program_id(0).to(tl.int64) * run + done + tl.arange(0, _BLOCK)
@@ -75,7 +77,9 @@ def _list_voxels(
         tl.store(order + i, row, i < rows)
         tl.store(inverse + row, tl.where(kept, voxel, -1), i < rows)
         tl.store(splits + voxel + 1, i + 1, last)
-        tl.store(counts + voxel, i + 1 - first_position(keys, rows, key), last)
+        end = tl.minimum(tl.program_id(0).to(tl.int64) * run + done + _BLOCK, rows).to(tl.int32)
+        first = found + first_position(keys + found, end - found, key)
+        tl.store(counts + voxel, i + 1 - first, last)
         entry, _ = locate(points, batch, rule, row, last, AXES, AXES, COLUMNS, BACKWARDS, RECIPROCAL)
         store_cells(clouds, coords, voxel, last, entry, AXES)
-        before += tl.sum(ends)
+        before, found = before + tl.sum(ends), tl.max(first)
