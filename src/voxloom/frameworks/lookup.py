@@ -64,7 +64,8 @@ def common_framework(caller: str, **arrays: Array) -> Framework:
     for name, array in arrays.items():
         if array is None and chosen is not None:
             continue
-        framework = find_framework(array)
+        module = _load(type(array))
+        framework = _loaded[module]
         if framework is None:
             raise TypeError(
                 f"{caller}: {name} is of type {type(array).__name__}, which is not an array. "

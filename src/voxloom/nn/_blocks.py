@@ -60,12 +60,13 @@ class Unit(nn.Module):
         """The layer's weight as (K, Cin, Cout), if applying that to the network's plan is all that a call would do."""
         if type(layer) is not self._kind or layer._window != self._window or not unobserved(layer):
             return None
-        weight, bias = layer._parameters.get("weight"), layer._parameters.get("bias")
+        parameters = layer._parameters
+        weight, bias = parameters.get("weight"), parameters.get("bias")
         if weight is None or bias is not None or weight.shape != self._shape:
             return None
         if x.shape[1] != self._shape[-2] or weight.device != x.device:
             return None
-        return (weight if weight.dtype == x.dtype else weight.to(x.dtype)).flatten(0, -3)  # they differ under autocast
+        return (weight if weight.dtype is x.dtype else weight.to(x.dtype)).flatten(0, -3)  # they differ under autocast
 
 
 class Residual(nn.Module):

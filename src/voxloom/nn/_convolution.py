@@ -61,8 +61,9 @@ class _Convolution(nn.Module):
     def _sites_of(self, x: SparseTensor) -> Sites:
         name = type(self).__name__
         check_tensor(name, x, planning=True)
-        check_axes(name, x.sites, len(self._window.kernel))
-        return x.sites
+        sites = x.sites
+        check_axes(name, sites, len(self._window.kernel))
+        return sites
 
     def _convolve(self, x: SparseTensor, sites: Sites, taps: Taps) -> SparseTensor:
         name, weight, bias = type(self).__name__, self.weight, self.bias

@@ -50,7 +50,7 @@ def conv(
     mean, variance, scale, shift, eps = norm or _NO_NORM
     if not framework.tracks(x, weight, bias, scale, shift, residual):
         arrays = x, weight, taps.table, taps.schedule_if_reused(), bias, mean, variance, scale, shift, residual
-        return _fused_conv(*arrays, groups=groups, mirror=False, eps=eps, relu=relu)[0]
+        return framework.apply(_fused_conv, arrays, {"groups": groups, "mirror": False, "eps": eps, "relu": relu})[0]
     plan = _plan(taps, pairs=framework.tracks(weight), backward=framework.tracks(x))
     (y,) = _conv(x, weight, *plan, groups=groups, mirror=False)
     dtype = framework.dtype(y)

@@ -1,7 +1,7 @@
 """Taps: for each output row and kernel tap, the one input row that feeds it, if any."""
 
 from voxloom.frameworks import Array, Op, Spec, framework_of
-from voxloom.primitives.eager import capturing, launches_eagerly
+from voxloom.frameworks.eager import capturing, launches_eagerly
 from voxloom.primitives.edges import Edges, Lists
 from voxloom.runtime.dispatch import Kernel
 
@@ -59,7 +59,7 @@ class Taps:
     @property
     def table(self) -> Array:
         store = self.store
-        if ("table", self.side) not in store:
+        if self.side and ("table", 1) not in store:
             (store["table", 1],) = _reverse(store["table", 0], store["source", 0])
         return store["table", self.side]
 

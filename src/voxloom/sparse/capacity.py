@@ -76,7 +76,10 @@ def _site_copies(sites: Sites, source: Sites, levels: list[Sites]) -> Copies:
 
 
 def _map_copies(taps: Taps, source: Taps) -> Copies:
+    for side in 0, 1:
+        if taps.store.get(("splits", side)) is not None:  # a CPU's lists vary in size, and are made again on demand
+            del taps.store["splits", side], taps.store["columns", side]
     for (name, side), array in taps.store.items():
         if array is not None and name != "source":
             plan = source.reversed() if side else source
-            yield array, getattr(plan._lists() if name in ("splits", "columns") else plan, name)
+            yield array, plan._lists().columns if name == "columns" else getattr(plan, name)

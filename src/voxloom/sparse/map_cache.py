@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from voxloom.frameworks import Array, Op, common_framework, framework_of
 from voxloom.frameworks.checks import as_integers, check_array, check_same_rows
+from voxloom.frameworks.eager import launches_eagerly
 from voxloom.primitives import Taps
-from voxloom.primitives.eager import launches_eagerly
 from voxloom.sparse import planners, unindexed
 from voxloom.sparse.window import MAX_STEP, Axes, Size, Window
 
@@ -52,10 +52,11 @@ class MapCache:
     def _plan_submanifold(self, window: Window) -> Taps:
         """The result counts only once the sites have been awaited, as `trusted_tensor` does."""
         self._verify(patient=True)
-        if window not in self._submanifold:
+        taps = self._submanifold.get(window)
+        if taps is None:
             (table,) = self._run(planners.plan_submanifold, window=tuple(window))
-            self._submanifold[window] = Taps.from_table(table, self._batch, symmetric=True)
-        return self._submanifold[window]
+            taps = self._submanifold[window] = Taps.from_table(table, self._batch, symmetric=True)
+        return taps
 
     def _plan_generated(
         self, caller: str, window: Window, output_padding: Axes | None, capacity: int | None = None
@@ -69,7 +70,7 @@ class MapCache:
             shape = window.output_shape(caller, self._shape)
         else:
             shape = window.transposed_shape(caller, self._shape, output_padding)
-        options = {"window": tuple(window), "transposed": output_padding is not None, "shape": shape}
+        options: dict[str, Any] = {"window": tuple(window), "transposed": output_padding is not None, "shape": shape}
         *arrays, table = self._run(planners.plan_generated, **options, capacity=capacity)
         sites = self._derived((None, *arrays)[-3:], shape, padded=capacity is not None)
         found = self._generated[window, output_padding] = sites, Taps.from_table(table, self._batch)
@@ -103,12 +104,12 @@ class MapCache:
             raise ValueError(f"{caller}: x has {mine} axes, but onto has {theirs}. Use one lattice for both.")
         return target  # type: ignore[return-value]
 
-    def _run(self, planner: Op, *others: Self, **options: Any) -> tuple[Array, ...]:
-        """Call a planner on these sites, and on any others that it takes."""
-        sets = (self, *others)
-        if framework_of(self._coords).needs_sizes(*[sites._coords for sites in sets]):
-            return unindexed.PLANNERS[planner](*[a for sites in sets for a in (sites._coords, sites._batch)], **options)
-        return planner(*[array for sites in sets for array in sites._indexed()], **options)
+    def _run(self, planner: Op, target: Self | None = None, **options: Any) -> tuple[Array, ...]:
+        """Call a planner on these sites, and on the target if it takes one."""
+        framework, theirs = framework_of(self._coords), () if target is None else (target._coords, target._batch)
+        if framework.needs_sizes(self._coords, *theirs[:1]):
+            return unindexed.PLANNERS[planner](self._coords, self._batch, *theirs, **options)
+        return framework.apply(planner, self._indexed() + (() if target is None else target._indexed()), options)
 
     def _indexed(self) -> tuple[Array, Array, Array]:
         if self._index is None:

@@ -4,7 +4,7 @@ import math
 
 from voxloom.frameworks import Op, Spec
 from voxloom.frameworks.checks import MAX_ROWS
-from voxloom.primitives.eager import capturing
+from voxloom.frameworks.eager import capturing
 from voxloom.runtime.buffers import arange, cast, full, namespace
 from voxloom.runtime.dispatch import Buffer
 from voxloom.sparse.window import Axes

@@ -5,8 +5,8 @@ from typing import Any
 
 from voxloom.frameworks import Array, common_framework, framework_of
 from voxloom.frameworks.checks import MAX_ROWS, as_integer, as_integers, check_array, check_same_rows
+from voxloom.frameworks.eager import launches_eagerly
 from voxloom.frameworks.trees import register_tree
-from voxloom.primitives.eager import launches_eagerly
 from voxloom.sparse import planners, unindexed
 from voxloom.sparse.kernel_map import KernelMap
 from voxloom.sparse.map_cache import MapCache

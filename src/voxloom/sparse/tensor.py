@@ -49,9 +49,9 @@ class SparseTensor:
             coords = Sites(coords, batch=batch, shape=shape, batch_size=batch_size)
         elif batch is not None or shape is not None or batch_size is not None:
             raise TypeError("SparseTensor: coords is Sites, which has its own batch, shape and batch_size. Omit them.")
-        framework = common_framework("SparseTensor", features=features, coords=coords.coords)
+        framework = common_framework("SparseTensor", features=features, coords=coords._coords)
         check_array("SparseTensor", "features", framework, features, ("M", "C"), FLOAT_TYPES)
-        check_same_rows("SparseTensor", "features", features, "coords", coords.coords)
+        check_same_rows("SparseTensor", "features", features, "coords", coords._coords)
         self._features, self._sites, self._checked = features, coords, True
 
     @property

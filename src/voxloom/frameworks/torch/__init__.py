@@ -92,6 +92,9 @@ class Torch(Framework):
     def stop_gradient(self, array: Array) -> Array:
         return array.detach()
 
+    def reshape(self, array: Array, shape: Sequence[Any]) -> Array:
+        return array.reshape(*shape) if shape else array.reshape(())  # bare integers are parsed faster
+
     def permute(self, array: Array, axes: Sequence[int]) -> Array:
         return array.permute(*axes)
 

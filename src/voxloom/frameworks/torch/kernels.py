@@ -18,10 +18,11 @@ _HALVES = (torch.float16, torch.bfloat16)
 def run(op: Op, arrays: Sequence[Array], options: dict[str, Any]) -> tuple[Array, ...]:
     if is_dynamo_compiling():  # after a graph break; it must not take the kernels' NumPy code for its own
         return torch.compiler.disable(run)(op, arrays, options)
-    tensors = [
-        tensor if tensor is None or position in op.strided else tensor.contiguous()
-        for position, tensor in enumerate(arrays[: op.arity])
-    ]
+    tensors = arrays[: op.arity]
+    for tensor in tensors:
+        if tensor is not None and not tensor.is_contiguous():
+            tensors = [t if t is None or place in op.strided else t.contiguous() for place, t in enumerate(tensors)]
+            break
     first = tensors[0]
     if first.is_cuda or (dispatch.interpreting and first.is_cpu):
         return op.forward(*tensors, **options)

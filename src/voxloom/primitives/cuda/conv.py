@@ -9,7 +9,7 @@ import triton.language as tl
 
 from voxloom.primitives.cuda import tiles
 from voxloom.primitives.cuda.bits import bit_count, lowest_bit
-from voxloom.primitives.cuda.schedule import STRIP, lean_size, schedule_taps, strip_count
+from voxloom.primitives.cuda.schedule import STRIP, schedule_taps, strip_count
 from voxloom.runtime.launch import Launcher, cdiv, cuda_kernel, next_power_of_2
 
 
@@ -48,7 +48,7 @@ def conv(
     launch, height, columns, few, sizes = _layout(shape, strides, groups, dtype, tiles.precision(dtype), x.get_device())
     if schedule is None and rows > few:
         (schedule,) = schedule_taps(table, lean=True)
-    form = 0 if schedule is None else 1 if schedule.shape[0] == lean_size(taps, rows) else 2
+    form = 0 if schedule is None else 2 if schedule.numel() > (taps + 1) * rows else 1
     arrays = x, weight, table, table if schedule is None else schedule, bias, mean, variance, scale, shift, residual, y
     launch(-(-rows // height) * columns, *arrays, eps, int(relu), int(mirror), form, rows, *sizes)
     return (y,)

@@ -25,27 +25,24 @@ STRIP = tl.constexpr(64)
 _KEY_BITS = tl.constexpr(16)
 _RUN = tl.constexpr(4096)  # bins that one program sums; a short table uses only one run
 _RUNS = tl.constexpr(16)
-_BLOCK = tl.constexpr(128)
+_BLOCK = tl.constexpr(128)  # outputs for each program: two strips
 _SEGMENT, _LEAN_SEGMENT = 1 << 19, 1 << 17
 
 
 def schedule_taps(table: torch.Tensor, *, lean: bool) -> tuple[torch.Tensor]:
     taps, rows = table.shape
-    (take_tickets, sum_bins, place), words, blocks = _kernels(taps), cdiv(taps, 32), cdiv(rows, _BLOCK.value)
+    take_tickets, sum_bins, place = _kernels(taps)
+    words, blocks = cdiv(taps, 32), cdiv(rows, _BLOCK.value)
     segments, runs = cdiv(rows, _LEAN_SEGMENT if lean else _SEGMENT) or 1, _RUNS.value if rows > 1024 else 1
     totals = segments * runs * _RUN.value
     tickets = totals + segments * runs
     scratch = table.new_zeros(tickets + (2 + words) * rows)
-    schedule = table.new_empty(lean_size(taps, rows) + (0 if lean else taps * rows))
-    layout = rows, tickets, cdiv(blocks, segments), runs
-    take_tickets(blocks, table, schedule, scratch, *layout, int(lean))
+    schedule = table.new_empty(rows + words * 2 * blocks + (0 if lean else taps * rows))
+    layout = rows, tickets, cdiv(blocks, segments), runs, int(lean)
+    take_tickets(blocks, table, schedule, scratch, *layout)
     sum_bins(segments * runs, scratch, totals)
-    place(blocks, table, schedule, scratch, *layout, totals, int(lean))
+    place(blocks, table, schedule, scratch, *layout, totals)
     return (schedule,)
-
-
-def lean_size(taps: int, rows: int) -> int:
-    return rows + (taps + 31) // 32 * ((rows + 127) // 128 * 2)
 
 
 @lru_cache(maxsize=256)
@@ -137,8 +134,8 @@ def _place(
     tickets: tl.int64,
     length: tl.int32,
     runs: tl.int32,
-    totals: tl.int64,
     lean: tl.int32,
+    totals: tl.int64,
     TAPS: tl.constexpr,
 ) -> None:
     WORDS: tl.constexpr = (TAPS + 31) // 32

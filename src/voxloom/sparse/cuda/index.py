@@ -50,8 +50,7 @@ def start_indexing(
 def _enter(coords: torch.Tensor, batch: torch.Tensor | None) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     rows, ndim = coords.shape
     index, new_coords, new_batch = sites = allocate(coords, rows, ndim)
-    arrays = index, coords, batch, new_coords, new_batch
-    _copy_sites(cdiv(rows, BLOCK), *arrays, rows, slot_mask(index), NDIM=ndim, BLOCK=BLOCK)
+    _COPY_SITES[ndim](cdiv(rows, BLOCK), index, coords, batch, new_coords, new_batch, rows, slot_mask(index))
     return sites
 
 
@@ -85,7 +84,7 @@ def allocate(like: torch.Tensor, rows: int, ndim: int) -> tuple[torch.Tensor, to
 
 
 def slot_mask(index: torch.Tensor) -> int:
-    return (index.shape[0] - _HEADER) // 5 * 4 - 1
+    return (index.numel() - _HEADER) // 5 * 4 - 1
 
 
 def with_box(index: torch.Tensor, box: Box) -> torch.Tensor:
@@ -239,3 +238,6 @@ def _copy_sites(
     _raise_flag(index + _PADDED, inside & ~real)
     _raise_flag(index + _TOO_WIDE, real & too_wide)
     insert(index, mask, coords, batch, site, row, real & ~too_wide, NDIM)
+
+
+_COPY_SITES = {ndim: _copy_sites.variant(NDIM=ndim, BLOCK=BLOCK) for ndim in range(1, 5)}

@@ -39,7 +39,7 @@ def look_up(
 ) -> torch.Tensor:
     """The table from the indexed sites to the targets."""
     block = _BLOCK if index.is_cuda else 4096  # the interpreter pays by the program
-    rows, (taps, chunks, launch) = target_batch.shape[0], _variant(window, transposed, block)
+    rows, (taps, chunks, launch) = target_batch.numel(), _variant(window, transposed, block)
     check_table(taps, rows)
     table = index.new_empty(taps, rows)
     launch(

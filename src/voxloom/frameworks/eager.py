@@ -2,7 +2,7 @@
 
 import sys
 
-from voxloom.frameworks import Array
+from voxloom.frameworks.base import Array
 from voxloom.runtime import dispatch
 from voxloom.runtime.dispatch import Buffer
 
