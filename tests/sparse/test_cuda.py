@@ -131,4 +131,4 @@ def test_a_new_scan_compiles_nothing(device, monkeypatch):
 
     step(64)
     monkeypatch.setattr("voxloom.runtime.launch.cuda_kernel.launch_through_triton", lambda *_: pytest.fail("compiled"))
-    assert all(gradient.isfinite().all() for gradient in step(50_001))
+    assert all(gradient.isfinite().all() for gradient in step(400_001))

@@ -83,13 +83,13 @@ def _layout(
     )
     products = 1.5e10 if dtype.itemsize == 2 else 1.5e9  # about as many as take the time of a schedule
     few = math.inf if taps == 1 else 0 if taps >= 32 else products / (taps * max(depth, 32) * max(channels, 32))
-    return (
-        launch,
-        tile.m,
-        groups * cdiv(width, tile.n),
-        few,
-        (taps, depth, width, groups, strides[0], pitch),
-    )
+    if taps > 1 and device >= 0:
+        # A small scan needs no schedule. Compile one now, so that a larger scan does not have to.
+        unlinked = torch.full((taps, 1), -1, dtype=torch.int32, device=torch.device("cuda", device))
+        schedule_taps(unlinked, lean=True)
+    columns = groups * cdiv(width, tile.n)
+    sizes = taps, depth, width, groups, strides[0], pitch
+    return launch, tile.m, columns, few, sizes
 
 
 @triton.jit
