@@ -72,7 +72,7 @@ def test_neighbours_that_span_no_plane_give_unit_vectors(device, steps):
     assert len(set(steps)) < 2 or abs(normals @ direction).max() < 1e-5
 
 
-@pytest.mark.parametrize("viewpoint", [(0, 0), "up", (0, 0, np.nan), np.zeros((2, 3)), 1])
+@pytest.mark.parametrize("viewpoint", [(0, 0), "up", (0, 0, np.nan), (0, 0, 1e300), np.zeros((2, 3)), 1])
 def test_a_bad_viewpoint_is_explained(viewpoint):
     with pytest.raises(ValueError, match="viewpoint"):
         vl.estimate_normals(on_x([0, 1, 2]), viewpoint=viewpoint)

@@ -1,6 +1,8 @@
 """Registration of generated scenes whose poses are known."""
 
 import gc
+import io
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -125,14 +127,14 @@ def test_colour_fixes_a_wall():
 
 
 @pytest.mark.parametrize("voxel_size", ["auto", None])
-def test_useless_colours_do_no_harm(voxel_size):
+def test_useless_colours_do_no_harm(compiled, voxel_size):
     random = np.random.default_rng(0)
     isolated = [np.r_[cloud.points, random.uniform(-6, 6, (20, 3))] for cloud in ROOM[:2]]
     painted = [np.r_[cloud.colors, random.random((20, 3))] for cloud in ROOM[:2]]
     holed = [np.where(random.random((3020, 1)) < 0.01, np.nan, colors) for colors in painted]
     plane = ROOM.error(vl.register(*isolated, method="point_to_plane", voxel_size=voxel_size).T_target_source)[0]
     for colors in (painted, holed, [np.full((3020, 3), 0.5)] * 2):
-        clouds = (vl.PointCloud(points, colors=c) for points, c in zip(isolated, colors))
+        clouds = (on(compiled, vl.PointCloud(points, colors=c)) for points, c in zip(isolated, colors))
         assert_near(ROOM, vl.register(*clouds, method="colored", voxel_size=voxel_size), 2 * plane + 5e-4, 0.1)
 
 
@@ -215,6 +217,25 @@ def test_prepared_clouds_give_the_same_result_and_own_their_points(compiled):
         assert_same(vl.register(source, target, method=method), expected[method])
 
 
+def test_a_prepared_cloud_pickles_as_the_cloud_alone(compiled):
+    source, target = (on(compiled, cloud) for cloud in ROOM[:2])
+    prepared, expected = PreparedCloud(target), vl.register(source, target, method="colored")
+    vl.register(source, prepared, method="colored")
+    stored = pickle.dumps(prepared)
+    assert len(stored) < 1.5 * ROOM.target.points.nbytes
+    assert_same(vl.register(source, pickle.loads(stored), method="colored"), expected)
+
+
+def test_a_prepared_cloud_may_be_loaded_on_the_other_back_end(device, monkeypatch):
+    points, file = ROOM.target.points[:40], io.BytesIO()
+    prepared = PreparedCloud(on(device, points))
+    assert len(prepared) == 40
+    torch.save(prepared, file)
+    monkeypatch.setattr("voxloom.runtime.dispatch.interpreting", False)
+    loaded = torch.load(io.BytesIO(file.getvalue()), map_location="cpu", weights_only=False)
+    assert_same(vl.register(points + 0.01, loaded), vl.register(points + 0.01, points))
+
+
 def test_bits_repeat_whatever_the_threads(compiled):
     source, target = (on(compiled, cloud.points) for cloud in scenes.room(20000)[:2])
     expected, before, shared = vl.register(source, target), vl.get_num_threads(), PreparedCloud(target)
@@ -260,10 +281,11 @@ def test_views_of_tensors_give_the_same_result(compiled, voxel_size):
     assert_same(vl.register(*views, voxel_size=voxel_size), vl.register(source, target, voxel_size=voxel_size))
 
 
-def test_nearly_rigid_init_is_mended():
+def test_nearly_rigid_init_is_mended(compiled):
     init = ROOM.truth.copy()
     init[:3, :3] += np.random.default_rng(0).uniform(-1e-4, 1e-4, (3, 3))
-    rotation = vl.register(*ROOM[:2], init=torch.tensor(init)).T_target_source[:3, :3]
+    clouds = (on(compiled, cloud) for cloud in ROOM[:2])
+    rotation = vl.register(*clouds, init=torch.tensor(init, device=compiled)).T_target_source[:3, :3]
     assert_allclose(rotation @ rotation.T, np.eye(3), atol=1e-12)
 
 

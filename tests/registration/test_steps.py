@@ -201,6 +201,14 @@ def test_evaluate_is_inclusive_and_takes_the_lowest_row(device):
         assert (found.fitness, found.rmse) == (0, np.inf)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_pair_at_exactly_the_limit_is_matched(device, interpreted, dtype):
+    for offset in np.random.default_rng(0).random((4 if interpreted else 40, 1, 3)).astype(dtype):
+        clouds, distance = (on(device, 0 * offset), on(device, offset)), np.sqrt(sum(np.square(offset[0])))
+        assert evaluate(*clouds, float(distance)).correspondences.tolist() == [0]
+        assert evaluate(*clouds, float(np.nextafter(distance, dtype(0)))).correspondences.tolist() == [-1]
+
+
 def test_information_matrix(device):
     _, target, rows = problem()
     G = [np.hstack([np.cross(np.eye(3), q).T, np.eye(3)]) for q in target.points[rows[rows >= 0]]]

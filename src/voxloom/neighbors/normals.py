@@ -76,9 +76,14 @@ def estimate_normals(
 def _viewpoints(caller: str, framework: Framework, viewpoint: Any, points: Array) -> Array:
     if find_framework(viewpoint) is None or (isinstance(viewpoint, np.ndarray) and viewpoint.ndim < 2):
         position = list(viewpoint) if isinstance(viewpoint, Sequence) or getattr(viewpoint, "ndim", 0) > 0 else []
-        if len(position) != 3 or not all(isinstance(x, numbers.Real) and math.isfinite(x) for x in position):
-            raise ValueError(f"{caller}: viewpoint is {viewpoint!r}. Pass three finite numbers, or an (N, 3) array.")
-        viewpoint = framework.from_buffer(np.array(position, framework.dtype(points)), points)
+        dtype = framework.dtype(points)
+        largest = float(np.finfo(dtype).max)
+        if len(position) != 3 or not all(isinstance(x, numbers.Real) and math.fabs(x) <= largest for x in position):
+            raise ValueError(
+                f"{caller}: viewpoint is {viewpoint!r}. Pass three numbers that are finite in {dtype}, "
+                "or an (N, 3) array."
+            )
+        viewpoint = framework.from_buffer(np.array(position, dtype), points)
     common_framework(caller, points=points, viewpoint=viewpoint)
     single = len(viewpoint.shape) == 1
     check_array(caller, "viewpoint", framework, viewpoint, (3,) if single else ("N", 3), FLOAT_TYPES + INTEGER_TYPES)

@@ -16,12 +16,12 @@ class _Cloud:
     """A cloud's buffers, and a pyramid for each number of neighbours asked for so far."""
 
     def __init__(self, points: Buffer, intensities: Buffer, normals: Buffer) -> None:
-        self.points, self.intensities, self._normals = points, intensities, normals
+        self.points, self.intensities, self.normals = points, intensities, normals
         self.pyramids: dict[int, Pyramid] = {}
 
     def pyramid(self, neighbors: int) -> Pyramid:
         if neighbors not in self.pyramids:
-            self.pyramids[neighbors] = Pyramid(self.points, self.intensities, self._normals, neighbors=neighbors)
+            self.pyramids[neighbors] = Pyramid(self.points, self.intensities, self.normals, neighbors=neighbors)
         return self.pyramids[neighbors]
 
 
@@ -31,6 +31,7 @@ class PreparedCloud:
     Pass it to `register` as source or target, in place of the cloud; the result is the same. Each part
     is built when a call first needs it, so a scan that serves in several calls, such as a map or each
     frame of a sequence, pays for it once. It holds its own copy of the points, and threads may share it.
+    It pickles as the cloud alone, and builds the rest again.
 
     Args:
         cloud: An (N, 3) float array of any framework and device, or a `PointCloud`.
@@ -55,6 +56,13 @@ class PreparedCloud:
 
     def __repr__(self) -> str:
         return f"PreparedCloud({len(self)} points)"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The layout of a tree belongs to one version and one device, and `torch.load` can move tensors to another.
+        return {"points": self._cloud.points, "intensities": self._cloud.intensities, "normals": self._cloud.normals}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._cloud = _Cloud(**{name: a if a is None else framework_of(a).to_buffer(a) for name, a in state.items()})
 
 
 def prepare_pair(

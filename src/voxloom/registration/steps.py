@@ -6,6 +6,7 @@ import numpy as np
 
 from voxloom.frameworks import Array, framework_of
 from voxloom.frameworks.checks import check_same_rows
+from voxloom.neighbors.arguments import squared_limit
 from voxloom.registration import costs, rigid
 from voxloom.registration.inputs import check_colors, check_one_device, read_cloud, unit_rows
 from voxloom.registration.matching import Matcher
@@ -39,7 +40,7 @@ def evaluate(source: Any, target: Any, max_distance: float, *, T_target_source: 
     moving, fixed = _surfaces(caller, source, target)
     measured = Pyramid(moving.points)
     pose = rigid.as_pose(caller, "T_target_source", T_target_source, measured.center)
-    matches = Matcher(moving, fixed)(pose, gate * gate)
+    matches = Matcher(moving, fixed)(pose, squared_limit(gate, fixed.points.itemsize))
     system = linearize(Cost(costs.POINT_TO_POINT), moving, fixed, matches, pose, rigid.moved(pose, measured.center))
     like = getattr(source, "points", source)
     correspondences = framework_of(like).from_buffer(framework_of(matches).astype(matches, "int64"), like)
