@@ -59,6 +59,15 @@ def test_map_coordinates_survive(tmp_path, suffix, encoding):
         np.testing.assert_allclose(vl.read(path).points, points, rtol=0, atol=1e-4 if ".la" in suffix else 0)
 
 
+@pytest.mark.parametrize(("suffix", "encoding"), [kind for kind in KINDS if kind[0] not in (".las", ".laz")])
+def test_float32_of_any_size_comes_back(tmp_path, suffix, encoding):
+    random = np.random.default_rng(0)
+    points = (random.normal(size=(300, 3)) * 10.0 ** random.integers(-8, 8, (300, 3))).astype(np.float32)
+    points[7] = np.nan
+    written(path := tmp_path / f"cloud{suffix}", vl.PointCloud(points), encoding=encoding)
+    np.testing.assert_array_equal(vl.read(path).points.astype(np.float32), points)
+
+
 @every_kind
 @pytest.mark.parametrize("count", [0, 1])
 def test_no_point_and_one_point(tmp_path, suffix, encoding, count):
