@@ -23,6 +23,14 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA device")
 
 
+@pytest.fixture(autouse=True)
+def share_the_gpu():
+    """Hand back what a large test left in PyTorch's cache, which would starve the other test processes."""
+    yield
+    if torch.cuda.is_initialized() and torch.cuda.memory_reserved() > 2**30:
+        torch.cuda.empty_cache()
+
+
 @pytest.fixture(params=["numba", "triton"])
 def device(request, monkeypatch):
     """The PyTorch device whose tensors reach each back end. Without a GPU, Triton's interpreter stands in."""

@@ -92,7 +92,7 @@ class Values:
         with pytest.raises(TypeError, match=r"float16.*float32"):
             vl.subm_conv(sparse(*self.arrays([FEATURES.astype(np.float16), COORDS, BATCH])), self.array(CUBE))
         with pytest.raises(ValueError, match="more than once"):
-            vl.Sites(self.array(np.zeros((2, 3), np.int32)))
+            vl.Sites(self.array(np.zeros((2, 3), np.int32))).downsample(2)
 
 
 class Gradients(Values):

@@ -22,9 +22,8 @@ def match_points(
     limit: float,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     matches, width = source.new_empty(rows, dtype=torch.int32), boxes.numel() // BOX_VALUES
-    _match_points(
-        cdiv(rows, _BLOCK), source, leaves, boxes, matches, rows, width, *pose, limit, BLOCK=_BLOCK, num_warps=1
-    )
+    arguments = source, leaves, boxes, matches, rows, width, *pose, limit
+    _match_points(cdiv(rows, _BLOCK), *arguments, BLOCK=_BLOCK, num_warps=1, enable_fp_fusion=False)
     return matches, leaves.new_empty(0) if notes is None else notes
 
 
@@ -37,6 +36,7 @@ def _match_points(
     limit: tl.float64, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     # A lane moves one slot's point in float64, walks the tree in the target's type, and writes its own row's match.
+    # No product is fused with a sum, so that distances round as they do on the CPU.
     slot = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     live = slot < rows
     x, y, z, row = load_four(source, tl.where(live, slot, 0))
