@@ -44,6 +44,15 @@ def test_a_graph_replays_on_other_scans(training):
         assert_close((y[: len(expected)], grads), (expected, expected_grads), rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
+def test_a_map_cannot_be_planned_during_a_capture():
+    x, weight = scan(0, device="cuda"), torch.ones(3, 1, 1, 3, 2, device="cuda")
+    x.sites.downsample(2)
+    with pytest.raises(RuntimeError, match="not planned yet"), torch.cuda.graph(torch.cuda.CUDAGraph()):
+        vl.subm_conv(x, weight)
+    assert_close(vl.subm_conv(x, weight).features.cpu(), vl.subm_conv(scan(0), weight.cpu()).features)
+
+
 def test_a_side_stream_needs_no_synchronising():
     model, x = network("cuda"), scan(0, device="cuda")
     expected = gradients(model, x)

@@ -20,3 +20,12 @@ def launches_eagerly(array: Array) -> bool:
 def capturing(buffer: Buffer) -> bool:
     """Whether a CUDA graph is being recorded, during which kernels do not run and no value can be read."""
     return getattr(buffer, "is_cuda", False) and sys.modules["torch"].cuda.is_current_stream_capturing()
+
+
+def check_not_capturing(array: Array) -> None:
+    """Refuse to make a plan that will be cached, as it would hold garbage until the graph was replayed."""
+    if launches_eagerly(array) and capturing(array):
+        raise RuntimeError(
+            "A kernel map is not planned yet, and cannot be while a CUDA graph is captured. Run the same step once "
+            "before the capture, with its backward pass if it has one."
+        )

@@ -1,7 +1,7 @@
 """Taps: for each output row and kernel tap, the one input row that feeds it, if any."""
 
 from voxloom.frameworks import Array, Op, Spec, framework_of
-from voxloom.frameworks.eager import capturing, launches_eagerly
+from voxloom.frameworks.eager import capturing, check_not_capturing, launches_eagerly
 from voxloom.primitives.edges import Edges, Lists
 from voxloom.runtime.dispatch import Kernel
 
@@ -60,6 +60,7 @@ class Taps:
     def table(self) -> Array:
         store = self.store
         if self.side and ("table", 1) not in store:
+            check_not_capturing(store["table", 0])
             (store["table", 1],) = _reverse(store["table", 0], store["source", 0])
         return store["table", self.side]
 
@@ -91,6 +92,7 @@ class Taps:
     def _lists(self) -> Lists:
         store, side = self.store, self.side
         if ("columns", side) not in store:
+            check_not_capturing(self.table)
             framework = framework_of(self.table)
             # A GPU skips gaps for free, and a CPU mispredicts them. While tracing, the device is unknown.
             if framework.uses_triton(self.table) or framework.needs_sizes(self.table):

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from voxloom.frameworks import Array, Op, common_framework, framework_of
 from voxloom.frameworks.checks import as_integers, check_array, check_same_rows
-from voxloom.frameworks.eager import launches_eagerly
+from voxloom.frameworks.eager import check_not_capturing, launches_eagerly
 from voxloom.primitives import Taps
 from voxloom.sparse import planners, unindexed
 from voxloom.sparse.window import MAX_STEP, Axes, Size, Window
@@ -106,6 +106,7 @@ class MapCache:
 
     def _run(self, planner: Op, target: Self | None = None, **options: Any) -> tuple[Array, ...]:
         """Call a planner on these sites, and on the target if it takes one."""
+        check_not_capturing(self._coords)
         framework, theirs = framework_of(self._coords), () if target is None else (target._coords, target._batch)
         if framework.needs_sizes(self._coords, *theirs[:1]):
             return unindexed.PLANNERS[planner](self._coords, self._batch, *theirs, **options)
