@@ -29,7 +29,8 @@ test-peers: $(VENV)/.peers
 
 test-bounds: $(VENV)/.dev
 	NUMBA_BOUNDSCHECK=1 $(PYTEST) -n 2 --dist loadfile -k "not triton" \
-		tests/primitives tests/sparse tests/voxel tests/neighbors tests/registration tests/compat
+		tests/primitives tests/sparse tests/voxel tests/neighbors tests/registration tests/nn tests/compat \
+		tests/frameworks/test_every_operator.py
 
 test-wheel: $(VENV)/.dev
 	$(PYTEST) tests/installation

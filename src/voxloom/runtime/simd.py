@@ -1,7 +1,7 @@
 """A SIMD vector type for Numba kernels, one register wide.
 
-Vectors support `+`, `-` and `*`. Loads and stores take a C-contiguous array and a flat index, and
-check no bounds. The element type, and so the number of lanes, comes from the array.
+Vectors support `+`, `-` and `*`. Loads and stores take a C-contiguous array and a flat index.
+The element type, and so the number of lanes, comes from the array.
 """
 
 import operator
@@ -13,6 +13,8 @@ from numba import config, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
+
+from voxloom.runtime.bounds import guard_for
 
 _features = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 VECTOR_BYTES = 64 if "+avx512f" in _features else 32 if "+avx" in _features else 16
@@ -35,13 +37,12 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes))
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
-    return builder.gep(context.make_array(array_type)(context, builder, array).data, [index], inbounds=True)
-
-
-def _vector_address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
-    pointer = context.get_value_type(Vector(array_type.dtype)).as_pointer()
-    return builder.bitcast(_address(context, builder, array_type, array, index), pointer)
+def _address(context: Any, builder: Any, kind: Any, array_type: Any, array: Any, index: Any) -> Any:
+    """A pointer to the element, or the vector, at a flat index."""
+    array = context.make_array(array_type)(context, builder, array)
+    pointer = builder.gep(array.data, [index], inbounds=True)
+    guard_for(context, builder, array)(pointer, getattr(kind, "lanes", 1))
+    return builder.bitcast(pointer, context.get_value_type(kind).as_pointer())
 
 
 def _broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
@@ -76,7 +77,8 @@ def load(_: Any, array: Any, index: Any) -> Any:
     """The vector that starts at a flat index."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_vector_address(context, builder, array, *args), align=array.dtype.bitwidth // 8)
+        address = _address(context, builder, Vector(array.dtype), array, *args)
+        return builder.load(address, align=array.dtype.bitwidth // 8)
 
     return Vector(array.dtype)(array, types.intp), codegen
 
@@ -87,7 +89,7 @@ def load_splat(_: Any, array: Any, index: Any) -> Any:
     vector = Vector(array.dtype)
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _broadcast(builder, builder.load(_address(context, builder, array, *args)), vector.lanes)
+        return _broadcast(builder, builder.load(_address(context, builder, array.dtype, array, *args)), vector.lanes)
 
     return vector(array, types.intp), codegen
 
@@ -97,7 +99,8 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     """Write a vector at a flat index."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _vector_address(context, builder, array, *args[:2]), align=array.dtype.bitwidth // 8)
+        address = _address(context, builder, Vector(array.dtype), array, *args[:2])
+        builder.store(args[2], address, align=array.dtype.bitwidth // 8)
 
     return types.void(array, types.intp, Vector(array.dtype)), codegen
 

@@ -61,10 +61,10 @@ def parallel(kernel: Callable[..., Any], count: int, *args: Any, grain: int = 1)
     To reduce, make each item a fixed block with a partial result of its own.
     No range is shorter than `grain`, which should stand for some 50 µs of work.
     """
-    blocks = min(count // max(grain, 1), _threads * _BLOCKS_PER_THREAD)
-    if blocks < 2 or _threads == 1:
+    if count < 2 * grain or count < 2 or _threads == 1:
         kernel(0, count, *args)
         return
+    blocks = min(count // max(grain, 1), _threads * _BLOCKS_PER_THREAD)
     tickets = iter(range(blocks))
 
     def drain() -> None:

@@ -2,7 +2,7 @@
 
 A `@traced` function runs once, while its kernel compiles, and each operation in it writes an LLVM instruction. So its
 loops unroll, its tests of constants vanish, and Numba has no types to infer; `loop`, `repeat` and `when` write control
-flow instead. Vectors may have any number of lanes, which LLVM maps onto registers. Nothing here checks bounds.
+flow instead. Vectors may have any number of lanes, which LLVM maps onto registers.
 """
 
 import inspect
@@ -14,6 +14,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from voxloom.runtime.bounds import Guard, guard_for, unguarded
 
 FLOAT64, INT32, INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 _BITS = {ir.FloatType(): INT32, FLOAT64: INT64}
@@ -180,27 +182,31 @@ def maximum(a: Value, b: Any) -> Value:
 class Memory:
     """A flat view of an array. `memory[at]` is a number or, for a vector of indices, a vector."""
 
-    def __init__(self, builder: Any, pointer: Any, kind: Any) -> None:
-        self._builder, self._pointer, self.kind = builder, pointer, kind
+    def __init__(self, builder: Any, pointer: Any, kind: Any, guard: Guard) -> None:
+        self._builder, self._pointer, self.kind, self._guard = builder, pointer, kind, guard
 
     def __add__(self, at: Any) -> "Memory":
         offset = at.to(INT64).ir if isinstance(at, Value) else INT64(at)
-        return Memory(self._builder, self._builder.gep(self._pointer, [offset]), self.kind)
+        return Memory(self._builder, self._builder.gep(self._pointer, [offset]), self.kind, self._guard)
+
+    def _address(self, at: Any, kind: Any) -> Any:
+        pointer = (self + at)._pointer
+        self._guard(pointer, getattr(kind, "count", 1))
+        return self._builder.bitcast(pointer, kind.as_pointer())
 
     def __getitem__(self, at: Any) -> Value:
         if isinstance(at, Value) and at.lanes:
             return vector([self[at[lane]] for lane in range(at.lanes)])
-        return Value(self._builder, self._builder.load((self + at)._pointer))
+        return Value(self._builder, self._builder.load(self._address(at, self.kind)))
 
     def __setitem__(self, at: Any, value: Value) -> None:
         """Write a number, or a vector from there on."""
         value = value.to(self.kind).ir
-        self._builder.store(value, self._builder.bitcast((self + at)._pointer, value.type.as_pointer()), align=4)
+        self._builder.store(value, self._address(at, value.type), align=4)
 
     def run(self, at: Any, lanes: int) -> Value:
         """The vector that starts at an index."""
-        pointer = self._builder.bitcast((self + at)._pointer, ir.VectorType(self.kind, lanes).as_pointer())
-        return Value(self._builder, self._builder.load(pointer, align=4))
+        return Value(self._builder, self._builder.load(self._address(at, ir.VectorType(self.kind, lanes)), align=4))
 
     def fill(self, at: Any, lanes: int, number: float) -> None:
         self[at] = self.constant(number, lanes)
@@ -211,7 +217,7 @@ class Memory:
     def bits(self) -> "Memory":
         """The same floats, as integers."""
         kind = _BITS[self.kind]
-        return Memory(self._builder, self._builder.bitcast(self._pointer, kind.as_pointer()), kind)
+        return Memory(self._builder, self._builder.bitcast(self._pointer, kind.as_pointer()), kind, self._guard)
 
 
 class Variable:
@@ -287,9 +293,12 @@ def traced(function: Callable[..., Any]) -> Any:
                 return tuple(map(convert, kind, cgutils.unpack_tuple(builder, value)))
             if isinstance(kind, types.Array):
                 assert kind.layout == "C", f"{function.__name__} was given a strided array"
-                value = context.make_array(kind)(context, builder, value).data
-            if isinstance(kind, types.Array | types.CPointer):
-                return Memory(builder, value, context.get_data_type(kind.dtype))
+                array = context.make_array(kind)(context, builder, value)
+                return Memory(
+                    builder, array.data, context.get_data_type(kind.dtype), guard_for(context, builder, array)
+                )
+            if isinstance(kind, types.CPointer):
+                return Memory(builder, value, context.get_data_type(kind.dtype), unguarded)
             return kind.literal_value if isinstance(kind, types.IntegerLiteral) else Value(builder, value)
 
         def returned(kind: Any, value: Any) -> Any:
