@@ -7,14 +7,17 @@ import json
 import os
 import platform
 import re
+import sys
 from contextlib import suppress
 from importlib import metadata
+from multiprocessing import get_context
 from pathlib import Path
 
 import torch
 
 import voxloom as vl
 from benchmarks import scenes
+from voxloom.runtime.atomic import atomic_path
 
 FOLDER = Path(__file__).parent
 SUITES = sorted(path.stem for path in (FOLDER / "suites").glob("[a-z]*.py"))
@@ -36,6 +39,23 @@ def setting(device: str) -> dict[str, object]:
     return {"hardware": hardware, "scenes": "real" if scenes.DATA else "generated", "versions": versions}
 
 
+def run_suite(suite: str, device: str, match: str, save: bool) -> None:
+    """Run a suite's workloads: its generators of rows, named cpu_* or cuda_*."""
+    torch.set_num_threads(vl.get_num_threads())
+    path = FOLDER / "results" / f"{suite}-{device}.json"
+    workloads = vars(importlib.import_module(f"benchmarks.suites.{suite}"))
+    workloads = {name: rows for name, rows in workloads.items() if name.startswith(f"{device}_")}
+    saved = json.loads(path.read_text())["rows"] if match and path.exists() else {}
+    for name, rows in workloads.items():
+        if re.search(match, name):
+            saved[name] = [dataclasses.asdict(row) for row in rows()]
+            if save:
+                text = json.dumps({**setting(device), "rows": {key: saved[key] for key in workloads if key in saved}})
+                rounded = json.loads(text, parse_float=lambda number: float(f"{float(number):.4g}"))
+                with atomic_path(path) as scratch:
+                    scratch.write_text(json.dumps(rounded, indent=1) + "\n")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
@@ -43,22 +63,19 @@ def main() -> None:
     parser.add_argument("--match", default="", help="run only the benchmarks whose function's name matches this regex")
     parser.add_argument("--save", action="store_true", help="keep the rows in benchmarks/results")
     args = parser.parse_args()
-    torch.set_num_threads(vl.get_num_threads())
-    os.environ["OMP_NUM_THREADS"] = str(vl.get_num_threads())  # for peers, which suites import later
+    os.environ["OMP_NUM_THREADS"] = str(vl.get_num_threads())  # for the peers
     if not scenes.DATA:
         print("VOXLOOM_DATA is not set, so these figures are for generated scenes.")
+    # A process for each, as a peer's thread pool or the GPU profiler would slow the suites that follow.
+    failed = []
     for suite in args.suites or SUITES:
-        # A suite has a generator of rows per workload, named cpu_* or cuda_*.
-        path = FOLDER / "results" / f"{suite}-{args.device}.json"
-        saved = json.loads(path.read_text())["rows"] if args.match and path.exists() else {}
-        for name, rows in vars(importlib.import_module(f"benchmarks.suites.{suite}")).items():
-            if name.startswith(f"{args.device}_") and re.search(args.match, name):
-                saved[name] = [dataclasses.asdict(row) for row in rows()]
-                if args.save:
-                    path.parent.mkdir(exist_ok=True)
-                    text = json.dumps({**setting(args.device), "rows": saved})
-                    rounded = json.loads(text, parse_float=lambda number: float(f"{float(number):.4g}"))
-                    path.write_text(json.dumps(rounded, indent=1) + "\n")
+        process = get_context("spawn").Process(target=run_suite, args=(suite, args.device, args.match, args.save))
+        process.start()
+        process.join()
+        if process.exitcode:
+            failed.append(suite)
+    if failed:
+        sys.exit(f"These suites failed: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":
