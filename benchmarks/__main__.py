@@ -7,10 +7,10 @@ import json
 import os
 import platform
 import re
+import subprocess
 import sys
 from contextlib import suppress
 from importlib import metadata
-from multiprocessing import get_context
 from pathlib import Path
 
 import torch
@@ -42,6 +42,9 @@ def setting(device: str) -> dict[str, object]:
 def run_suite(suite: str, device: str, match: str, save: bool) -> None:
     """Run a suite's workloads: its generators of rows, named cpu_* or cuda_*."""
     torch.set_num_threads(vl.get_num_threads())
+    os.environ["OMP_NUM_THREADS"] = str(vl.get_num_threads())  # for peers, which suites import later
+    if not scenes.DATA:
+        print("VOXLOOM_DATA is not set, so these figures are for generated scenes.")
     path = FOLDER / "results" / f"{suite}-{device}.json"
     workloads = vars(importlib.import_module(f"benchmarks.suites.{suite}"))
     workloads = {name: rows for name, rows in workloads.items() if name.startswith(f"{device}_")}
@@ -63,17 +66,13 @@ def main() -> None:
     parser.add_argument("--match", default="", help="run only the benchmarks whose function's name matches this regex")
     parser.add_argument("--save", action="store_true", help="keep the rows in benchmarks/results")
     args = parser.parse_args()
-    os.environ["OMP_NUM_THREADS"] = str(vl.get_num_threads())  # for the peers
-    if not scenes.DATA:
-        print("VOXLOOM_DATA is not set, so these figures are for generated scenes.")
+    if len(args.suites) == 1:
+        run_suite(args.suites[0], args.device, args.match, args.save)
+        return
     # A process for each, as a peer's thread pool or the GPU profiler would slow the suites that follow.
-    failed = []
-    for suite in args.suites or SUITES:
-        process = get_context("spawn").Process(target=run_suite, args=(suite, args.device, args.match, args.save))
-        process.start()
-        process.join()
-        if process.exitcode:
-            failed.append(suite)
+    command = [sys.executable, "-m", "benchmarks", "--device", args.device, "--match", args.match]
+    command += ["--save"] * args.save
+    failed = [suite for suite in args.suites or SUITES if subprocess.run([*command, suite]).returncode]
     if failed:
         sys.exit(f"These suites failed: {', '.join(failed)}.")
 
