@@ -5,6 +5,7 @@ import os
 import shutil
 import sysconfig
 import tempfile
+import threading
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -24,6 +25,9 @@ Launcher = Callable[..., None]
 # A build of PyTorch without CUDA has neither.
 _current_device: Any = getattr(torch._C, "_cuda_getDevice", None)
 _current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+
+# Two threads would each compile a kernel, and Triton unloads the copy that it does not keep.
+_compiling = threading.Lock()
 
 
 def cdiv(a: int, b: int) -> int:
@@ -121,10 +125,11 @@ def _launcher(kernel: cuda_kernel, constants: dict[str, Any]) -> Launcher:
             values[i] = args[i].data_ptr()
         found = loaded.get(tuple(traits))
         if found is None:
-            compiled = kernel.launch_through_triton((x, y, z), args, constants)
-            loaded[tuple(traits)] = compiled.run, compiled.function, compiled.packed_metadata
+            with _compiling:
+                compiled = kernel.launch_through_triton((x, y, z), args, constants)
+                loaded[tuple(traits)] = compiled.run, compiled.function, compiled.packed_metadata, compiled
             return None
-        run, function, metadata = found
+        run, function, metadata, _owner = found  # the function's handle is valid only while its owner lives
         return run(x, y, z, _current_stream(device), function, metadata, None, None, None, *values)
 
     return launch
