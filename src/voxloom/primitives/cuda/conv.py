@@ -39,8 +39,8 @@ def conv(
         grid = cdiv(rows, height), cdiv(channels, width)
         scalars = eps, int(relu), rows, taps, channels, strides[0], strides[2], int(mirror)
         constants = {"M": height, "N": width, "ALIGN": math.gcd(channels, 8), "SUM": tiles.sum_type(dtype)}
-        arrays = x, weight, table, bias, mean, variance, scale, shift, residual, y
-        _depthwise(grid, *arrays, *scalars, **constants)
+        pointers = x, weight, table, bias, mean, variance, scale, shift, residual, y
+        _depthwise(grid, *pointers, *scalars, **constants)
         return (y,)
     if (strides[2] != 1 and strides[1] != 1) or depth * strides[1] + channels * strides[2] >= 2**31:
         weight = weight.clone(memory_format=torch.contiguous_format)
