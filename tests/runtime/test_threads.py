@@ -3,6 +3,8 @@
 import multiprocessing
 import subprocess
 import sys
+import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,6 +12,7 @@ import pytest
 import torch
 
 import voxloom as vl
+from voxloom.runtime import threads
 from voxloom.runtime.threads import parallel
 
 
@@ -48,6 +51,19 @@ def test_errors_reach_the_caller():
     vl.set_num_threads(4)
     with pytest.raises(KeyError):
         parallel(fail, 100)
+
+
+def test_a_busy_pool_keeps_no_array_alive():
+    vl.set_num_threads(2)
+    array, released = np.zeros(3), threading.Event()
+    reference = weakref.ref(array)
+    threads._pool.submit(released.wait)
+    try:
+        parallel(lambda start, stop, array: None, 100, array)
+        del array
+        assert reference() is None
+    finally:
+        released.set()
 
 
 def test_same_bits_on_any_threads():

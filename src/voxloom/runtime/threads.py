@@ -83,3 +83,4 @@ def parallel(kernel: Callable[..., Any], count: int, *args: Any, grain: int = 1)
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
+        args = ()  # a cancelled helper waits in the pool's queue, and would keep the arrays alive
