@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from voxloom.cli.raycast import Solid, cast
-from voxloom.cli.street import drive, make_street, sweep
+from voxloom.synthetic.raycast import Solid, cast
+from voxloom.synthetic.street import drive, make_street, sweep
 
 DATA = Path(os.environ["VOXLOOM_DATA"]) if os.environ.get("VOXLOOM_DATA") else None
 

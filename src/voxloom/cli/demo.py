@@ -101,8 +101,8 @@ def command(
 
 def _drive(seed: int, count: int) -> tuple[list["PointCloud"], "np.ndarray"]:
     """Return labelled sweeps of a street, each in the sensor's frame, and the true poses."""
-    from voxloom.cli.street import drive, make_street, sweep
     from voxloom.cloud import PointCloud
+    from voxloom.synthetic.street import drive, make_street, sweep
 
     street, poses = make_street(seed), drive(count, _SPACING)
     sweeps = (sweep(street, pose, seed=number, beams=96) for number, pose in enumerate(poses))
@@ -146,7 +146,7 @@ def _pose_errors(estimates: "np.ndarray", truth: "np.ndarray") -> dict[str, floa
 
 def _draw(path: Path, clouds: dict[str, "PointCloud"]) -> None:
     from voxloom.cli.pictures import Panel, by_label, save_picture
-    from voxloom.cli.street import NAMES
+    from voxloom.synthetic.street import NAMES
 
     panels = []
     for title, cloud in clouds.items():

@@ -17,8 +17,8 @@ from voxloom.cli.output import print_json, printable, progress
 def _downsample(
     source: Path, output: Path, *, voxel_size: float, keep_original: bool, **reading: Any
 ) -> dict[str, Any]:
-    from voxloom.cli.thinning import thin
     from voxloom.io import write
+    from voxloom.processing.thinning import thin
 
     cloud = load(source, **reading)
     check_lengths({source: cloud})

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from voxloom.cli.raycast import Solid, cast
+from voxloom.synthetic.raycast import Solid, cast
 
 ROAD, SIDEWALK, GRASS, BUILDING, CAR, FOLIAGE, TRUNK, POLE = range(1, 9)
 NAMES = dict(enumerate(("road", "sidewalk", "grass", "building", "car", "foliage", "trunk", "pole"), 1))

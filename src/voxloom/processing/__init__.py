@@ -1,0 +1,1 @@
+"""Work on whole clouds and files, as the commands do it."""

@@ -1,0 +1,1 @@
+"""Generated scenes and scans, whose labels and poses are known."""
