@@ -104,7 +104,7 @@ def test_convert_takes_the_options_that_settle_a_text_file(tmp_path):
 def test_convert_says_that_a_new_coordinate_system_moves_nothing(tmp_path):
     source = survey(tmp_path / "a.las")
     assert "no point is moved" in run("convert", source, "b.las", "--crs", "EPSG:32633").stderr
-    assert not run("convert", source, "b.las", "--crs", "EPSG:26910").stderr
+    assert not run("convert", source, "c.las", "--crs", "EPSG:26910").stderr
     assert "unknown" in refused("convert", source, "b.ply", "--crs", "UTM")
 
 
@@ -160,7 +160,7 @@ def test_downsample_keeps_a_las_header_and_can_keep_its_records(tmp_path, size):
 
     source = survey(tmp_path / "a.las", point_format=7, version="1.4")
     original = laspy.read(source)
-    for options in ([], ["--keep-original"]):
+    for options in ([], ["--keep-original", "--overwrite"]):
         assert run("downsample", source, "-o", "b.laz", "--voxel-size", size, *options).stderr == ""
         assert las_settings("b.laz") == las_settings(source)
         assert len(laspy.read("b.laz")) == len(np.unique(np.floor(original.xyz / size), axis=0))

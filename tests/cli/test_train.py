@@ -32,7 +32,7 @@ def test_labels_from_an_attribute():
     facts, model = json.loads(result.stdout), Model.load("model")
     assert facts["classes"] == list(model.classes) == [BUSH, GROUND, WALL]
     assert (facts["steps"], facts["voxel_size"], model.voxel_size) == (1, 0.5, 0.5)
-    assert "1, 2\n" in run("kinds.ply -o model --attribute kind").stdout
+    assert "1, 2\n" in run("kinds.ply -o other --attribute kind").stdout
 
 
 def test_a_folder_of_scans(tmp_path):

@@ -58,14 +58,15 @@ def check_folder(path: Path) -> None:
 
 
 def check_output(path: Path | None, inputs: Iterable[Path | None], overwrite: bool, *, cloud: bool = True) -> None:
-    """Refuse an output that cannot be written, or that is an input. `cloud` also checks its extension."""
+    """Refuse an output that cannot be written, or that exists. `cloud` also checks its extension."""
     if path is None:
         return
     if path.is_dir():
         raise ValueError(f"{path}: this is a folder. Name the file to write.")
     check_folder(path)
-    if not overwrite and identities([path]) & identities(inputs):
-        raise ValueError(f"{path}: this is also an input. Choose another name, or pass --overwrite to replace it.")
+    if not overwrite and path.exists():
+        problem = "this is also an input" if identities([path]) & identities(inputs) else "this file exists already"
+        raise ValueError(f"{path}: {problem}. Choose another name, or pass --overwrite to replace it.")
     if cloud:
         from voxloom.io.files import suffix_of
 

@@ -49,7 +49,7 @@ def command(
       voxloom demo -o demo.png
     """
     start = time.perf_counter()
-    check_output(output, [], False, cloud=False)
+    check_output(output, [], overwrite=True, cloud=False)
 
     from voxloom.cli.pictures import check_picture
     from voxloom.segmentation import evaluate, train

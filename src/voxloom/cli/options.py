@@ -11,9 +11,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Device = Annotated[
     str, typer.Option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N; auto is the GPU if there is one.")
 ]
-Overwrite = Annotated[
-    bool, typer.Option("--overwrite", help="Let an output replace an input, and redo finished files in a folder.")
-]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that exist already.")]
 Scheduler = Annotated[
     str | None, typer.Option("--scheduler", metavar="ADDRESS", help="Share the files out over this Dask cluster.")
 ]

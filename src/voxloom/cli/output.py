@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any
 
 _LOG_INTERVAL = 10  # seconds between lines of progress when stderr is no terminal
@@ -56,7 +57,7 @@ def print_fields(fields: Mapping[str, object]) -> None:
 
 @contextmanager
 def progress(description: str, total: int | None = None) -> Iterator[Callable[..., None]]:
-    """Show a bar on stderr, or an occasional line if that is no terminal.
+    """Show a bar with the time left on stderr, or an occasional line if that is no terminal.
 
     Yields `advance(steps=1, *, total=None, status="")`; a `total` replaces the one given here.
     """
@@ -64,18 +65,22 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[..
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
     console = Console(stderr=True)
-    label, remark = (TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[status]}"))
+    label, remark = (TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[remark]}"))
     columns = (label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), remark)
     bar = Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal)
-    task = bar.add_task(printable(description), total=total, status="")
-    logged = time.monotonic()
+    task = bar.add_task(printable(description), total=total, remark="")
+    start = logged = time.monotonic()
 
-    def advance(steps: int = 1, *, total: int | None = None, status: str = "") -> None:
+    def advance(steps: float = 1, *, total: float | None = None, status: str = "") -> None:
         nonlocal logged
-        bar.update(task, advance=steps, total=total, status=printable(status))
-        if bar.disable and time.monotonic() - logged >= _LOG_INTERVAL:
-            logged, state = time.monotonic(), bar.tasks[0]
-            note(f"{description}: {state.completed:.0f}{f' of {state.total}' if state.total else ''} {status}".strip())
+        bar.update(task, advance=steps, total=total)
+        now, share = time.monotonic(), bar.tasks[0].percentage / 100
+        left = f"{timedelta(seconds=round((now - start) * (1 - share) / share))} left" if share else ""
+        remarks = [text for text in (left, printable(status)) if text]
+        bar.update(task, remark=", ".join(remarks))
+        if bar.disable and now - logged >= _LOG_INTERVAL:
+            logged = now
+            note(f"{description}: {', '.join([f'{share:.0%}', *remarks] if share else remarks or ['working'])}")
 
     with bar:
         yield advance
