@@ -1,11 +1,13 @@
-"""Switching a program to the spconv drop-in without editing it. Each case needs a process of its own."""
+"""Switching a program to the drop-ins without editing it. Each case needs a process of its own."""
 
+import os
 import subprocess
 import sys
 
 import pytest
 
 from voxloom import compat
+from voxloom.compat._unsupported import others_unsupported
 
 PROGRAM = """
 import multiprocessing, subprocess, sys
@@ -35,7 +37,7 @@ def python(*arguments, folder=None):
 
 @pytest.mark.parametrize(
     ("setup", "launcher"),
-    [("import voxloom; voxloom.compat.install('spconv')", ()), ("pass", ("-m", "voxloom.compat", "spconv"))],
+    [("import voxloom; voxloom.compat.install('spconv')", ()), ("pass", ("-m", "voxloom.compat", "all"))],
     ids=["install", "launcher"],
 )
 def test_the_program_and_its_children_get_the_drop_in(tmp_path, setup, launcher):
@@ -72,6 +74,35 @@ def test_an_imported_spconv_is_not_mixed_in(monkeypatch):
 
 def test_other_names_are_refused():
     with pytest.raises(ValueError, match=r"put 'voxloom\.compat\.' before the import"):
-        compat.install("open3d")
-    done = python("-m", "voxloom.compat", "open3d", "program.py")
+        compat.install("spconv,paddle")
+    done = python("-m", "voxloom.compat", "paddle", "program.py")
     assert done.returncode == 1 and "Traceback" not in done.stderr
+
+
+def test_names_cost_nothing_and_win_over_a_copy_beside_the_program(tmp_path):
+    (tmp_path / "spconv.py").write_text("raise SystemExit('the copy')")
+    (tmp_path / "program.py").write_text(
+        "import sys\nassert not {'numpy', 'torch', 'spconv'} & set(sys.modules)\nimport spconv\nprint(spconv.__name__)"
+    )
+    done = python("-m", "voxloom.compat", "mmcv, SpConv", "program.py", folder=tmp_path)
+    assert done.stdout == "voxloom.compat.spconv\n", done.stderr
+
+
+def test_the_users_own_sitecustomize_still_runs(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("MARK = 'theirs'")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    done = python("-m", "voxloom.compat", "all", "-c", "import sitecustomize; print(sitecustomize.MARK)")
+    assert done.stdout == "theirs\n", done.stderr
+
+
+def test_an_unsupported_name_raises_only_when_called():
+    find = others_unsupported("mmcv._ext")
+
+    class Derived(find("Layer")):
+        pass
+
+    for call, name in ((find("deform_conv"), "deform_conv"), (Derived, "Layer")):
+        with pytest.raises(NotImplementedError, match=rf"mmcv\._ext\.{name} is not supported"):
+            call(1, stride=2)
+    with pytest.raises(AttributeError):
+        find("__path__")

@@ -1,4 +1,4 @@
-"""Drop-ins for spconv, Open3D, mmcv and Paddle: put `voxloom.compat.` before the import, and change nothing else."""
+"""Drop-ins for other libraries: put `voxloom.compat.` before the import, or `install` them under their own names."""
 
 from voxloom.compat._aliases import install
 

@@ -1,6 +1,7 @@
-"""Run an unedited program on a drop-in: python -m voxloom.compat spconv SCRIPT [ARGUMENT ...]
+"""Run an unedited program on the drop-ins: python -m voxloom.compat NAMES SCRIPT [ARGUMENT ...]
 
-Whatever follows "spconv" goes to Python, so `-m MODULE` and `-c CODE` work too.
+NAMES is "all", or names joined by commas, such as "spconv,torch_scatter". Whatever follows goes to Python, so
+`-m MODULE` and `-c CODE` work too.
 """
 
 import os

@@ -1,73 +1,85 @@
-"""Answering to spconv's own name, in this process and in those that it starts."""
+"""Answering to other libraries' own names, in this process and in those that it starts."""
 
 import os
 import sys
 from importlib import import_module
-from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-_PREFIX = "voxloom.compat."
-_PACKAGES = ("spconv", "cumm")
+from voxloom.compat._names import NAMES, drop_in_for
 
-# A new process finds this folder first on its path. The modules there call `take_over`.
-_REDIRECTS = str(Path(__file__).with_name("_redirects"))
+# A new process finds this folder first on its path, and the `sitecustomize` there installs the names in the variable.
+_STARTUP = os.path.join(os.path.dirname(__file__), "_startup")
+_VARIABLE = "VOXLOOM_COMPAT"
 
 
-class _Aliases(MetaPathFinder, Loader):
-    """Makes `spconv.x` the very module `voxloom.compat.spconv.x`, so that no class exists twice."""
+class _Aliases:
+    """A finder and loader that makes `spconv.x` the very module `voxloom.compat.spconv.x`, so no class exists twice."""
+
+    def __init__(self) -> None:
+        self.names: set[str] = set()
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        found = find_spec(_PREFIX + fullname) if fullname.partition(".")[0] in _PACKAGES else None
-        return found and ModuleSpec(fullname, self, is_package=found.submodule_search_locations is not None)
+        for name in self.names:
+            if (ours := drop_in_for(fullname, name)) and (found := find_spec(ours)):
+                loader: Any = self
+                is_package = found.submodule_search_locations is not None
+                return ModuleSpec(fullname, loader, origin=found.origin, loader_state=ours, is_package=is_package)
+        return None
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
 
     def exec_module(self, module: ModuleType) -> None:
-        take_over(module.__name__)
+        assert module.__spec__ is not None
+        sys.modules[module.__name__] = import_module(module.__spec__.loader_state)
 
 
 _FINDER = _Aliases()
 
 
-def take_over(name: str) -> None:
-    """Put the drop-in in the place of a module that is being imported, and of every later one of its family."""
-    _intercept()
-    sys.modules[name] = import_module(_PREFIX + name)
-
-
 def install(name: str) -> None:
-    """Make `import spconv` give the drop-in, here and in every Python process started from here.
+    """Make other libraries' imports give the drop-ins, here and in every Python process started from here.
 
-    It is for code that cannot be edited. Call it before that code imports spconv; a second call does nothing.
-    Child processes inherit it through `sys.path` and `PYTHONPATH`.
+    It is for code that cannot be edited. Call it before that code's imports. A drop-in wins over an installed copy, and
+    is not loaded until it is imported. Child processes inherit it through the environment.
 
     Args:
-        name: "spconv". The other drop-ins replace only a part of their package, so change those imports instead.
+        name: "all", or names joined by commas. "spconv", "MinkowskiEngine", "torch_scatter" and "torch_cluster" stand
+            for whole packages. "mmcv", "open3d", "openpcdet" and "pointops" supply only the compiled operators beneath
+            those projects, whose own Python stays in charge.
 
     Raises:
-        RuntimeError: If the real package has been imported already.
+        RuntimeError: If a module to be replaced has been imported already.
     """
-    if name != "spconv":
-        raise ValueError(
-            f"install: name is {name!r}, but only 'spconv' is replaced as a whole. "
-            f"For the other drop-ins, put '{_PREFIX}' before the import."
-        )
-    for package in _PACKAGES:
-        loaded = sys.modules.get(package)
-        if loaded is not None and loaded.__name__ != _PREFIX + package:
-            raise RuntimeError(
-                f"install: the real {package} has been imported already, and the two cannot be mixed. "
-                "Call install before that import, or run: python -m voxloom.compat spconv SCRIPT"
-            )
-    _intercept()
-    if _REDIRECTS not in sys.path:
-        sys.path.insert(0, _REDIRECTS)
-    others = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry not in ("", _REDIRECTS)]
-    os.environ["PYTHONPATH"] = os.pathsep.join([_REDIRECTS, *others])
-
-
-def _intercept() -> None:
+    names = _parse(name)
+    for each in names - _FINDER.names:
+        for module in list(sys.modules):
+            if drop_in_for(module, each) and sys.modules[module] is not None:
+                raise RuntimeError(
+                    f"install: the real {module} has been imported already, and the two cannot be mixed. "
+                    f"Call install before that import, or run: python -m voxloom.compat {name} SCRIPT"
+                )
+    _FINDER.names |= names
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
+    others = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry not in ("", _STARTUP)]
+    os.environ["PYTHONPATH"] = os.pathsep.join([_STARTUP, *others])
+    os.environ[_VARIABLE] = ",".join(sorted(_FINDER.names))
+
+
+def _parse(joined: str) -> set[str]:
+    if not isinstance(joined, str):
+        raise TypeError(f"install: name is {joined!r}, but must be one string, such as 'spconv,torch_scatter'.")
+    known = {name.lower(): {name} for name in NAMES} | {"all": set(NAMES)}
+    names: set[str] = set()
+    for word in joined.split(","):
+        if (key := word.strip().lower().replace("-", "_")) not in known:
+            raise ValueError(
+                f"install: {word!r} is not a name that can be installed. Give 'all', or any of {', '.join(NAMES)}, "
+                "joined by commas. For the other drop-ins, put 'voxloom.compat.' before the import."
+            )
+        names |= known[key]
+    return names

@@ -1,0 +1,44 @@
+"""Which modules each name of `install` stands for."""
+
+# Packages that are replaced whole, with all their modules, by the package of the same name in `voxloom.compat`.
+PACKAGES = {
+    "spconv": ("spconv", "cumm"),
+    "MinkowskiEngine": ("MinkowskiEngine",),
+    "torch_scatter": ("torch_scatter",),
+    "torch_cluster": ("torch_cluster",),
+}
+
+# Compiled modules beneath a project, each with the module of `voxloom.compat` that takes its place. Forks rename their
+# top package, so "*." stands for any package, or none.
+EXTENSIONS = {
+    "mmcv": {
+        "mmcv._ext": "extensions.mmcv",
+    },
+    "open3d": {
+        "open3d.ml.contrib": "extensions.open3d.contrib",
+        "open3d.ml.torch.ops": "extensions.open3d.ops",
+    },
+    "openpcdet": {
+        "*.bev_pool_ext": "extensions.openpcdet.bev_pool_ext",
+        "*.ingroup_inds_cuda": "extensions.openpcdet.ingroup_inds_cuda",
+        "*.iou3d_nms_cuda": "extensions.openpcdet.iou3d_nms_cuda",
+        "*.pointnet2_batch_cuda": "extensions.openpcdet.pointnet2_batch_cuda",
+        "*.pointnet2_stack_cuda": "extensions.openpcdet.pointnet2_stack_cuda",
+        "*.roiaware_pool3d_cuda": "extensions.openpcdet.roiaware_pool3d_cuda",
+        "*.roipoint_pool3d_cuda": "extensions.openpcdet.roipoint_pool3d_cuda",
+    },
+    "pointops": {
+        "pointops._C": "extensions.pointops",
+    },
+}
+
+NAMES = (*PACKAGES, *EXTENSIONS)
+
+
+def drop_in_for(module: str, name: str) -> str | None:
+    """The module that takes the place of `module` once `name` is installed, if any does."""
+    if module.partition(".")[0] in PACKAGES.get(name, ()):
+        return f"voxloom.compat.{module}"
+    table = EXTENSIONS.get(name, {})
+    ours = table.get(module) or table.get(f"*.{module.rpartition('.')[2]}")
+    return f"voxloom.compat.{ours}" if ours and not module.startswith("voxloom.") else None
