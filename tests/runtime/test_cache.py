@@ -48,9 +48,10 @@ def test_processes_share_kernels_and_never_run_stale_ones(package):
     assert answer(start(package, CALL.format(10.5))) == ["11.5", "1"]
     (package / "helper.py").write_text(HELPER.format(2))
     assert answer(start(package, CALL.format(10))) == ["12", "0"]
-    for file in (package.parent / "cache").iterdir():
-        file.write_bytes(file.read_bytes()[:100])
-    assert answer(start(package, CALL.format(10))) == ["12", "0"]
+    for damage in (lambda data: data[:100], lambda data: data[:700] + bytes(512) + data[1212:]):
+        for file in (package.parent / "cache").iterdir():
+            file.write_bytes(damage(file.read_bytes()))
+        assert answer(start(package, CALL.format(10))) == ["12", "0"]
 
 
 def test_nowhere_to_write(package):

@@ -4,6 +4,7 @@ import multiprocessing
 import subprocess
 import sys
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -64,6 +65,26 @@ def test_a_busy_pool_keeps_no_array_alive():
         assert reference() is None
     finally:
         released.set()
+
+
+def test_a_helper_that_was_refused_a_thread_but_runs_later_is_waited_for(monkeypatch):
+    vl.set_num_threads(2)
+    caller, helping, finished = threading.current_thread(), threading.Event(), []
+
+    def refuse(*task):
+        threading.Thread(target=task[0], args=task[1:]).start()
+        raise RuntimeError("can't start new thread")
+
+    def kernel(start, stop):
+        if threading.current_thread() is not caller:
+            helping.set()
+            time.sleep(0.1)
+        helping.wait(60)
+        finished.append(start)
+
+    monkeypatch.setattr(threads._pool, "submit", refuse)
+    parallel(kernel, 2)
+    assert sorted(finished) == [0, 1]
 
 
 def test_same_bits_on_any_threads():

@@ -2,7 +2,7 @@
 
 Numba's own cache misses edits to helpers in other files, fails where nothing is writable, and
 shares an index file between processes that compile at once. Here each compiled kernel is one file,
-named by a hash of everything that went into it.
+named by a hash of everything that went into it. It starts with a checksum, as damaged machine code would crash.
 """
 
 import hashlib
@@ -28,6 +28,7 @@ from platformdirs import user_cache_path
 from voxloom.runtime.atomic import atomic_path
 
 _SOURCE_ROOT = Path(__file__).parents[2]
+_CHECKSUM_BYTES = 32
 # Not `ast.parse`, which is slower and, on Python 3.11, fails when two threads run it at once.
 _IMPORT = re.compile(r"^from (voxloom\.[\w.]+) import (\([^)]*|.*)", re.MULTILINE)
 
@@ -80,16 +81,19 @@ class KernelCache(NullCache):
         # Loading needs the runtime alone. `context.refresh()` would import all of Numba, and SciPy with it.
         rtsys.initialize(context)
         try:
-            payload = pickle.loads(self._path(signature, context.codegen()).read_bytes())
-        except (OSError, EOFError, pickle.UnpicklingError):
+            stored = self._path(signature, context.codegen()).read_bytes()
+        except OSError:
             return None
-        return CompileResult._rebuild(context, *payload)
+        checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+        if hashlib.sha256(payload).digest() != checksum:
+            return None
+        return CompileResult._rebuild(context, *pickle.loads(payload))
 
     def save_overload(self, signature: Any, result: Any) -> None:
         if result.library.has_dynamic_globals:  # holds addresses that die with this process
             return
-        path = self._path(signature, result.codegen)
+        path, payload = self._path(signature, result.codegen), dumps(result._reduce())
         with suppress(OSError):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with atomic_path(path) as scratch:
-                scratch.write_bytes(dumps(result._reduce()))
+                scratch.write_bytes(hashlib.sha256(payload).digest() + payload)

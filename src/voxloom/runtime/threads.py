@@ -9,7 +9,10 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from threading import Lock
 from typing import Any
+
+from voxloom.runtime.cores import usable_cores
 
 MAX_THREADS = 1024
 _BLOCKS_PER_THREAD = 8
@@ -20,7 +23,7 @@ def _default_threads() -> int:
         text = os.environ.get(variable, "")
         if text.isdecimal() and int(text) > 0:
             return min(int(text), MAX_THREADS)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(usable_cores(), MAX_THREADS)
 
 
 def _new_pool() -> None:
@@ -43,7 +46,8 @@ def get_num_threads() -> int:
 def set_num_threads(count: int) -> None:
     """Set how many threads a CPU operator may use. Results never depend on it.
 
-    The default is `VOXLOOM_NUM_THREADS`, else `OMP_NUM_THREADS`, else the number of usable cores.
+    The default is `VOXLOOM_NUM_THREADS`, else `OMP_NUM_THREADS`, else the cores that the process may use,
+    within any container's CPU quota.
     """
     global _threads
     count = operator.index(count)
@@ -66,21 +70,33 @@ def parallel(kernel: Callable[..., Any], count: int, *args: Any, grain: int = 1)
         return
     blocks = min(count // max(grain, 1), _threads * _BLOCKS_PER_THREAD)
     tickets = iter(range(blocks))
+    errors: list[BaseException] = []
 
     def drain() -> None:
         for block in tickets:
             kernel(count * block // blocks, count * (block + 1) // blocks, *args)
 
-    helpers = []
-    with suppress(RuntimeError):  # the pool closes when the main thread ends, and other threads then work alone
-        for _ in range(min(_threads, blocks) - 1):
-            helpers.append(_pool.submit(drain))
+    def assist(busy: Lock) -> None:
+        with busy:
+            try:
+                drain()
+            except BaseException as error:
+                errors.append(error)
+
+    # A task that the pool refuses for want of a thread stays in its queue, and may yet run. So it is the locks that
+    # tell when the helpers have finished, and not the futures.
+    helpers = [Lock() for _ in range(min(_threads, blocks) - 1)]
+    with suppress(RuntimeError):  # no thread can start, or the main thread has ended
+        for busy in helpers:
+            _pool.submit(assist, busy)
     try:
         drain()
     finally:
         for _ in tickets:  # after an error or Ctrl-C, leave the helpers nothing to start
             pass
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
-        args = ()  # a cancelled helper waits in the pool's queue, and would keep the arrays alive
+        for busy in helpers:
+            with busy:
+                pass
+        args = ()  # a helper that never started waits in the pool's queue, and would keep the arrays alive
+    if errors:
+        raise errors[0]
