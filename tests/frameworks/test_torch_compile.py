@@ -90,10 +90,18 @@ def test_opcheck(place):
             if variables:
                 y.sum().backward()
     names = {function.name().removeprefix("voxloom::"): function for function in calls.seen}
-    assert {"conv", "conv_weight", "mix", "maximum", "route", "index_sites", "plan_generated"} <= set(names)
+    assert {
+        "conv",
+        "conv_weight",
+        "spmm",
+        "segment_max",
+        "segment_max_backward",
+        "index_sites",
+        "plan_generated",
+    } <= set(names)
     for function, arguments in calls.seen.items():
         torch.library.opcheck(function, arguments, test_utils=("test_schema", "test_faketensor"))
-    for name in ("conv", "mix", "maximum"):
+    for name in ("conv", "spmm", "segment_max"):
         (first, *rest), text = calls.seen[names[name]]
         torch.library.opcheck(names[name], ([first.detach().requires_grad_(), *(t.detach() for t in rest)], text))
 

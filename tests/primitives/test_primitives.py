@@ -7,8 +7,7 @@ import torch
 
 import voxloom as vl
 from tests.sparse.reference import assert_same_with_gradients
-from voxloom.primitives import Edges, Norm, Taps, conv, edge_dot, gather, maximum, mix
-from voxloom.primitives.edges import Lists
+from voxloom.primitives import CSR, Adjacency, Norm, Taps, conv, gather, sddmm, segment_max, spmm
 
 
 def random_taps(taps, inputs, outputs, device):
@@ -29,9 +28,9 @@ def random_edges(inputs, outputs, device, fixed):
     lengths = torch.full((outputs,), 3) if fixed else torch.randint(inputs + 1, (outputs,))
     columns = torch.cat([torch.randperm(inputs + 1)[:n] - 1 for n in lengths]).int().to(device)
     splits = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)]).int().to(device)
-    lists = Lists(None, columns.view(outputs, 3)) if fixed else Lists(splits, columns)
+    lists = CSR(None, columns.view(outputs, 3)) if fixed else CSR(splits, columns)
     rows = torch.arange(outputs).repeat_interleave(lengths).to(device)
-    return Edges(lists, torch.empty(inputs, 0, device=device)), rows, columns.long()
+    return Adjacency(lists, torch.empty(inputs, 0, device=device)), rows, columns.long()
 
 
 def leaf(*shape, device, dtype=torch.float64):
@@ -114,21 +113,21 @@ def test_last_steps_of_conv(device, groups, tracked):
 
 
 @pytest.mark.parametrize("fixed", [False, True])
-def test_mix_and_edge_dot(device, fixed):
+def test_spmm_and_sddmm(device, fixed):
     edges, rows, columns = random_edges(300, 12, device, fixed)
     x, g, weights = leaf(300, 5, device=device), leaf(12, 5, device=device), leaf(len(rows), device=device)
     picked = x[columns] * (columns >= 0)[:, None]
     expected = x.new_zeros(12, 5).index_add(0, rows, picked * weights[:, None])
-    assert_same_with_gradients(mix(x, weights, edges), expected, (x, weights))
+    assert_same_with_gradients(spmm(x, weights, edges), expected, (x, weights))
     picked = x[columns] * (columns >= 0)[:, None]
-    assert_same_with_gradients(edge_dot(x, g, edges), (picked * g[rows]).sum(1), (x, g))
+    assert_same_with_gradients(sddmm(x, g, edges), (picked * g[rows]).sum(1), (x, g))
 
 
-def test_mix_divides_by_counts(device):
+def test_spmm_divides_by_counts(device):
     edges, rows, columns = random_edges(20, 12, device, False)
     x, counts = leaf(20, 3, device=device), torch.arange(12, dtype=torch.int32, device=device)
     sums = x.new_zeros(12, 3).index_add(0, rows, x[columns] * (columns >= 0)[:, None])
-    assert_same_with_gradients(mix(x, None, edges, counts=counts), sums / counts.clamp(min=1)[:, None], (x,))
+    assert_same_with_gradients(spmm(x, None, edges, counts=counts), sums / counts.clamp(min=1)[:, None], (x,))
 
 
 def test_gather(device):
@@ -143,7 +142,7 @@ def test_maximum(device, fixed, smallest):
     x, real = leaf(9, 11, device=device), columns >= 0
     index, how = rows[real, None].expand(-1, 11), "amin" if smallest else "amax"
     expected = x.new_zeros(25, 11).scatter_reduce(0, index, x[columns[real]], how, include_self=False)
-    assert_same_with_gradients(maximum(x, edges, smallest=smallest), expected, (x,))
+    assert_same_with_gradients(segment_max(x, edges, smallest=smallest), expected, (x,))
 
 
 @pytest.mark.parametrize("channels", [1, 37])
@@ -151,15 +150,15 @@ def test_a_nan_wins_wherever_it_is_listed(device, channels):
     x = torch.tensor([1, torch.nan, 3, -torch.inf], device=device)[:, None].repeat(1, channels)
     columns = torch.tensor([[1, 0, 2], [0, 1, 2], [-1, 2, 1], [-1, 3, -1]], dtype=torch.int32, device=device)
     for smallest in (False, True):
-        y = maximum(x, Edges(Lists(None, columns), x), smallest=smallest)
+        y = segment_max(x, Adjacency(CSR(None, columns), x), smallest=smallest)
         assert y[:3].isnan().all() and y[3].isneginf().all()
 
 
 @pytest.mark.parametrize(("every_tie", "expected"), [(False, [0, 1, 0]), (True, [0, 1, 1])])
 def test_tied_maxima(device, every_tie, expected):
     x = torch.tensor([[-3.0], [-1], [-1]], device=device, requires_grad=True)
-    edges = Edges(Lists(None, torch.tensor([[2, 0, 1]], dtype=torch.int32, device=device)), x)
-    y = maximum(x, edges, every_tie=every_tie)
+    edges = Adjacency(CSR(None, torch.tensor([[2, 0, 1]], dtype=torch.int32, device=device)), x)
+    y = segment_max(x, edges, every_tie=every_tie)
     y.sum().backward()
     assert y.item() == -1 and x.grad.ravel().tolist() == expected
 
@@ -169,7 +168,7 @@ def test_derivatives_of_every_order(device):
 
     def chain(x, weight, weights):
         y = conv(x, weight, taps, groups=2)
-        return mix(y, weights, edges) * maximum(y + torch.arange(6, device=device)[:, None] / 7, edges)
+        return spmm(y, weights, edges) * segment_max(y + torch.arange(6, device=device)[:, None] / 7, edges)
 
     inputs = leaf(5, 4, device=device), leaf(3, 2, 2, device=device), leaf(len(rows), device=device)
     assert torch.autograd.gradcheck(chain, inputs, fast_mode=True, check_forward_ad=True)

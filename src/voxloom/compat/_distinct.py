@@ -3,8 +3,7 @@
 from typing import Any
 
 from voxloom.frameworks import Array, Op, Spec, framework_of
-from voxloom.primitives import Edges, gather
-from voxloom.primitives.edges import Lists
+from voxloom.primitives import CSR, Adjacency, gather
 from voxloom.runtime.buffers import arange, cast, namespace
 from voxloom.runtime.dispatch import Buffer
 from voxloom.sparse import Sites
@@ -39,11 +38,11 @@ class Distinct:
         """Give every row the value of the lowest row on its site."""
         return y if self.lowest is None else gather(y, self.lowest)
 
-    def copies(self) -> Edges:
+    def copies(self) -> Adjacency:
         """For each lowest row, every row on its site; the other lists are empty. Some site must repeat."""
-        to_lowest = Lists(None, framework_of(self.lowest).reshape(self.lowest, (-1, 1)))
-        splits, members, _ = Edges(to_lowest, self.lowest).backward
-        return Edges(Lists(splits, members), self.lowest, to_lowest)
+        to_lowest = CSR(None, framework_of(self.lowest).reshape(self.lowest, (-1, 1)))
+        splits, members, _ = Adjacency(to_lowest, self.lowest).backward
+        return Adjacency(CSR(splits, members), self.lowest, to_lowest)
 
 
 def _lowest_rows_forward(coords: Buffer, batch: Buffer) -> tuple[Buffer, Buffer]:

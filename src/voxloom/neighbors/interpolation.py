@@ -9,9 +9,9 @@ from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array, check_s
 from voxloom.neighbors.arguments import as_length, check_both_batched, check_cloud, search_dtype
 from voxloom.neighbors.search import find_nearest
 from voxloom.neighbors.tree import NO_TREE
-from voxloom.primitives import Edges, mix
-from voxloom.primitives.edges import Lists, edge_count
-from voxloom.primitives.mixing import weight_dtype
+from voxloom.primitives import Adjacency, spmm
+from voxloom.primitives.adjacency import CSR, edge_count
+from voxloom.primitives.matmul import weight_dtype
 from voxloom.runtime.dispatch import Kernel
 
 
@@ -70,4 +70,4 @@ def interpolate(
     arrays = framework.astype(queries, dtype), framework.astype(points, dtype), query_batch, batch, *NO_TREE
     found = find_nearest(*arrays, k=k, reach=math.inf, root=False)
     weights, columns = _weights(*found, power=power, dtype=weight_dtype(framework.dtype(features)))
-    return mix(features, weights, Edges(Lists(None, columns), features))
+    return spmm(features, weights, Adjacency(CSR(None, columns), features))

@@ -11,9 +11,8 @@ from voxloom.frameworks.checks import MAX_ROWS, check_array, check_same_rows
 from voxloom.neighbors.arguments import search_dtype
 from voxloom.neighbors.search import find_nearest
 from voxloom.neighbors.tree import NO_TREE
-from voxloom.primitives import Edges, mix
-from voxloom.primitives.edges import Lists
-from voxloom.primitives.mixing import weight_dtype
+from voxloom.primitives import CSR, Adjacency, spmm
+from voxloom.primitives.matmul import weight_dtype
 from voxloom.runtime.buffers import arange, cast, namespace
 from voxloom.runtime.dispatch import Buffer
 
@@ -83,7 +82,7 @@ def channels_first(rows: Array, like: Array) -> Array:
     return framework.permute(framework.reshape(rows, (*_leading_sizes(like), rows.shape[1])), (0, 2, 1))
 
 
-def item_edges(caller: str, features: Array, indices: Array, weights: Array) -> tuple[Edges, Array]:
+def item_edges(caller: str, features: Array, indices: Array, weights: Array) -> tuple[Adjacency, Array]:
     """Check (B, N, k) indices into (B, C, M) features, and return them as a plan, with the weights that it takes."""
     framework = common_framework(caller, features=features, indices=indices, weights=weights)
     check_array(caller, "features", framework, features, ("B", "C", "M"), FLOAT_TYPES)
@@ -99,10 +98,10 @@ def item_edges(caller: str, features: Array, indices: Array, weights: Array) -> 
         check_same_rows(caller, "weights", weights, "indices", framework.reshape(indices, (-1,)))
         weights = framework.astype(weights, weight_dtype(framework.dtype(features)))
     columns = framework.reshape(_rows(indices, features, caller=caller)[0], (-1, indices.shape[2]))
-    return Edges(Lists(None, columns), channels_last(features)), weights
+    return Adjacency(CSR(None, columns), channels_last(features)), weights
 
 
-def mix_items(caller: str, features: Array, indices: Array, weights: Array = None) -> Array:
+def weighted_gather(caller: str, features: Array, indices: Array, weights: Array = None) -> Array:
     """y[b, :, n] = Σ weights[b, n, j] · features[b, :, indices[b, n, j]]. Gradients reach the features only."""
     edges, weights = item_edges(caller, features, indices, weights)
-    return channels_first(mix(edges.source, weights, edges), indices)
+    return channels_first(spmm(edges.source, weights, edges), indices)

@@ -2,7 +2,7 @@
 
 from voxloom.frameworks import Array, Op, Spec, framework_of
 from voxloom.frameworks.eager import capturing, check_not_capturing, launches_eagerly
-from voxloom.primitives.edges import Edges, Lists
+from voxloom.primitives.adjacency import CSR, Adjacency
 from voxloom.runtime.dispatch import Kernel
 
 
@@ -84,12 +84,12 @@ class Taps:
         """The table laid out for `conv_weight` in Triton, or None elsewhere."""
         return self._layout("pairs", _pairs, symmetric=self.symmetric)
 
-    def edges(self, *, reversible: bool) -> Edges:
+    def edges(self, *, reversible: bool) -> Adjacency:
         """The same links without their taps, as pooling needs them; `reversible` if a gradient will."""
         backward = (self if self.symmetric else self.reversed())._lists() if reversible else None
-        return Edges(self._lists(), None, backward)
+        return Adjacency(self._lists(), None, backward)
 
-    def _lists(self) -> Lists:
+    def _lists(self) -> CSR:
         store, side = self.store, self.side
         if ("columns", side) not in store:
             check_not_capturing(self.table)
@@ -100,7 +100,7 @@ class Taps:
             else:
                 lists = _list(self.table)  # type: ignore[assignment]
             store["splits", side], store["columns", side] = lists
-        return Lists(store["splits", side], store["columns", side])
+        return CSR(store["splits", side], store["columns", side])
 
     def _layout(self, name: str, op: Op, **options: bool) -> Array:
         key = name, self.side

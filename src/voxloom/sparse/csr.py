@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from voxloom.frameworks import Array, Call, Op, Spec, common_framework, framework_of
 from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import as_integer, check_array, check_same_rows
-from voxloom.primitives.edges import output_rows
-from voxloom.primitives.mixing import weight_dtype
+from voxloom.primitives.adjacency import output_rows
+from voxloom.primitives.matmul import weight_dtype
 from voxloom.sparse import csr_blocks
 from voxloom.sparse.convolution import prepare
 from voxloom.sparse.window import MAX_TAPS

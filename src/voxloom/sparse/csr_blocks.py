@@ -92,7 +92,7 @@ def list_sums(caller: str, values: Buffer, splits: Buffer, scratch: int) -> Buff
     sums = namespace(values).zeros(len(splits) - 1, dtype=values.dtype, device=values.device)
     for block in _blocks(splits, 0, 0, scratch // 64, scratch // 64):
         listed = values[block.edges, None]
-        (part,) = KERNELS["mix"](listed, None, block.splits, arange(len(listed), listed), None, None, None)
+        (part,) = KERNELS["spmm"](listed, None, block.splits, arange(len(listed), listed), None, None, None)
         sums[block.rows] += part[:, 0]
     return sums
 
@@ -102,7 +102,7 @@ def reverse_lists(splits: Buffer, indices: Buffer, source: Buffer, *payload: Buf
     for array in payload:
         if len(array):
             _check_rows(caller, "an attribute of the edges", array, len(indices), "edge")
-    splits, indices, slots = KERNELS["reverse_edges"](cast(indices, "int32"), cast(splits, "int32"), source)
+    splits, indices, slots = KERNELS["transpose_csr"](cast(indices, "int32"), cast(splits, "int32"), source)
     return splits, indices, *[array[slots[: len(array)]] for array in payload]
 
 

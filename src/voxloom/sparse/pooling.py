@@ -2,8 +2,7 @@
 
 from voxloom.frameworks import Array, framework_of
 from voxloom.frameworks.checks import check_choice
-from voxloom.primitives import Edges, maximum, mix
-from voxloom.primitives.edges import Lists
+from voxloom.primitives import CSR, Adjacency, segment_max, spmm
 from voxloom.sparse import rows
 from voxloom.sparse.sites import Sites
 from voxloom.sparse.tensor import SparseTensor, check_tensor, trusted_tensor
@@ -62,11 +61,11 @@ def global_pool(x: SparseTensor, *, reduce: str = "max") -> Array:
     """
     check_tensor("global_pool", x)
     check_choice("global_pool", "reduce", reduce, _REDUCTIONS)
-    cloud_of_row = Lists(None, x.batch[:, None])
-    splits, members, _ = Edges(cloud_of_row, rows.clouds(x.batch, batch_size=x.batch_size)[0]).backward
+    cloud_of_row = CSR(None, x.batch[:, None])
+    splits, members, _ = Adjacency(cloud_of_row, rows.clouds(x.batch, batch_size=x.batch_size)[0]).backward
     counts = splits[1:] - splits[:-1] if reduce == "mean" else None
-    return _reduce(x.features, Edges(Lists(splits, members), x.batch, cloud_of_row), reduce, counts)
+    return _reduce(x.features, Adjacency(CSR(splits, members), x.batch, cloud_of_row), reduce, counts)
 
 
-def _reduce(features: Array, edges: Edges, reduce: str, counts: Array) -> Array:
-    return maximum(features, edges) if reduce == "max" else mix(features, None, edges, counts=counts)
+def _reduce(features: Array, edges: Adjacency, reduce: str, counts: Array) -> Array:
+    return segment_max(features, edges) if reduce == "max" else spmm(features, None, edges, counts=counts)

@@ -8,8 +8,7 @@ from voxloom.frameworks import Array, common_framework, framework_of
 from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array, check_same_rows
 from voxloom.frameworks.trees import register_torch_tree, register_tree
-from voxloom.primitives import Edges, gather, mix
-from voxloom.primitives.edges import Lists
+from voxloom.primitives import CSR, Adjacency, gather, spmm
 from voxloom.sparse import rows
 from voxloom.sparse.capacity import copy_sites, pad_sites
 from voxloom.sparse.sites import Sites, require_torch
@@ -171,8 +170,8 @@ class SparseTensor:
         shape, framework = self._required_shape("dense"), framework_of(self._features)
         cell_rows, cells = rows.dense_cells(self.coords, self.batch, shape=shape, batch_size=self.batch_size)
         clouds, channels, volume = framework.rows(cell_rows), self._features.shape[1], math.prod(shape)
-        edges = Edges(Lists(None, framework.reshape(cell_rows, (-1, 1))), cells, Lists(None, cells[:, None]))
-        grid = framework.reshape(mix(self._features, None, edges), (clouds, volume, channels))
+        edges = Adjacency(CSR(None, framework.reshape(cell_rows, (-1, 1))), cells, CSR(None, cells[:, None]))
+        grid = framework.reshape(spmm(self._features, None, edges), (clouds, volume, channels))
         flat = framework.reshape(framework.permute(grid, (0, 2, 1)), (clouds, channels * volume))  # now contiguous
         return framework.reshape(flat, (clouds, channels, *shape))
 

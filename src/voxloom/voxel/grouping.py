@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from voxloom.frameworks import Array, Framework, Op, Spec, common_framework
 from voxloom.frameworks.base import FLOAT_TYPES, HALF_TYPES, INTEGER_TYPES
 from voxloom.frameworks.checks import check_array, check_same_rows
-from voxloom.primitives.edges import Edges, Lists
+from voxloom.primitives.adjacency import CSR, Adjacency
 from voxloom.runtime.dispatch import Buffer, Kernel
 from voxloom.voxel.grid import Grid
 
@@ -33,10 +33,10 @@ class Groups(NamedTuple):
     counts: Array
     means: Array = None
 
-    def edges(self, framework: Framework, x: Array) -> Edges:
+    def edges(self, framework: Framework, x: Array) -> Adjacency:
         """The plan that takes the rows of `x` to their voxels."""
-        backward = Lists(None, framework.astype(self.inverse, "int32")[:, None]) if framework.tracks(x) else None
-        return Edges(Lists(self.splits, self.order), self.inverse, backward)
+        backward = CSR(None, framework.astype(self.inverse, "int32")[:, None]) if framework.tracks(x) else None
+        return Adjacency(CSR(self.splits, self.order), self.inverse, backward)
 
 
 def check_cloud(caller: str, points: Array, features: Array, batch: Array, axes: int = 3) -> Framework:

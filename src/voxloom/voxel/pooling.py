@@ -7,8 +7,8 @@ from typing import Any
 from voxloom.frameworks import Array, Framework, Op, Spec, array_tree
 from voxloom.frameworks.base import FLOAT_TYPES, HALF_TYPES
 from voxloom.frameworks.checks import check_choice
-from voxloom.primitives import gather, maximum, mix
-from voxloom.primitives.edges import output_rows
+from voxloom.primitives import gather, segment_max, spmm
+from voxloom.primitives.adjacency import output_rows
 from voxloom.runtime.dispatch import KERNELS, Buffer, Kernel
 from voxloom.voxel.grid import Axes, Grid, as_axes
 from voxloom.voxel.grouping import Groups, check_cloud, group_points, group_shapes, sort_into_voxels, widened
@@ -116,7 +116,7 @@ def _average_forward(
     splits, order, inverse, coords, clouds, counts, means = sort_into_voxels(
         points, batch, caller="voxel_pool", grid=Grid(size, origin), means=True
     )
-    merged = () if features is None else _mix_kernel(features, None, splits, order, None, counts, None)
+    merged = () if features is None else _spmm_kernel(features, None, splits, order, None, counts, None)
     return means, coords, counts, inverse, *merged, *(() if batch is None else (clouds,))
 
 
@@ -142,11 +142,11 @@ def reduce_groups(framework: Framework, x: Array, groups: Groups, reduce: str, n
     """Merge the rows of `x` that share a voxel. For "nearest", that array names the row to take."""
     dtype = framework.dtype(x)
     if reduce == "sum":
-        return mix(x if dtype in FLOAT_TYPES else framework.astype(x, "int64"), None, groups.edges(framework, x))
+        return spmm(x if dtype in FLOAT_TYPES else framework.astype(x, "int64"), None, groups.edges(framework, x))
     if reduce == "mean":
         if dtype not in FLOAT_TYPES:
             x = framework.astype(x, "float32" if _WIDER.get(dtype) == "int32" else "float64")
-        return mix(x, None, groups.edges(framework, x), counts=groups.counts)
+        return spmm(x, None, groups.edges(framework, x), counts=groups.counts)
     if dtype in _WIDER:
         wide = framework.astype(x, _WIDER[dtype])
         return framework.astype(reduce_groups(framework, wide, groups, reduce, nearest), dtype)
@@ -154,7 +154,7 @@ def reduce_groups(framework: Framework, x: Array, groups: Groups, reduce: str, n
         return gather(x, nearest)
     if reduce == "majority":
         return _majority(framework, x, groups)
-    return maximum(x, groups.edges(framework, x), smallest=reduce == "min")
+    return segment_max(x, groups.edges(framework, x), smallest=reduce == "min")
 
 
 def _majority(framework: Framework, x: Array, groups: Groups) -> Array:
@@ -163,10 +163,10 @@ def _majority(framework: Framework, x: Array, groups: Groups) -> Array:
         return commonest
     # The same values again, as a maximum over the rows that hold them, which routes the gradient.
     wanted = gather(commonest, framework.astype(groups.inverse, "int32"))
-    return maximum(framework.where((x < wanted) | (x > wanted), -math.inf, x), groups.edges(framework, x))
+    return segment_max(framework.where((x < wanted) | (x > wanted), -math.inf, x), groups.edges(framework, x))
 
 
-_mix_kernel = KERNELS["mix"]
+_spmm_kernel = KERNELS["spmm"]
 
 # (points, features, batch, *, size, origin) -> the points, coords, counts and inverse of Pooled, then its features and
 # batch unless they are None.

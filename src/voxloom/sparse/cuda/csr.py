@@ -3,8 +3,8 @@
 import torch
 import triton.language as tl
 
-from voxloom.primitives.cuda.lists import owning_list
-from voxloom.primitives.cuda.mixing import mix
+from voxloom.primitives.cuda.matmul import spmm
+from voxloom.primitives.cuda.reduce import owning_list
 from voxloom.runtime.launch import cdiv, cuda_kernel
 
 _BLOCK = tl.constexpr(512)
@@ -53,7 +53,7 @@ def merge_lists(
     entries, order = entries.sort(stable=True)
     runs = indices.new_zeros(edges + 1)
     _mark_runs(grid, entries, runs, table, edges)
-    return mix(x, factors[order], runs, indices[order], None, None, None)[0], table
+    return spmm(x, factors[order], runs, indices[order], None, None, None)[0], table
 
 
 @cuda_kernel

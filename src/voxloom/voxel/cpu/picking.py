@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voxloom.primitives.cpu.edges import list_grain
+from voxloom.primitives.cpu.adjacency import list_grain
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.threads import parallel
 

@@ -3,7 +3,7 @@
 import torch
 import triton.language as tl
 
-from voxloom.primitives.cuda.lists import SUM, reduce_lists
+from voxloom.primitives.cuda.reduce import SUM, reduce_lists
 from voxloom.runtime.launch import cdiv, cuda_kernel
 from voxloom.voxel.cuda.keys import device_grid, first_position, locate, read_sorted, store_cells, voxel_keys
 from voxloom.voxel.grid import Grid

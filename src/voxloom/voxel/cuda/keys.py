@@ -8,7 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
-from voxloom.primitives.cuda.lists import owning_list
+from voxloom.primitives.cuda.reduce import owning_list
 from voxloom.runtime.launch import cdiv, cuda_kernel, next_power_of_2
 from voxloom.voxel.extent import check_extent, ranked_keys
 from voxloom.voxel.grid import CELL_LIMIT, Grid

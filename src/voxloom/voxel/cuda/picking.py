@@ -2,7 +2,7 @@
 
 import torch
 
-from voxloom.primitives.cuda.extremes import maximum
+from voxloom.primitives.cuda.maxima import segment_max
 
 
 def nearest_members(
@@ -11,7 +11,7 @@ def nearest_members(
     if not len(centres):
         return (order.new_empty(0),)
     x, y, z = (points - centres[inverse]).square().unbind(1)
-    return (maximum((x + y + z)[:, None], splits, order, smallest=True, winners=True)[1].view(-1),)
+    return (segment_max((x + y + z)[:, None], splits, order, smallest=True, winners=True)[1].view(-1),)
 
 
 def commonest_values(
@@ -29,5 +29,5 @@ def commonest_values(
     _, run, lengths = opens.view(-1).cumsum(0).unique_consecutive(return_inverse=True, return_counts=True)
     votes = torch.where(values.isnan(), rows, lengths[run].view(channels, rows)).T.contiguous()
     places = torch.arange(rows, dtype=torch.int32, device=x.device)
-    winners = maximum(votes, splits, places, smallest=False, winners=True)[1]
+    winners = segment_max(votes, splits, places, smallest=False, winners=True)[1]
     return (values.T.gather(0, winners.long()).contiguous(),)

@@ -8,7 +8,7 @@ from voxloom.compat.mmcv.ops.searches import ball_query, knn
 from voxloom.frameworks import Op, Spec, common_framework
 from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES
 from voxloom.frameworks.checks import check_array
-from voxloom.neighbors.items import mix_items
+from voxloom.neighbors.items import weighted_gather
 from voxloom.primitives import gather
 from voxloom.runtime.buffers import cast, namespace
 from voxloom.runtime.dispatch import Buffer
@@ -19,14 +19,14 @@ def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tens
 
     Gradients reach the features only.
     """
-    return mix_items("three_interpolate", features, indices, weight).contiguous()
+    return weighted_gather("three_interpolate", features, indices, weight).contiguous()
 
 
 def gather_points(features: Tensor, indices: Tensor) -> Tensor:
     """Gather `features` (B, C, N) at `indices` (B, P), into (B, C, P)."""
     caller = "gather_points"
     check_array(caller, "indices", common_framework(caller, indices=indices), indices, ("B", "P"), INTEGER_TYPES)
-    return mix_items(caller, features, indices[..., None]).contiguous()
+    return weighted_gather(caller, features, indices[..., None]).contiguous()
 
 
 def _stacked_rows(indices: Buffer, features: Buffer, counts: Buffer, index_counts: Buffer) -> tuple[Buffer]:
@@ -61,7 +61,11 @@ def grouping_operation(
     framework = common_framework(caller, features=features, indices=indices, **counts)
     if features_batch_cnt is None and indices_batch_cnt is None:
         check_array(caller, "indices", framework, indices, ("B", "P", "S"), INTEGER_TYPES)
-        return mix_items(caller, features, indices.flatten(1)[..., None]).contiguous().unflatten(2, indices.shape[1:])
+        return (
+            weighted_gather(caller, features, indices.flatten(1)[..., None])
+            .contiguous()
+            .unflatten(2, indices.shape[1:])
+        )
     check_counts(caller, framework, **counts)
     check_array(caller, "features", framework, features, ("N", "C"), FLOAT_TYPES)
     check_array(caller, "indices", framework, indices, ("P", "S"), INTEGER_TYPES)

@@ -11,7 +11,7 @@ from voxloom.frameworks import Array, Op, Spec, common_framework, framework_of
 from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array
 from voxloom.frameworks.lookup import find_framework
-from voxloom.primitives.mixing import weight_dtype
+from voxloom.primitives.matmul import weight_dtype
 from voxloom.runtime.buffers import cast, full
 from voxloom.runtime.dispatch import Buffer
 from voxloom.sparse import csr, csr_blocks

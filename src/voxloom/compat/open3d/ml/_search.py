@@ -16,7 +16,7 @@ from voxloom.frameworks.lookup import find_framework
 from voxloom.neighbors import items, tree
 from voxloom.neighbors.arguments import as_length, check_cloud, search_dtype
 from voxloom.neighbors.search import list_owners, list_shapes, within
-from voxloom.primitives import Edges, mix
+from voxloom.primitives import Adjacency, spmm
 from voxloom.runtime.buffers import arange, cast, full, namespace
 from voxloom.runtime.dispatch import Buffer
 
@@ -235,7 +235,7 @@ def three_nn(query_pts: Array, data_pts: Array) -> ThreeNN:
 
 def three_interpolate(points: Array, idx: Array, weights: Array) -> Array:
     """Sum the features `points` (B, C, M) at `idx` (B, N, 3), times `weights` (B, N, 3), into (B, C, N)."""
-    return items.mix_items("three_interpolate", points, idx, weights)
+    return items.weighted_gather("three_interpolate", points, idx, weights)
 
 
 _blank = Op(
@@ -256,4 +256,6 @@ def three_interpolate_grad(points: Array, idx: Array, weights: Array, N: int) ->
     edges, weights = items.item_edges(caller, blank, idx, weights)
     rows = items.channels_last(framework.stop_gradient(points))
     check_same_rows(caller, "points", rows, "idx", framework.reshape(idx, (-1, idx.shape[2])))
-    return items.channels_first(mix(rows, weights, Edges(edges.backward, rows)), framework.permute(blank, (0, 2, 1)))
+    return items.channels_first(
+        spmm(rows, weights, Adjacency(edges.backward, rows)), framework.permute(blank, (0, 2, 1))
+    )

@@ -142,7 +142,7 @@ def _spread_forward(*buffers: Buffer, reduce: str) -> tuple[Buffer]:
         gradient[:-1] = gradient[:-1] / groups.counts[:, None]
         return (framework.from_buffer(gradient[groups.inverse], buffers[0]),)
     if reduce == "max":
-        winners = KERNELS["maximum"](x.astype(float), groups.splits, groups.order, smallest=False, winners=True)[1]
+        winners = KERNELS["segment_max"](x.astype(float), groups.splits, groups.order, smallest=False, winners=True)[1]
     dx = np.zeros_like(x)
     dx[winners if reduce == "max" else nearest[:, None], np.arange(x.shape[1])] = gradient[:-1]
     return (framework.from_buffer(dx, buffers[0]),)

@@ -9,7 +9,7 @@ from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES
 from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array
 from voxloom.frameworks.lookup import find_framework
 from voxloom.neighbors.search import list_owners
-from voxloom.primitives.edges import output_rows
+from voxloom.primitives.adjacency import output_rows
 from voxloom.runtime.buffers import arange, cast, namespace
 from voxloom.runtime.dispatch import Buffer
 from voxloom.voxel.extent import within_cap

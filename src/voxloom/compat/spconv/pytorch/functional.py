@@ -3,7 +3,7 @@
 import torch
 
 from voxloom.compat.spconv.pytorch.core import SparseConvTensor
-from voxloom.primitives import mix
+from voxloom.primitives import spmm
 
 
 def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
@@ -20,7 +20,7 @@ def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
     if distinct.lowest is None:
         return joined if len(features) > len(first._rows) else first.replace_feature(features)
     (kept,) = torch.where(distinct.sites.batch >= 0)
-    total = joined.replace_feature(mix(features, None, distinct.copies())).select_by_index(kept)
+    total = joined.replace_feature(spmm(features, None, distinct.copies())).select_by_index(kept)
     return first.replace_feature(total.features) if len(kept) == len(first._rows) == kept[-1] + 1 else total
 
 

@@ -10,7 +10,7 @@ from voxloom.compat.spconv.pytorch.modules import SparseModule
 from voxloom.frameworks import framework_of
 from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import check_array
-from voxloom.primitives import Taps, maximum, mix
+from voxloom.primitives import Taps, segment_max, spmm
 from voxloom.sparse import SparseTensor, global_pool
 from voxloom.sparse.window import Size
 
@@ -46,7 +46,7 @@ class SparseMaxPool(_Pool):
     """The largest value in each window, or 0 if that is larger. Every tied row gets the whole gradient."""
 
     def _reduce(self, x: torch.Tensor, taps: Taps, tracked: bool) -> torch.Tensor:
-        y = maximum(x, taps.edges(reversible=tracked), every_tie=True)
+        y = segment_max(x, taps.edges(reversible=tracked), every_tie=True)
         return y.masked_fill(y < 0, 0) if tracked else y.relu_()
 
 
@@ -54,7 +54,7 @@ class SparseAvgPool(_Pool):
     """The mean of each window's stored rows."""
 
     def _reduce(self, x: torch.Tensor, taps: Taps, tracked: bool) -> torch.Tensor:
-        return mix(x, None, taps.edges(reversible=tracked), counts=(taps.table >= 0).sum(0, dtype=torch.int32))
+        return spmm(x, None, taps.edges(reversible=tracked), counts=(taps.table >= 0).sum(0, dtype=torch.int32))
 
 
 class _GlobalPool(SparseModule):

@@ -10,7 +10,7 @@ from voxloom.compat.paddle.sparse.nn._options import as_padding, warn_ignored
 from voxloom.frameworks import Array, common_framework
 from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import check_array, check_choice
-from voxloom.primitives import Taps, conv, maximum, mix
+from voxloom.primitives import Taps, conv, segment_max, spmm
 from voxloom.sparse import Sites
 from voxloom.sparse.convolution import prepare
 from voxloom.sparse.kernel_map import KernelMap
@@ -102,8 +102,8 @@ def _pool(caller: str, x: Array, geometry: tuple[Any, ...], data_format: str) ->
     window = make_window(caller, 3, kernel, kernel if stride is None else stride, padding, dilation)
     sites, taps = distinct.sites._plan(caller, window, None)
     if distinct.lowest is not None:
-        values = maximum(values, distinct.copies(), every_tie=True)
-    pooled = maximum(values, taps.edges(reversible=not values.stop_gradient), every_tie=True)
+        values = segment_max(values, distinct.copies(), every_tie=True)
+    pooled = segment_max(values, taps.edges(reversible=not values.stop_gradient), every_tie=True)
     return _coo(pooled, sites, x), distinct, sites, taps
 
 
@@ -115,7 +115,7 @@ def _operands(
     framework = common_framework(caller, weight=weight, x=values)
     check_array(caller, "weight", framework, weight, ("kD", "kH", "kW", "Cin", "Cout"), FLOAT_TYPES)
     values, weight = prepare(caller, values, weight, bias, groups)
-    return distinct, values if distinct.lowest is None else mix(values, None, distinct.copies()), weight
+    return distinct, values if distinct.lowest is None else spmm(values, None, distinct.copies()), weight
 
 
 def _unpack(caller: str, x: Array, data_format: str) -> tuple[Distinct, Array]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voxloom.primitives.cpu.edges import NO_INDICES, list_grain, span, walk
+from voxloom.primitives.cpu.adjacency import NO_INDICES, list_grain, span, walk
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.simd import VECTOR_BYTES, fma, lanes, load, prefetch, splat, store, zero
 from voxloom.runtime.threads import parallel
@@ -11,27 +11,27 @@ _SHORT = 128  # a longer list is summed in float64, which keeps its rounding err
 _AHEAD = 12  # edges between a row's prefetch and its use
 
 
-def mix(
+def spmm(
     x: np.ndarray,
     weights: np.ndarray | None,
     splits: np.ndarray | None,
     columns: np.ndarray,
-    slots: np.ndarray | None,
+    edge_ids: np.ndarray | None,
     row_counts: np.ndarray | None,
     column_counts: np.ndarray | None,
 ) -> tuple[np.ndarray]:
     (rows, lists), channels, floats = walk(splits, columns), x.shape[1], x.dtype.kind == "f"
     y = np.empty((rows, channels), x.dtype)
     factors = np.empty(0, x.dtype) if weights is None else weights
-    indices = [NO_INDICES if array is None else array for array in (slots, row_counts, column_counts)]
+    indices = [NO_INDICES if array is None else array for array in (edge_ids, row_counts, column_counts)]
     arguments, grain = (x, factors, *lists, *indices, y), list_grain(rows, columns, channels)
     if floats and channels > 4 and channels * x.itemsize >= VECTOR_BYTES:
-        parallel(_mix_vectors, rows, *arguments, grain=grain)
+        parallel(_spmm_vectors, rows, *arguments, grain=grain)
     elif lists[2] == 1 and weights is None and row_counts is None and column_counts is None:
         y.fill(0)
         parallel(_copy_rows, rows, x, lists[1], y, grain=4 * grain)
     else:
-        parallel(_mix_scalars, rows, *arguments, 0.0 if floats else 0, grain=grain)
+        parallel(_spmm_scalars, rows, *arguments, 0.0 if floats else 0, grain=grain)
     return (y,)
 
 
@@ -44,14 +44,14 @@ def _copy_rows(start: int, stop: int, x: np.ndarray, columns: np.ndarray, y: np.
 
 
 @cpu_inline
-def _factor(weights: np.ndarray, slots: np.ndarray, column_counts: np.ndarray, edge: int, j: int) -> float:
+def _factor(weights: np.ndarray, edge_ids: np.ndarray, column_counts: np.ndarray, edge: int, j: int) -> float:
     number = weights.dtype.type
-    factor = weights[np.uintp(slots[edge]) if len(slots) else edge] if len(weights) else number(1)
+    factor = weights[np.uintp(edge_ids[edge]) if len(edge_ids) else edge] if len(weights) else number(1)
     return number(factor / number(max(column_counts[j], 1))) if len(column_counts) else factor
 
 
 @cpu_kernel
-def _mix_scalars(
+def _spmm_scalars(
     start: int,
     stop: int,
     x: np.ndarray,
@@ -59,7 +59,7 @@ def _mix_scalars(
     splits: np.ndarray,
     columns: np.ndarray,
     width: int,
-    slots: np.ndarray,
+    edge_ids: np.ndarray,
     row_counts: np.ndarray,
     column_counts: np.ndarray,
     y: np.ndarray,
@@ -77,7 +77,7 @@ def _mix_scalars(
                 prefetch(x, columns[min(edge + np.uintp(2 * _AHEAD), final)] * channels + c)
                 if columns[edge] >= 0:
                     j = np.uintp(columns[edge])
-                    factor = type(nothing)(_factor(weights, slots, column_counts, edge, j))
+                    factor = type(nothing)(_factor(weights, edge_ids, column_counts, edge, j))
                     s0, s1 = s0 + factor * x[j, c0], s1 + factor * x[j, c1]
                     s2, s3 = s2 + factor * x[j, c2], s3 + factor * x[j, c3]
             if len(row_counts):
@@ -88,7 +88,7 @@ def _mix_scalars(
 
 
 @cpu_kernel
-def _mix_vectors(
+def _spmm_vectors(
     start: int,
     stop: int,
     x: np.ndarray,
@@ -96,7 +96,7 @@ def _mix_vectors(
     splits: np.ndarray,
     columns: np.ndarray,
     width: int,
-    slots: np.ndarray,
+    edge_ids: np.ndarray,
     row_counts: np.ndarray,
     column_counts: np.ndarray,
     y: np.ndarray,
@@ -114,7 +114,7 @@ def _mix_vectors(
                 prefetch(x, columns[min(edge + np.uintp(_AHEAD), final)] * channels)
                 if columns[edge] >= 0:
                     j = np.uintp(columns[edge])
-                    factor = _factor(weights, slots, column_counts, edge, j)
+                    factor = _factor(weights, edge_ids, column_counts, edge, j)
                     for c in range(channels):
                         totals[c] += factor * x[j, c]
             for c in range(channels):
@@ -129,7 +129,7 @@ def _mix_vectors(
                     prefetch(x, at + offset)
                 if columns[edge] >= 0:
                     at = columns[edge] * channels
-                    factors = splat(_factor(weights, slots, column_counts, edge, np.uintp(columns[edge])))
+                    factors = splat(_factor(weights, edge_ids, column_counts, edge, np.uintp(columns[edge])))
                     s0, s1 = fma(factors, load(x, at + c0), s0), fma(factors, load(x, at + c1), s1)
                     s2, s3 = fma(factors, load(x, at + c2), s2), fma(factors, load(x, at + c3), s3)
             at = np.intp(i) * channels
@@ -142,15 +142,15 @@ def _mix_vectors(
                 y[i, c] /= count
 
 
-def edge_dot(x: np.ndarray, g: np.ndarray, splits: np.ndarray | None, columns: np.ndarray) -> tuple[np.ndarray]:
+def sddmm(x: np.ndarray, g: np.ndarray, splits: np.ndarray | None, columns: np.ndarray) -> tuple[np.ndarray]:
     rows, lists = walk(splits, columns)
     dw = np.zeros(columns.size, x.dtype)
-    parallel(_edge_dot, rows, x, g, *lists, dw, grain=list_grain(rows, columns, x.shape[1]))
+    parallel(_sddmm, rows, x, g, *lists, dw, grain=list_grain(rows, columns, x.shape[1]))
     return (dw,)
 
 
 @cpu_kernel
-def _edge_dot(
+def _sddmm(
     start: int,
     stop: int,
     x: np.ndarray,

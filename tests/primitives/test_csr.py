@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from voxloom.primitives import Edges, edge_dot, gather, maximum, mix
-from voxloom.primitives.edges import Lists
+from voxloom.primitives import CSR, Adjacency, gather, sddmm, segment_max, spmm
 
 INPUTS = 330
 
@@ -16,8 +15,8 @@ def plan(lengths, device, *, fixed=False, spare=0):
     lists = [np.where(rng.random(n) < 0.1, -1, rng.permutation(INPUTS)[:n]) for n in lengths]
     columns = torch.tensor(np.concatenate([*lists, np.arange(spare)]), dtype=torch.int32, device=device)
     splits = torch.tensor(np.cumsum([0, *lengths]), dtype=torch.int32, device=device)
-    forward = Lists(None, columns.view(len(lengths), -1)) if fixed else Lists(splits, columns)
-    return Edges(forward, torch.empty(INPUTS, 0, device=device)), lists
+    forward = CSR(None, columns.view(len(lengths), -1)) if fixed else CSR(splits, columns)
+    return Adjacency(forward, torch.empty(INPUTS, 0, device=device)), lists
 
 
 def values(channels, dtype, device):
@@ -48,7 +47,11 @@ def test_types(device, interpreted, dtype):
         pytest.skip("the interpreter has no bfloat16")
     edges, lists = plan([0, 140, 2], device)
     x = values(5, getattr(torch, dtype), device)
-    results = {np.sum: mix(x, None, edges), np.max: maximum(x, edges), np.min: maximum(x, edges, smallest=True)}
+    results = {
+        np.sum: spmm(x, None, edges),
+        np.max: segment_max(x, edges),
+        np.min: segment_max(x, edges, smallest=True),
+    }
     for function, y in results.items():
         assert y.dtype == x.dtype
         assert_equal(y, per_list(function, x, lists))
@@ -56,8 +59,8 @@ def test_types(device, interpreted, dtype):
 
 def test_int64_keeps_every_bit(device):
     x = torch.tensor([[2**62 + 1], [2**62 + 2], [-(2**63)]], device=device)
-    edges = Edges(Lists(None, torch.tensor([[0, 1], [2, -1]], dtype=torch.int32, device=device)), x)
-    assert maximum(x, edges).tolist() == [[2**62 + 2], [-(2**63)]]
+    edges = Adjacency(CSR(None, torch.tensor([[0, 1], [2, -1]], dtype=torch.int32, device=device)), x)
+    assert segment_max(x, edges).tolist() == [[2**62 + 2], [-(2**63)]]
     assert gather(x, edges.forward.columns[0]).tolist() == [[2**62 + 1], [2**62 + 2]]
 
 
@@ -70,14 +73,14 @@ def test_weighted_sums_and_their_gradients(device, interpreted, name, channels):
     rows, columns = np.repeat(np.arange(len(lists)), [len(rows) for rows in lists]), np.concatenate(lists)
     real = np.flatnonzero(columns >= 0)
     matrix[rows[real], columns[real]] = weights[real]
-    y = mix(x, torch.tensor(weights, dtype=torch.float32, device=device), edges)
+    y = spmm(x, torch.tensor(weights, dtype=torch.float32, device=device), edges)
     g, plain = x[: len(lists)].detach(), x.detach().cpu().numpy()
     assert_equal(y, matrix @ plain)
     if not interpreted or channels < 10:
         assert_equal(torch.autograd.grad(y, x, g)[0], matrix.T @ plain[: len(lists)])
     dots = np.zeros(len(weights))
     dots[real] = (plain[columns[real]] * plain[rows[real]]).sum(1)
-    assert_equal(edge_dot(x.detach(), g, edges), dots)
+    assert_equal(sddmm(x.detach(), g, edges), dots)
 
 
 @pytest.mark.parametrize("name", PLANS)
@@ -85,7 +88,7 @@ def test_weighted_sums_and_their_gradients(device, interpreted, name, channels):
 def test_gradients_of_tied_maxima(device, name, every_tie):
     edges, lists = plan(device=device, **PLANS[name])
     x = values(2, torch.float32, device).requires_grad_()
-    y = maximum(x, edges, every_tie=every_tie)
+    y = segment_max(x, edges, every_tie=every_tie)
     plain, expected = x.detach().cpu().numpy(), np.zeros(x.shape)
     for rows in (np.sort(rows[rows >= 0]) for rows in lists if (rows >= 0).any()):
         for c in range(2):
@@ -99,32 +102,32 @@ def test_nan_and_infinity_reach_only_the_lists_that_hold_them(device):
     edges, lists = plan(UNEVEN, device)
     x = values(2, torch.float32, device)
     x[lists[7][150:200].max(), 0], x[1:, 1] = torch.nan, -torch.inf
-    assert_equal(maximum(x, edges), per_list(np.max, x, lists))
-    assert_equal(mix(x, None, edges), per_list(np.sum, x, lists))
+    assert_equal(segment_max(x, edges), per_list(np.max, x, lists))
+    assert_equal(spmm(x, None, edges), per_list(np.sum, x, lists))
 
 
 def test_a_long_list_of_holes_is_empty(device):
     columns = torch.full((2, 200), -1, dtype=torch.int32, device=device)
     columns[1, 100] = 0
     x = torch.tensor([[-5.0]], device=device)
-    assert maximum(x, Edges(Lists(None, columns), x)).tolist() == [[0], [-5]]
+    assert segment_max(x, Adjacency(CSR(None, columns), x)).tolist() == [[0], [-5]]
 
 
 @pytest.mark.parametrize("name", PLANS)
 def test_reversed_lists(device, name):
     edges, lists = plan(device=device, **PLANS[name])
-    splits, targets, slots = (array.tolist() for array in edges.backward)
+    splits, targets, edge_ids = (array.tolist() for array in edges.backward)
     pairs = [(i, j) for i, rows in enumerate(lists) for j in rows]
     expected = sorted((j, slot, i) for slot, (i, j) in enumerate(pairs) if j >= 0)
-    assert [(j, slots[e], targets[e]) for j in range(INPUTS) for e in range(splits[j], splits[j + 1])] == expected
+    assert [(j, edge_ids[e], targets[e]) for j in range(INPUTS) for e in range(splits[j], splits[j + 1])] == expected
 
 
 @pytest.mark.parametrize(("inputs", "outputs", "channels"), [(0, 0, 2), (0, 3, 2), (3, 0, 2), (3, 3, 0)])
 def test_nothing_to_reduce(device, inputs, outputs, channels):
     x = torch.ones(inputs, channels, device=device, requires_grad=True)
     splits = torch.zeros(outputs + 1, dtype=torch.int32, device=device)
-    edges = Edges(Lists(splits, splits[:0]), x)
-    y = mix(x, None, edges) + maximum(x, edges)
+    edges = Adjacency(CSR(splits, splits[:0]), x)
+    y = spmm(x, None, edges) + segment_max(x, edges)
     assert_equal(y, np.zeros((outputs, channels)))
     assert_equal(torch.autograd.grad(y.sum(), x)[0], np.zeros((inputs, channels)))
 
@@ -134,7 +137,7 @@ def test_a_long_sum_keeps_its_precision(device, interpreted, channels):
     count = 3000 if interpreted else 3_000_000
     x = torch.full((1, channels), 0.1, device=device)
     splits = torch.tensor([0, count], dtype=torch.int32, device=device)
-    y = mix(x, None, Edges(Lists(splits, splits.new_zeros(count)), x))
+    y = spmm(x, None, Adjacency(CSR(splits, splits.new_zeros(count)), x))
     np.testing.assert_allclose(y.cpu(), 0.1 * count, rtol=2e-6)
 
 
@@ -144,8 +147,8 @@ def test_offsets_past_32_bits():
     x = torch.zeros(rows, 256, dtype=torch.float16, device="cuda")
     x[-2:] = torch.tensor([[3.0], [5.0]])
     x.requires_grad_()
-    lists = Lists(None, torch.arange(rows, dtype=torch.int32, device="cuda").view(-1, 2))
-    for reduce, value, gradient in ((lambda e: mix(x, None, e), 8, [1, 1]), (lambda e: maximum(x, e), 5, [0, 1])):
-        y = reduce(Edges(lists, x))
+    lists = CSR(None, torch.arange(rows, dtype=torch.int32, device="cuda").view(-1, 2))
+    for reduce, value, gradient in ((lambda e: spmm(x, None, e), 8, [1, 1]), (lambda e: segment_max(x, e), 5, [0, 1])):
+        y = reduce(Adjacency(lists, x))
         assert y[-1].tolist() == [value] * 256
         assert torch.autograd.grad(y, x, torch.ones_like(y))[0][-2:, -1].tolist() == gradient

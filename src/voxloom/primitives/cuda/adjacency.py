@@ -3,20 +3,22 @@
 import torch
 import triton.language as tl
 
-from voxloom.primitives.cuda.lists import list_sizes, owning_list
+from voxloom.primitives.cuda.reduce import list_sizes, owning_list
 from voxloom.runtime.launch import cdiv, cuda_kernel
 
 _BLOCK = tl.constexpr(512)
 
 
-def reverse_edges(columns: torch.Tensor, splits: torch.Tensor | None, source: torch.Tensor) -> tuple[torch.Tensor, ...]:
+def transpose_csr(columns: torch.Tensor, splits: torch.Tensor | None, source: torch.Tensor) -> tuple[torch.Tensor, ...]:
     (rows, width), edges, inputs = list_sizes(splits, columns), columns.numel(), source.shape[0]
-    keys, owners, targets, slots = (columns.new_empty(edges) for _ in range(4))
+    keys, owners, targets, edge_ids = (columns.new_empty(edges) for _ in range(4))
     starts = columns.new_empty(inputs + 1)
     _label_edges(cdiv(edges, _BLOCK.value), columns, splits, keys, owners, rows, width, edges, inputs)
     keys, order = keys.sort(stable=True)
-    _list_edges(cdiv(max(edges, inputs + 1), _BLOCK.value), starts, targets, slots, keys, order, owners, edges, inputs)
-    return starts, targets, slots
+    _list_edges(
+        cdiv(max(edges, inputs + 1), _BLOCK.value), starts, targets, edge_ids, keys, order, owners, edges, inputs
+    )
+    return starts, targets, edge_ids
 
 
 @cuda_kernel
@@ -42,7 +44,7 @@ def _label_edges(
 def _list_edges(
     starts: tl.tensor,
     targets: tl.tensor,
-    slots: tl.tensor,
+    edge_ids: tl.tensor,
     keys: tl.tensor,
     order: tl.tensor,
     owners: tl.tensor,
@@ -51,7 +53,7 @@ def _list_edges(
 ) -> None:
     at = tl.program_id(0) * _BLOCK + tl.arange(0, _BLOCK)
     edge = tl.load(order + at, at < edges, 0)
-    tl.store(slots + at, edge, at < edges)
+    tl.store(edge_ids + at, edge, at < edges)
     tl.store(targets + at, tl.load(owners + edge, at < edges), at < edges)
     if tl.program_id(0) * _BLOCK <= inputs:
         # List j starts after the keys below j. The search never reads the entry before `keys`.

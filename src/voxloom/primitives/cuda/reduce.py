@@ -1,4 +1,4 @@
-"""One kernel that reduces lists of rows, which serves `mix`, `maximum` and `route`."""
+"""One kernel that reduces lists of rows, which serves `spmm`, `segment_max` and `segment_max_backward`."""
 
 from functools import cache
 from typing import Any, NamedTuple
@@ -57,7 +57,7 @@ def reduce_lists(
     columns: torch.Tensor,
     *,
     weights: torch.Tensor | None = None,
-    slots: torch.Tensor | None = None,
+    edge_ids: torch.Tensor | None = None,
     row_counts: torch.Tensor | None = None,
     column_counts: torch.Tensor | None = None,
     a: torch.Tensor | None = None,
@@ -66,7 +66,7 @@ def reduce_lists(
     """Reduce x[j, c] over the list of each output i.
 
     `how` is SUM, MAX, MIN, or LOWEST_ROW: the least j where x[j, c] is b[i, c] or NaN. Given labels,
-    a sum takes only the terms with a[j, c] == b[i, c]. The rest is as `mix` and `route` describe it.
+    a sum takes only the terms with a[j, c] == b[i, c]. The rest is as `spmm` and `segment_max_backward` describe it.
     """
     (rows, width), channels, edges = list_sizes(splits, columns), x.shape[1], columns.numel()
     dtype = torch.int32 if how is LOWEST_ROW else x.dtype
@@ -75,7 +75,7 @@ def reduce_lists(
         return y
     length = "long" if edges > 256 * rows else "short" if splits is not None or width > 2 else "single"
     launches = _launches(how.value, dtype, channels, length, row_counts is not None)
-    operands = x, weights, None if weights is None else slots, column_counts, a, b, splits, columns
+    operands = x, weights, None if weights is None else edge_ids, column_counts, a, b, splits, columns
     partials = filled = None
     if splits is not None or width > 2 * _CHUNK.value:
         chunks = edges // _CHUNK.value
@@ -153,7 +153,7 @@ def _collapse(held: tl.tensor, HOW: tl.constexpr) -> tl.tensor:
 def _reduce_edges(
     x: tl.tensor,
     weights: tl.tensor,
-    slots: tl.tensor,
+    edge_ids: tl.tensor,
     column_counts: tl.tensor,
     a: tl.tensor,
     b: tl.tensor,
@@ -191,8 +191,8 @@ def _reduce_edges(
             live &= j == label
         value = value.to(TOTAL)
         if weights is not None:
-            if slots is not None:
-                edge = tl.load(slots + edge, j >= 0, 0)
+            if edge_ids is not None:
+                edge = tl.load(edge_ids + edge, j >= 0, 0)
             value *= tl.load(weights + edge, j >= 0, 0).to(TOTAL)
         if column_counts is not None:
             value *= 1 / tl.maximum(tl.load(column_counts + j, j >= 0, 1), 1).to(TOTAL)
@@ -213,7 +213,7 @@ def _program_tile(CHANNELS: tl.constexpr, LANES: tl.constexpr, ROWS: tl.constexp
 def _reduce_chunks(
     x: tl.tensor,
     weights: tl.tensor,
-    slots: tl.tensor,
+    edge_ids: tl.tensor,
     column_counts: tl.tensor,
     a: tl.tensor,
     b: tl.tensor,
@@ -239,7 +239,7 @@ def _reduce_chunks(
     whole = first + _CHUNK <= list_span(splits, width, i, (chunk < chunks) & (i < rows))[1]
     count = tl.where(whole, _CHUNK, 0)
     value, highest = _reduce_edges(
-        x, weights, slots, column_counts, a, b, columns, i, c, first, count, 0, 0, HOW, TOTAL, CHANNELS, DEPTH
+        x, weights, edge_ids, column_counts, a, b, columns, i, c, first, count, 0, 0, HOW, TOTAL, CHANNELS, DEPTH
     )
     tl.store(partials + chunk.to(tl.int64) * CHANNELS + c, value, whole & (c < CHANNELS))
     if filled is not None:
@@ -250,7 +250,7 @@ def _reduce_chunks(
 def _reduce_rows(
     x: tl.tensor,
     weights: tl.tensor,
-    slots: tl.tensor,
+    edge_ids: tl.tensor,
     column_counts: tl.tensor,
     a: tl.tensor,
     b: tl.tensor,
@@ -276,7 +276,7 @@ def _reduce_rows(
     chunks = 0 if partials is None else tl.maximum(last // _CHUNK - first_chunk, 0)
     gap_at, gap = first_chunk * _CHUNK - first, chunks * _CHUNK
     value, highest = _reduce_edges(
-        x, weights, slots, column_counts, a, b, columns, i, c, first, last - first - gap, gap_at, gap,
+        x, weights, edge_ids, column_counts, a, b, columns, i, c, first, last - first - gap, gap_at, gap,
         HOW, TOTAL, CHANNELS, DEPTH,
     )  # fmt: skip
     if partials is not None:  # noqa: SIM102 (only the outer test is settled when compiling)

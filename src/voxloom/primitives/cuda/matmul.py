@@ -3,39 +3,37 @@
 import torch
 import triton.language as tl
 
-from voxloom.primitives.cuda.lists import SUM, list_sizes, owning_list, reduce_lists
+from voxloom.primitives.cuda.reduce import SUM, list_sizes, owning_list, reduce_lists
 from voxloom.runtime.launch import cdiv, cuda_kernel, next_power_of_2
 
 
-def mix(
+def spmm(
     x: torch.Tensor,
     weights: torch.Tensor | None,
     splits: torch.Tensor | None,
     columns: torch.Tensor,
-    slots: torch.Tensor | None,
+    edge_ids: torch.Tensor | None,
     row_counts: torch.Tensor | None,
     column_counts: torch.Tensor | None,
 ) -> tuple[torch.Tensor]:
     y = reduce_lists(
-        SUM, x, splits, columns, weights=weights, slots=slots, row_counts=row_counts, column_counts=column_counts
+        SUM, x, splits, columns, weights=weights, edge_ids=edge_ids, row_counts=row_counts, column_counts=column_counts
     )
     return (y,)
 
 
-def edge_dot(
-    x: torch.Tensor, g: torch.Tensor, splits: torch.Tensor | None, columns: torch.Tensor
-) -> tuple[torch.Tensor]:
+def sddmm(x: torch.Tensor, g: torch.Tensor, splits: torch.Tensor | None, columns: torch.Tensor) -> tuple[torch.Tensor]:
     edges, channels = columns.numel(), x.shape[1]
     dw = x.new_empty(edges, dtype=torch.float64 if x.dtype == torch.float64 else torch.float32)
     lanes = min(next_power_of_2(channels), 64)
     tile = min(2048 // lanes, 256)
     sizes = *list_sizes(splits, columns), edges
-    _edge_dot(cdiv(edges, tile), x, g, splits, columns, dw, *sizes, CHANNELS=channels, LANES=lanes, EDGES=tile)
+    _sddmm(cdiv(edges, tile), x, g, splits, columns, dw, *sizes, CHANNELS=channels, LANES=lanes, EDGES=tile)
     return (dw,)
 
 
 @cuda_kernel
-def _edge_dot(
+def _sddmm(
     x: tl.tensor,
     g: tl.tensor,
     splits: tl.tensor,

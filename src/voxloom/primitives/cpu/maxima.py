@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from voxloom.primitives.cpu.edges import list_grain, span, walk
+from voxloom.primitives.cpu.adjacency import list_grain, span, walk
 from voxloom.runtime.buffers import empty_rows
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.simd import lanes, load, prefetch, store
@@ -15,12 +15,12 @@ from voxloom.runtime.threads import parallel
 _AHEAD = 12  # edges between a row's prefetch and its use
 
 
-def maximum(
+def segment_max(
     x: np.ndarray, splits: np.ndarray | None, columns: np.ndarray, *, smallest: bool, winners: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     (rows, lists), channels = walk(splits, columns), x.shape[1]
     y, winner = empty_rows(rows, channels, x.dtype), empty_rows(rows, channels if winners else 0, columns.dtype)
-    parallel(_maximum, rows, x, *lists, smallest, y, winner, grain=list_grain(rows, columns, channels))
+    parallel(_segment_max, rows, x, *lists, smallest, y, winner, grain=list_grain(rows, columns, channels))
     return y, winner
 
 
@@ -65,7 +65,7 @@ def _row_by_vectors(
 
 
 @cpu_kernel
-def _maximum(
+def _segment_max(
     start: int,
     stop: int,
     x: np.ndarray,
@@ -104,17 +104,17 @@ def _maximum(
                         winner[i, c] = row if ((value == y[i, c]) | (value != value)) & (row < held) else held
 
 
-def route(
+def segment_max_backward(
     v: np.ndarray, a: np.ndarray | None, b: np.ndarray | None, splits: np.ndarray | None, columns: np.ndarray
 ) -> tuple[np.ndarray]:
     rows, lists = walk(splits, columns)
     y = empty_rows(rows, v.shape[1], v.dtype)
-    parallel(_route, rows, v, a, b, *lists, y, grain=list_grain(rows, columns, v.shape[1]))
+    parallel(_segment_max_backward, rows, v, a, b, *lists, y, grain=list_grain(rows, columns, v.shape[1]))
     return (y,)
 
 
 @cpu_kernel
-def _route(
+def _segment_max_backward(
     start: int,
     stop: int,
     v: np.ndarray,

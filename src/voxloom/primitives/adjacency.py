@@ -1,4 +1,4 @@
-"""Edges: for each output row, the list of input rows that feed it."""
+"""Adjacency: for each output row, the list of input rows that feed it."""
 
 from typing import Any, NamedTuple
 
@@ -6,22 +6,22 @@ from voxloom.frameworks import Array, Op, Spec
 from voxloom.runtime.dispatch import Kernel
 
 
-class Lists(NamedTuple):
+class CSR(NamedTuple):
     """One direction of a plan, in int32.
 
     Attributes:
         splits: (M + 1,): row i owns `columns[splits[i]:splits[i + 1]]`. None if all rows are as long.
         columns: (E,) input rows, or (M, width) without `splits`. Entries of -1 are skipped, and so
             are any past the last split.
-        slots: (E,): where each edge's weight lies. None if at the edge's own position.
+        edge_ids: (E,): where each edge's weight lies. None if at the edge's own position.
     """
 
     splits: Array
     columns: Array
-    slots: Array = None
+    edge_ids: Array = None
 
 
-NO_LISTS = Lists(None, None)
+NO_CSR = CSR(None, None)
 
 
 def output_rows(splits: Spec | None, columns: Spec) -> Any:
@@ -43,27 +43,29 @@ def _reversed_shapes(columns: Spec, splits: Spec | None, source: Spec) -> tuple[
     return Spec((None if rows is None else rows + 1,), "int32"), edges, edges
 
 
-# (columns, splits, source) -> (splits, columns, slots). Each reversed list is in ascending order of slot.
-_reverse = Op("reverse_edges", Kernel("reverse_edges", "voxloom.primitives.{}.edges"), _reversed_shapes, strided=(2,))
+# (columns, splits, source) -> (splits, columns, edge_ids). Each reversed list is in ascending order of edge.
+_reverse = Op(
+    "transpose_csr", Kernel("transpose_csr", "voxloom.primitives.{}.adjacency"), _reversed_shapes, strided=(2,)
+)
 
 
-class Edges:
+class Adjacency:
     """A plan of lists. Its indices are trusted: whoever takes them from a user checks them first.
 
     Args:
-        forward: The lists, without slots.
+        forward: The lists, without edge_ids.
         source: Any array with a row per input.
-        backward: The reversed lists, where they come for free. Without slots, they serve no weights.
+        backward: The reversed lists, where they come for free. Without edge_ids, they serve no weights.
     """
 
-    def __init__(self, forward: Lists, source: Array, backward: Lists | None = None) -> None:
+    def __init__(self, forward: CSR, source: Array, backward: CSR | None = None) -> None:
         self.forward = forward
         self.source = source
         self._backward = backward
 
     @property
-    def backward(self) -> Lists:
+    def backward(self) -> CSR:
         """For each input row, the output rows that it feeds."""
         if self._backward is None:
-            self._backward = Lists(*_reverse(self.forward.columns, self.forward.splits, self.source))
+            self._backward = CSR(*_reverse(self.forward.columns, self.forward.splits, self.source))
         return self._backward

@@ -30,12 +30,12 @@ def span(splits: np.ndarray, width: int, row: int) -> tuple[int, int]:
     return row * width, (row + 1) * width
 
 
-def reverse_edges(columns: np.ndarray, splits: np.ndarray | None, source: np.ndarray) -> tuple[np.ndarray, ...]:
+def transpose_csr(columns: np.ndarray, splits: np.ndarray | None, source: np.ndarray) -> tuple[np.ndarray, ...]:
     rows, lists = walk(splits, columns)
     starts = np.zeros(len(source) + 2, np.int32)
-    targets, slots = np.full(columns.size, -1, np.int32), np.zeros(columns.size, np.int32)
-    _counting_sort(rows, *lists, starts, targets, slots)
-    return starts[:-1], targets, slots
+    targets, edge_ids = np.full(columns.size, -1, np.int32), np.zeros(columns.size, np.int32)
+    _counting_sort(rows, *lists, starts, targets, edge_ids)
+    return starts[:-1], targets, edge_ids
 
 
 @cpu_kernel
@@ -46,7 +46,7 @@ def _counting_sort(
     width: int,
     starts: np.ndarray,
     targets: np.ndarray,
-    slots: np.ndarray,
+    edge_ids: np.ndarray,
 ) -> None:
     # starts[j + 1] is first the start of list j, then its cursor, and so at last its end.
     for edge in range(splits[rows] if len(splits) else rows * width):
@@ -60,4 +60,4 @@ def _counting_sort(
             j = columns[edge]
             if j >= 0:
                 at = starts[j + 1]
-                targets[at], slots[at], starts[j + 1] = row, edge, at + 1
+                targets[at], edge_ids[at], starts[j + 1] = row, edge, at + 1
