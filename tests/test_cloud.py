@@ -6,6 +6,7 @@ import torch
 from scipy.spatial.transform import Rotation
 
 import voxloom as vl
+from voxloom.cloud import units
 
 TURN = np.array([[0.0, -1, 0, 10], [1, 0, 0, 20], [0, 0, 1, 30], [0, 0, 0, 1]])
 
@@ -87,3 +88,92 @@ def test_parts_that_do_not_fit_are_refused(change, error, message):
 def test_a_matrix_that_is_no_transform_is_refused(T):
     with pytest.raises(ValueError, match="transform: T"):
         full_cloud().transform(T)
+
+
+def splat_basis(view):
+    """The harmonics of degrees 1 and 2 in Cartesian form, with the order and signs of splat files."""
+    x, y, z = view
+    first, second = np.sqrt(3 / (4 * np.pi)), np.sqrt(15 / (4 * np.pi))
+    quadratic = [x * y, -y * z, (3 * z * z - 1) / np.sqrt(12), -x * z, (x * x - y * y) / 2]
+    return np.r_[first * np.array([-y, z, -x]), second * np.array(quadratic)]
+
+
+@pytest.mark.parametrize("factor", [1, 2.5, -1])
+def test_splats_keep_their_shape_and_their_colour_from_each_side(factor):
+    rng = np.random.default_rng(0)
+    groups = {"rot": 4, "scale": 3, "f_rest": 24}
+    attributes = {f"{name}_{at}": rng.normal(size=1) for name, count in groups.items() for at in range(count)}
+    T = np.eye(4)
+    T[:3, :3] = linear = factor * Rotation.from_rotvec([0.4, -1.1, 2.0]).as_matrix()
+    cloud = vl.PointCloud(np.ones((1, 3)), attributes=attributes)
+
+    def look(cloud, view):
+        turn, sizes, colors = (np.r_[*(cloud.attributes[f"{n}_{at}"] for at in range(c))] for n, c in groups.items())
+        axes = Rotation.from_quat(turn, scalar_first=True).as_matrix() * np.exp(sizes)
+        return axes @ axes.T, colors.reshape(3, 8) @ splat_basis(view / np.linalg.norm(view))
+
+    view = np.array([0.3, -0.5, 0.8])
+    (shape, color), (moved_shape, moved_color) = look(cloud, view), look(cloud.transform(T), linear @ view)
+    np.testing.assert_allclose(moved_shape, linear @ shape @ linear.T, atol=1e-9)
+    np.testing.assert_allclose(moved_color, color, atol=1e-9)
+    with pytest.raises(ValueError, match="splats"):
+        cloud.transform(np.diag([1, 1, 2, 1]))
+
+
+def test_viewpoints_move_with_the_points():
+    each = {f"vp_{axis}": np.float32([value]) for axis, value in zip("xyz", (1, 2, 3))}
+    moved = vl.PointCloud(np.ones((1, 3)), attributes=each, metadata={"viewpoint": (1, 2, 3, 1, 0, 0, 0)}).transform(
+        TURN
+    )
+    np.testing.assert_allclose(moved.metadata["viewpoint"], [8, 21, 33, 0.5**0.5, 0, 0, 0.5**0.5], atol=1e-12)
+    assert [values.item() for values in moved.attributes.values()] == [8, 21, 33]
+
+
+@pytest.mark.parametrize("convert", [np.asarray, torch.tensor])
+def test_concatenate_widens_types_and_fills_what_a_cloud_lacks(convert):
+    attributes = {"label": convert(np.uint8([9])), "time": convert(np.array([0.5]))}
+    other = vl.PointCloud(convert(np.array([[5e5 + 0.001, 0, 0]])), attributes=attributes)
+    with pytest.warns(UserWarning, match="normals, colors, time"):
+        joined = vl.PointCloud.concatenate([full_cloud(convert), other]).numpy()
+    assert joined.points[:, 0].tolist() == [1, 4, 7, 5e5 + 0.001] and joined.crs == "EPSG:26910"
+    assert joined.attributes["label"].tolist() == [5, 6, 7, 9]
+    assert joined.missing("time").tolist() == [True, True, True, False]
+    assert np.isnan(joined.normals[3]).all() and not joined.colors[3].any()
+
+
+def test_concatenate_keeps_gaps_that_clouds_mark_differently():
+    clouds = [
+        vl.PointCloud(np.zeros((2, 3)), attributes={"a": np.int16([gap, 4])}, metadata={"no_data": {"a": gap}})
+        for gap in (-9999, 0)
+    ]
+    assert vl.PointCloud.concatenate(clouds).missing("a").tolist() == [True, False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"crs": "EPSG:26911"}, "zone 11N"), ({"attributes": {"label": np.array(["a", "b", "c"])}}, "'label'")],
+)
+def test_clouds_that_disagree_are_not_joined(change, message):
+    with pytest.raises(ValueError, match=message):
+        vl.PointCloud.concatenate([full_cloud(), dataclasses.replace(full_cloud(), **change)])
+
+
+@pytest.mark.parametrize(
+    ("system", "height"),
+    [(None, 1), ("EPSG:2227", 1), ("EPSG:26910+6360", 1200 / 3937), ("EPSG:2227+5703", 3937 / 1200)],
+)
+def test_heights_are_scaled_to_the_unit_of_the_plane(system, height):
+    clouds = {"a": vl.PointCloud(np.eye(3)), "b": vl.PointCloud(np.eye(3), crs=system)}
+    np.testing.assert_allclose(units.common_scale(clouds), [1, 1, height])
+
+
+@pytest.mark.parametrize("stated", [{"crs": "EPSG:4326"}, {"crs": "EPSG:4269+5703"}, {"metadata": {"degrees": True}}])
+def test_degrees_are_no_lengths(stated):
+    with pytest.raises(ValueError, match=r"tile: .* Degrees"):
+        units.axis_scale(vl.PointCloud(np.eye(3), **stated), "tile")
+
+
+def test_withheld_points_are_found_under_any_programs_name():
+    assert not full_cloud().withheld().any()
+    for name in ("withheld", "scalar_Withheld_Flag"):
+        assert full_cloud().with_attribute(name, np.float32([0, 1, 0])).withheld().tolist() == [False, True, False]

@@ -11,7 +11,7 @@ import torch
 
 import voxloom as vl
 from tests.io.helpers import KINDS, saved, written
-from voxloom.io.fields import simplified
+from voxloom.cloud.names import simplified
 
 every_kind = pytest.mark.parametrize(("suffix", "encoding"), KINDS)
 TYPES = (

@@ -10,7 +10,7 @@ import pytest
 
 import voxloom as vl
 from tests.io.helpers import las_settings, lists, saved, survey, written
-from voxloom.io import crs
+from voxloom.cloud import crs, units
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -117,7 +117,7 @@ def test_a_projection_of_the_files_own_is_not_taken_for_its_geographic_base(tmp_
     las.vlrs.get("GeoAsciiParamsVlr")[0].strings = ["Quarry grid|"]
     las.write(tmp_path / "a.las")
     cloud = vl.read(tmp_path / "a.las")
-    assert cloud.crs == "user-defined: Quarry grid" and not crs.in_degrees(cloud)
+    assert cloud.crs == "user-defined: Quarry grid" and not units.in_degrees(cloud)
     vl.write(tmp_path / "b.las", cloud)
     assert las_settings(tmp_path / "b.las") == las_settings(tmp_path / "a.las")
 
@@ -179,10 +179,10 @@ def test_coordinate_systems_are_compared_by_meaning(first, second, same):
 
 def test_degrees_are_recognised_with_or_without_a_coordinate_system():
     unit = np.random.default_rng(0).random((100, 3))
-    assert crs.in_degrees(vl.PointCloud(unit, crs="EPSG:4326"))
-    assert crs.in_degrees(vl.PointCloud(unit * (0.002, 0.002, 20) + (-123.07, 44.05, 120)))
+    assert units.in_degrees(vl.PointCloud(unit, crs="EPSG:4326"))
+    assert units.in_degrees(vl.PointCloud(unit * (0.002, 0.002, 20) + (-123.07, 44.05, 120)))
     for size, place in [((1, 1, 1), 40), ((0.01, 0.01, 5), 0), ((0, 0, 5), 40), ((0.01, 0.01, 5), 5e5)]:
-        assert not crs.in_degrees(vl.PointCloud(unit * size + place))
+        assert not units.in_degrees(vl.PointCloud(unit * size + place))
 
 
 def test_points_that_the_header_does_not_count_are_reported(tmp_path):

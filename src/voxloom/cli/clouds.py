@@ -75,10 +75,10 @@ def check_output(path: Path | None, inputs: Iterable[Path | None], overwrite: bo
 
 def check_lengths(clouds: Mapping[Path, "PointCloud"]) -> None:
     """Refuse clouds in degrees, or in different coordinate systems: distances in and between them mean nothing."""
-    from voxloom.io import crs
+    from voxloom.cloud import crs, units
 
     for path, cloud in clouds.items():
-        if crs.in_degrees(cloud):
+        if units.in_degrees(cloud):
             evidence = f"are in {crs.describe(cloud.crs)}" if cloud.crs else "look like longitude and latitude"
             raise ValueError(
                 f"{path}: its coordinates {evidence}. Degrees are not lengths, so distances would be wrong. "

@@ -37,7 +37,7 @@ def command(
     """
     from dataclasses import replace
 
-    from voxloom.io import crs as systems
+    from voxloom.cloud import crs as systems
     from voxloom.io import write
 
     check_output(output, [source], overwrite)

@@ -29,7 +29,7 @@ def _attribute_facts(values: "np.ndarray") -> dict[str, Any]:
 def _facts(cloud: "PointCloud") -> dict[str, Any]:
     import numpy as np
 
-    from voxloom.io import crs
+    from voxloom.cloud import crs
 
     finite = cloud.points[np.isfinite(cloud.points).all(1)]
     facts = {

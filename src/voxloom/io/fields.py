@@ -1,12 +1,12 @@
 """Builds a cloud from a file's named columns."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from voxloom.cloud import PointCloud
+from voxloom.cloud.names import simplified
 from voxloom.runtime.threads import parallel
 
 Columns = dict[str, np.ndarray]
@@ -33,23 +33,6 @@ AXIS_WORDS = frozenset(word for plane in _PLANES for word in plane)
 _NORMALS = (NORMALS, ("normalx", "normaly", "normalz"))
 _COLORS = (COLORS, ("r", "g", "b"), ("diffusered", "diffusegreen", "diffuseblue"), ("rf", "gf", "bf"))
 _BLOCK = 1 << 14  # rows that stay in cache while their columns are copied
-
-
-def simplified(name: str) -> str:
-    """Reduce a name to lower-case letters and digits, less any unit in brackets."""
-    return re.sub(r"[(\[][^()\[\]]*[)\]]|[\W_]", "", name).lower()
-
-
-def meaning(name: str) -> str:
-    """Simplify an attribute's name, and drop the prefix that CloudCompare gives it."""
-    return simplified(name).removeprefix("scalar")
-
-
-def find_attribute(attributes: Mapping[str, np.ndarray], *meanings: str) -> str | None:
-    """Return the name of the column of numbers with the first of these meanings, in any spelling."""
-    names = [name for name, values in attributes.items() if values.ndim == 1 and values.dtype.kind in "biuf"]
-    lookup = {meaning(name): name for name in reversed(names)} | {name: name for name in names}
-    return next((lookup[wanted] for wanted in meanings if wanted in lookup), None)
 
 
 def named(pairs: Iterable[tuple[str, np.ndarray]]) -> Columns:
@@ -126,6 +109,8 @@ def assemble(
     axes = position_names(numeric)
     if axes is None:
         raise ValueError(f"there are no numbers named x, y and z among its columns, {list(columns)[:20]}.")
+    if simplified(axes[1]) in ("lat", "latitude"):
+        metadata["degrees"] = True
     points, normals, colors = _vectors([rest.pop(name) for name in axes]), None, None
     if names := _find(numeric, _NORMALS):
         normals = _vectors([rest.pop(name) for name in names])

@@ -5,8 +5,9 @@ import re
 import numpy as np
 
 from voxloom.cloud import PointCloud
+from voxloom.cloud.names import find_attribute
 from voxloom.io import records
-from voxloom.io.fields import AXES, assemble, find_attribute, named
+from voxloom.io.fields import AXES, assemble, named
 from voxloom.io.request import Source, Target
 from voxloom.io.storage import holds
 

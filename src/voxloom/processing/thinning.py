@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from voxloom.cloud import PointCloud
-from voxloom.io.fields import meaning
+from voxloom.cloud.names import meaning
 from voxloom.voxel import Pooled, voxel_pool
 
 # Only these are averaged. Type alone cannot tell: many files store class codes as floats.

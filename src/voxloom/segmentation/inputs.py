@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from voxloom.cloud import PointCloud
-from voxloom.io.fields import find_attribute
+from voxloom.cloud.names import find_attribute
 
 WIDTHS = {"color": 3, "intensity": 1, "returns": 1}
 """The columns that each input takes."""

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from voxloom.cloud import PointCloud, on_host
+from voxloom.cloud.names import meaning
 from voxloom.io import npy, read
-from voxloom.io.fields import meaning
 
 MAX_CLASSES = 256
 _NAMES = ("label", "classification")

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 
-from voxloom.cloud import PointCloud
-from voxloom.io import crs
+from voxloom.cloud import PointCloud, crs, units
 from voxloom.segmentation.features import FINEST, PERIOD, describe
 from voxloom.segmentation.inputs import WIDTHS
 from voxloom.voxel import voxel_pool
@@ -18,7 +17,7 @@ _GOLDEN = (3 - math.sqrt(5)) / 2  # its multiples spread evenly, modulo 1
 def as_cloud(caller: str, cloud: object) -> PointCloud:
     """Return a cloud, or bare points, as a cloud of NumPy arrays with at least single precision."""
     host = (cloud if isinstance(cloud, PointCloud) else PointCloud(cloud)).numpy()
-    if host.crs is not None and crs.in_degrees(host):
+    if host.crs is not None and units.in_degrees(host):
         raise ValueError(f"{caller}: the cloud is in degrees, which are no lengths. Reproject it, to UTM for example.")
     return host
 

@@ -11,7 +11,8 @@ from laspy.point.dims import DimensionKind
 
 import voxloom
 from voxloom.cloud import PointCloud
-from voxloom.io.fields import AXES, COLORS, Columns, meaning
+from voxloom.cloud.names import meaning
+from voxloom.io.fields import AXES, COLORS, Columns
 from voxloom.io.las import codec
 from voxloom.io.las.projection import read_crs, set_crs
 from voxloom.io.request import Target

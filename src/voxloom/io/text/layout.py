@@ -4,7 +4,8 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from voxloom.io.fields import AXIS_WORDS, position_names, simplified
+from voxloom.cloud.names import simplified
+from voxloom.io.fields import AXIS_WORDS, position_names
 from voxloom.io.request import Source
 from voxloom.io.text.dialect import COMMENT, Dialect, is_missing, restored
 

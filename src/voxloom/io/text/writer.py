@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from voxloom.cloud import PointCloud
-from voxloom.io.fields import AXES, NORMALS, Columns, find_attribute
+from voxloom.cloud.names import find_attribute
+from voxloom.io.fields import AXES, NORMALS, Columns
 from voxloom.io.numerals import write_rows
 from voxloom.io.request import Target
 from voxloom.io.storage import NUMBERS, attribute_columns, color_columns, geometry_columns, vector_columns

@@ -1,11 +1,13 @@
 """A point cloud with everything that travels beside its points."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from voxloom.cloud import joining, motion
+from voxloom.cloud.names import meaning
 from voxloom.frameworks import array_tree
 from voxloom.frameworks.base import FLOAT_TYPES, Array
 from voxloom.frameworks.checks import check_array, check_same_rows
@@ -81,8 +83,39 @@ class PointCloud:
             parts.append(f"attributes: {', '.join(self.attributes)}")
         return f"PointCloud({', '.join(parts)})"
 
+    @property
+    def no_data(self) -> dict[str, Any]:
+        """For each attribute whose file declared one, the value that stands for no measurement."""
+        return {name: value for name, value in self.metadata.get("no_data", {}).items() if name in self.attributes}
+
+    def missing(self, name: str) -> np.ndarray:
+        """Return where an attribute is NaN or its `no_data` value, as NumPy booleans of the attribute's shape."""
+        values = on_host(self.attributes[name])
+        gaps = np.isnan(values) if values.dtype.kind == "f" else np.zeros(values.shape, bool)
+        return gaps | (values == self.no_data[name]) if name in self.no_data else gaps
+
+    def withheld(self) -> np.ndarray:
+        """Return (N,) NumPy booleans: which points carry the flag `withheld`, by which LAS marks them as deleted."""
+        rows = np.zeros(len(self), bool)
+        for name, values in self.attributes.items():
+            if meaning(name) in ("withheld", "withheldflag") and len(values.shape) == 1:
+                rows |= on_host(values) == 1
+        return rows
+
+    @staticmethod
+    def concatenate(clouds: "Iterable[PointCloud]") -> "PointCloud":
+        """Join clouds of one framework and one coordinate system, in order.
+
+        Types widen to hold every cloud's values. What only some clouds have is kept, and named in a warning:
+        the others' rows get NaN, or 0 in colours and integers. The first LAS header serves the whole.
+        """
+        clouds = list(clouds)
+        if not clouds or not all(isinstance(cloud, PointCloud) for cloud in clouds):
+            raise ValueError("concatenate: clouds is empty, or holds something else. Pass one PointCloud or more.")
+        return PointCloud(**joining.joined(clouds))
+
     def transform(self, T: Any) -> "PointCloud":
-        """Move each point p to `T @ (*p, 1)`, and turn the normals with them.
+        """Move each point p to `T @ (*p, 1)`, with the normals, the viewpoint and the shapes of Gaussian splats.
 
         The points keep their type, unless T moves them by 16,384 or more along an axis: they then
         become float64, since narrower types would lose millimetres there.
@@ -106,7 +139,12 @@ class PointCloud:
             if not np.allclose(linear.T @ linear, np.eye(3)):
                 squares = framework.reshape(framework.sum(normals * normals, 1), (-1, 1))
                 normals = normals / framework.where(squares > 0, squares, 1.0) ** 0.5
-        return replace(self, points=_affine(points, linear, shift), normals=normals)
+        attributes = {**self.attributes, **motion.moved_attributes(self.attributes, matrix)}
+        metadata = dict(self.metadata)
+        if "viewpoint" in metadata:
+            metadata["viewpoint"] = motion.moved_viewpoint(metadata["viewpoint"], matrix)
+        points = _affine(points, linear, shift)
+        return replace(self, points=points, normals=normals, attributes=attributes, metadata=metadata)
 
     def select(self, rows: Any) -> "PointCloud":
         """Keep some rows, given as indices, a mask of N booleans or a slice."""
@@ -120,8 +158,9 @@ class PointCloud:
             selected = self._map(lambda array: framework.from_buffer(framework.to_numpy(array)[chosen], array))
         else:
             selected = self._map(lambda array: array[chosen])
-        # The rows of an organised cloud no longer make up its image.
-        return replace(selected, metadata={key: value for key, value in self.metadata.items() if key != "grid"})
+        if len(chosen) == len(self) and (chosen[1:] > chosen[:-1]).all():
+            return selected
+        return replace(selected, metadata=joining.rearranged(self.metadata))
 
     def with_attribute(self, name: str, values: Array) -> "PointCloud":
         """Add or replace an attribute of shape (N,) or (N, C)."""

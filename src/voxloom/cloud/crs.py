@@ -1,12 +1,11 @@
-"""What a cloud's coordinate system is called, and whether distances in it make sense."""
+"""What a cloud's coordinate system is called, what its units are, and whether two agree."""
 
+from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
-import numpy as np
 
-from voxloom.cloud import PointCloud
-
-
+@lru_cache(maxsize=64)
 def parse(crs: str | None) -> Any:
     """Return a `pyproj.CRS`, or None if there is none or PROJ does not know it."""
     if crs is None:
@@ -47,11 +46,15 @@ def describe(crs: str) -> str:
     return f"{system.name} ({', '.join(details)})"
 
 
+@lru_cache(maxsize=64)
 def same_system(first: str, second: str) -> bool:
     """Whether two coordinate systems agree. Their heights count only if both say what those are."""
     a, b = parse(first), parse(second)
     if a is None or b is None:
         return first == second
+    heights = [length for text in (first, second) if (length := unit_lengths(text)[1])]
+    if heights and max(heights) > 1.001 * min(heights):
+        return False
     for one, other in zip(a.sub_crs_list or [a], b.sub_crs_list or [b]):
         one, other = (part.source_crs if part.is_bound else part for part in (one, other))
         code = one.to_authority()
@@ -60,19 +63,24 @@ def same_system(first: str, second: str) -> bool:
     return True
 
 
-def in_degrees(cloud: PointCloud) -> bool:
-    """Whether x and y are longitude and latitude.
+def unit_lengths(crs: str | None) -> tuple[float | None, float | None]:
+    """Return the metres in a unit of x and y, and in a unit of height. Each is None unless stated as a length."""
+    if (system := parse(crs)) is None:
+        return None, None
+    lengths = {axis.direction in ("up", "down"): axis.unit_conversion_factor for axis in system.axis_info}
+    return None if system.is_geographic else lengths.get(False), lengths.get(True)
 
-    Without a known coordinate system, they are taken to be if they lie in range and away from
-    zero, and span less than a hundredth of what z spans: no scan has that shape in one unit.
-    """
-    if (system := parse(cloud.crs)) is not None:
-        return bool(system.is_geographic)
-    points = cloud.points[:: len(cloud) // 65536 + 1]
-    points = points[np.isfinite(points).all(1)]
-    if len(points) < 10:
-        return False
-    low, high = points.min(0), points.max(0)
-    reach, span = np.maximum(-low, high)[:2], high - low
-    in_range = reach.max() <= 180 and reach.min() <= 90 and reach.max() > 10 * span[:2].max()
-    return bool(in_range and span[:2].min() > 0 and span[:2].max() < min(span[2] / 100, 1))
+
+def common(systems: Mapping[Any, str | None]) -> str | None:
+    """Return the fullest statement of the one system that named clouds are in, or refuse if there are several."""
+    known = {name: system for name, system in systems.items() if system is not None}
+    if not known:
+        return None
+    first = max(known, key=lambda name: unit_lengths(known[name])[1] is not None)
+    for name, system in known.items():
+        if system != known[first] and not same_system(known[first], system):
+            raise ValueError(
+                f"{first} is in {describe(known[first])}, but {name} is in {describe(system)}. No rigid motion "
+                "takes one coordinate system to another. Reproject one of them first, with PDAL or QGIS for example."
+            )
+    return known[first]
