@@ -11,9 +11,8 @@ from tests.registration import reference, scenes
 from tests.registration.reference import METHODS, WEIGHTS, on
 from voxloom.frameworks import framework_of
 from voxloom.registration import evaluate, information_matrix, step
-from voxloom.registration.inputs import to_host
-from voxloom.registration.matching import Matcher
-from voxloom.registration.surface import Surface
+from voxloom.registration.correspondences import Matcher
+from voxloom.registration.pyramid import Surface, to_host
 
 POSE = scenes.pose((3, -2, 5), (0.1, 0.2, -0.1))
 
@@ -119,7 +118,7 @@ def test_colour_gradients_of_a_ramp(device, unit):
     points[0] *= 100  # alone, and so without a gradient
     arrays = [on(device, array) for array in (points, flat @ slope, normals)]
     surface = Surface(*map(framework_of(arrays[0]).to_buffer, arrays))
-    shading = to_host(surface.fit_shading(8, 2 * unit, ridge=1e-12))
+    shading = to_host(surface.fit_color_gradients(8, 2 * unit, ridge=1e-12))
     assert_allclose(shading[1:, :3] * unit, np.tile(scenes.TILT[:3, :3] @ slope, (39, 1)), atol=1e-8)
     assert_array_equal(shading[0, :3], 0)
     assert_array_equal(shading[:, 3], flat @ slope)

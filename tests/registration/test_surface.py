@@ -6,11 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.registration.reference import on
 from voxloom.frameworks import framework_of
-from voxloom.registration.inputs import read_cloud, to_host
-from voxloom.registration.pyramid import Pyramid
-from voxloom.registration.samples import Sample
-from voxloom.registration.schedule import Level
-from voxloom.registration.surface import Surface
+from voxloom.registration.clouds import read_cloud
+from voxloom.registration.correspondences import Level, Sample
+from voxloom.registration.pyramid import Pyramid, Surface, to_host
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

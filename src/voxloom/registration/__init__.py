@@ -1,8 +1,8 @@
 """Rigid registration of point clouds by ICP."""
 
+from voxloom.registration.clouds import PreparedCloud
 from voxloom.registration.depth import cloud_from_depth
-from voxloom.registration.icp import register
-from voxloom.registration.prepared import PreparedCloud
+from voxloom.registration.pairwise import register
 from voxloom.registration.results import Evaluation, Progress, Registration, Status, Step
 from voxloom.registration.steps import evaluate, information_matrix, step
 

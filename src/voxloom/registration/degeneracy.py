@@ -14,12 +14,10 @@ import numpy as np
 from voxloom.frameworks import framework_of
 from voxloom.neighbors import PointIndex
 from voxloom.registration import costs, rigid
-from voxloom.registration.inputs import to_host
-from voxloom.registration.samples import Sample
-from voxloom.registration.schedule import Level
-from voxloom.registration.surface import NEIGHBORS, Surface
+from voxloom.registration.correspondences import Level, Sample
+from voxloom.registration.pyramid import NEIGHBORS, Surface, to_host
+from voxloom.registration.solver import units
 from voxloom.registration.system import Cost, System
-from voxloom.registration.updates import units
 from voxloom.runtime.dispatch import Buffer
 
 _WEAK_SHARE = 0.005

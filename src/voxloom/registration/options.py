@@ -3,13 +3,18 @@
 import math
 import numbers
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 from voxloom.frameworks.checks import check_choice
 from voxloom.registration import costs
 
 RobustOption: TypeAlias = str | tuple[str, float | str] | tuple[str, float | str, float] | None
+
+AXES = ("roll", "pitch", "yaw", "x", "y", "z")
+MAX_LEVELS = 64
 
 _KINDS = {
     "l2": costs.L2,
@@ -20,10 +25,10 @@ _KINDS = {
     "tukey": costs.TUKEY,
     "generalized": costs.GENERALIZED,
 }
-WIDTH = 5.6
-"""The width that automatic scales follow, in median residuals. It makes Geman-McClure 95% efficient on normal noise."""
+ROBUST_SCALE = 5.6
+"""An automatic scale, in median residuals. It makes Geman-McClure 95% efficient on normal noise."""
 
-# The other weights' scales, in widths, for about the same efficiency. L1's only keeps its weight finite.
+# The other weights' scales, as multiples of that, for about the same efficiency. L1's only keeps its weight finite.
 _SPREADS = {costs.L1: 0.01, costs.HUBER: 0.36, costs.CAUCHY: 0.63, costs.TUKEY: 1.24, costs.GENERALIZED: 0.35}
 
 
@@ -45,8 +50,8 @@ class Robust:
     def adapts(self) -> bool:
         return self.scale is None and self.kind != costs.L2
 
-    def scale_for(self, width: float) -> float:
-        return width * _SPREADS.get(self.kind, 1.0) if self.scale is None else self.scale
+    def scale_for(self, robust_scale: float) -> float:
+        return robust_scale * _SPREADS.get(self.kind, 1.0) if self.scale is None else self.scale
 
 
 def is_auto(value: Any) -> bool:
@@ -95,3 +100,35 @@ def as_robust(caller: str, robust: Any) -> Robust:
         return Robust(_KINDS[name], scale)
     shape = parts[2] if len(parts) == 3 else 1.0
     return Robust.generalized(scale, as_number(caller, "the shape in robust", shape, -math.inf, 10, "at most 10"))
+
+
+def as_lengths(caller: str, name: str, value: Any) -> list[Any]:
+    """Return an option as one entry per level: "auto" alone, or lengths. A voxel size may be None."""
+    if is_auto(value):
+        return ["auto"]
+    single = isinstance(value, str | bytes) or not (isinstance(value, Sequence) or len(getattr(value, "shape", ())))
+    if not single and not 1 <= len(value) <= MAX_LEVELS:
+        raise ValueError(f"{caller}: {name} has {len(value)} entries. Pass one per level, from 1 to {MAX_LEVELS}.")
+    sizes = name == "voxel_size"
+    return [
+        None if entry is None and sizes else as_length(caller, name, entry, infinite=not sizes)
+        for entry in ([value] if single else value)
+    ]
+
+
+def check_levels(caller: str, sizes: list[Any], distances: list[Any]) -> None:
+    if any((coarse or 0) < (fine or 0) for coarse, fine in pairwise(sizes)):
+        raise ValueError(f"{caller}: voxel_size is {sizes}, which grows. List the levels coarsest first.")
+    if len(sizes) != len(distances) and 1 not in (len(sizes), len(distances)):
+        raise ValueError(
+            f"{caller}: voxel_size has {len(sizes)} entries, but max_distance has {len(distances)}. "
+            "Pass one of each per level, coarsest first, or a single value for all."
+        )
+
+
+def as_locks(caller: str, lock: Any) -> tuple[int, ...]:
+    """The positions in a twist of the named axes."""
+    names = [lock] if isinstance(lock, str) or not hasattr(lock, "__iter__") else list(lock)
+    for name in names:
+        check_choice(caller, "an axis in lock", name, AXES)
+    return tuple(sorted({AXES.index(name) for name in names}))

@@ -1,5 +1,6 @@
 """What registration returns."""
 
+import math
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -12,16 +13,18 @@ class Status(StrEnum):
     """How a registration ended. Each member equals its name in lower case.
 
     Attributes:
-        CONVERGED: The last step was shorter than the tolerance. A wrong alignment can converge too,
-            and then usually has a low fitness.
-        MAX_ITERATIONS: The finest level was still moving when its iterations ran out.
-        DEGENERATE: The scene leaves some motions free. The pose has not moved along them.
+        CONVERGED: The pose can be trusted: the surfaces bear it out, and it has stopped moving.
+        MAX_ITERATIONS: The surfaces bear the pose out, but it was still moving when the iterations ran out.
+        DEGENERATE: The surfaces fit, but leave some motions free. The pose has not moved along them.
+        UNRELIABLE: The data do not support the pose that was found, or another fits as well. The pose is the
+            starting one.
         NO_OVERLAP: No pair of points was near enough to count. The pose is the starting one.
     """
 
     CONVERGED = "converged"
     MAX_ITERATIONS = "max_iterations"
     DEGENERATE = "degenerate"
+    UNRELIABLE = "unreliable"
     NO_OVERLAP = "no_overlap"
 
     def __repr__(self) -> str:
@@ -36,11 +39,14 @@ class Registration:
         T_target_source: (4, 4): takes source points into the target's frame.
         fitness: The share of the source that has a match at the finest level.
         rmse: The root mean square distance between those matches, or inf if there are none.
-        status: "converged", "max_iterations", "degenerate" or "no_overlap".
+        status: "converged", "max_iterations", "degenerate", "unreliable" or "no_overlap".
         iterations: The number of steps taken, over all levels and trial runs.
         information: (6, 6): the final JᵀWJ, for a small motion about the target frame's origin, rotation first.
         weak_directions: (n, 6): unit rows, in the same order, that span the motions which the scene leaves
             free. Slides, whose rotation is exactly 0, come before turns. Empty unless "degenerate".
+        overlap: The share of the smaller cloud's surface that lies on the other's.
+        normal_distance: The median distance along the normals where they overlap, or inf if they do not.
+        reason: A sentence on why the status is not "converged"; otherwise empty.
     """
 
     T_target_source: np.ndarray
@@ -50,6 +56,9 @@ class Registration:
     iterations: int
     information: np.ndarray
     weak_directions: np.ndarray
+    overlap: float = 0.0
+    normal_distance: float = math.inf
+    reason: str = ""
 
 
 @dataclass(frozen=True, eq=False)

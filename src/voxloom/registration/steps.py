@@ -8,15 +8,13 @@ from voxloom.frameworks import Array, framework_of
 from voxloom.frameworks.checks import check_same_rows
 from voxloom.neighbors.arguments import squared_limit
 from voxloom.registration import costs, rigid
-from voxloom.registration.inputs import check_colors, check_one_device, read_cloud, unit_rows
-from voxloom.registration.matching import Matcher
-from voxloom.registration.options import WIDTH, RobustOption, as_lambda, as_length, as_method, as_robust
-from voxloom.registration.pairs import as_matches, finite_pairs
-from voxloom.registration.pyramid import Pyramid
+from voxloom.registration.clouds import check_colors, check_one_device, read_cloud
+from voxloom.registration.correspondences import Matcher, as_matches, finite_pairs
+from voxloom.registration.options import ROBUST_SCALE, RobustOption, as_lambda, as_length, as_method, as_robust
+from voxloom.registration.pyramid import Pyramid, Surface, unit_rows
 from voxloom.registration.results import Evaluation, Step
-from voxloom.registration.surface import Surface
+from voxloom.registration.solver import euler_step, gauss_newton, units
 from voxloom.registration.system import Cost, linearize, pose_graph_information
-from voxloom.registration.updates import euler_step, gauss_newton, units
 
 
 def evaluate(source: Any, target: Any, max_distance: float, *, T_target_source: Any = None) -> Evaluation:
@@ -36,11 +34,11 @@ def evaluate(source: Any, target: Any, max_distance: float, *, T_target_source: 
         (0.5, 0.5, [1, -1])
     """
     caller = "evaluate"
-    gate = as_length(caller, "max_distance", max_distance, infinite=True)
+    max_distance = as_length(caller, "max_distance", max_distance, infinite=True)
     moving, fixed = _surfaces(caller, source, target)
     measured = Pyramid(moving.points)
     pose = rigid.as_pose(caller, "T_target_source", T_target_source, measured.center)
-    matches = Matcher(moving, fixed)(pose, squared_limit(gate, fixed.points.itemsize))
+    matches = Matcher(moving, fixed)(pose, squared_limit(max_distance, fixed.points.itemsize))
     system = linearize(Cost(costs.POINT_TO_POINT), moving, fixed, matches, pose, rigid.moved(pose, measured.center))
     like = getattr(source, "points", source)
     correspondences = framework_of(like).from_buffer(framework_of(matches).astype(matches, "int64"), like)
@@ -120,7 +118,7 @@ def step(
             glue, gradients = framework_of(fixed.points), read_cloud(caller, "color_gradients", gradients)[0]
             gradients = glue.astype(gradients, glue.dtype(fixed.points))
             fixed = Surface(fixed.points, fixed.intensities, fixed.known_normals, gradients)
-        moving = moving.unshaded()
+        moving = moving.without_gradients()
     matches = as_matches(caller, correspondences, fixed)
     check_same_rows(caller, "correspondences", matches, "source", moving.points)
     measured = Pyramid(moving.points)
@@ -130,9 +128,9 @@ def step(
     matches = finite_pairs(kind, moving, fixed, matches)
     system = linearize(cost, moving, fixed, matches, pose, center)
     if cost.robust.adapts and system.count:
-        width = max(WIDTH * system.median_residual(), 1e-6 * measured.radius)
+        robust_scale = max(ROBUST_SCALE * system.median_residual(), 1e-6 * measured.radius)
         system = linearize(
-            cost, moving, fixed, matches, pose, center, width, max(3 * system.rms_color_residual(), 1e-6)
+            cost, moving, fixed, matches, pose, center, robust_scale, max(3 * system.rms_color_residual(), 1e-6)
         )
     system.check_finite(caller)
     residual = system.residual

@@ -8,11 +8,11 @@ import numpy as np
 from voxloom.frameworks import framework_of
 from voxloom.registration import costs
 from voxloom.registration.options import Robust
-from voxloom.registration.surface import Surface
+from voxloom.registration.pyramid import Surface
 from voxloom.runtime.dispatch import Buffer, Kernel
 
-# sum_pairs(source (N, 3), target (M, 3), matches (N,) int32, source_normals, target_normals, source_shading (N, 4),
-#     target_shading (M, 4), *, method, kind, pose, pivot, settings, stride) -> float64 (SLOTS + 2 * ceil(N / stride),)
+# sum_pairs(source (N, 3), target (M, 3), matches (N,) int32, source_normals, target_normals, source_colors (N, 4),
+#     target_colors (M, 4), *, method, kind, pose, pivot, settings, stride) -> float64 (SLOTS + 2 * ceil(N / stride),)
 # Adds up costs.pair_sums over the rows whose match is not -1. The sums are followed by the two errors of every
 # stride-th row, -1 if it is unmatched. Arrays that the method does not read are None. `pose` is 12 numbers, by rows.
 _sum_pairs = Kernel("sum_pairs", "voxloom.registration.{}.sums")
@@ -78,20 +78,20 @@ def linearize(
     matches: Buffer,
     pose: np.ndarray,
     pivot: np.ndarray,
-    width: float = 1.0,
-    color_width: float = 1.0,
+    robust_scale: float = 1.0,
+    color_scale: float = 1.0,
 ) -> System:
-    """Sum a cost over the matches. An automatic robust scale follows the two widths."""
+    """Sum a cost over the matches. An automatic robust scale follows the two scales."""
     method, robust = cost.method, cost.robust
-    scales = robust.scale_for(width) ** 2, robust.scale_for(color_width) ** 2
+    scales = robust.scale_for(robust_scale) ** 2, robust.scale_for(color_scale) ** 2
     (values,) = _sum_pairs(
         source.points,
         target.points,
         matches,
         source.normals if method in (costs.SYMMETRIC, costs.GICP) else None,
         target.normals if method != costs.POINT_TO_POINT else None,
-        source.shading if method == costs.COLORED else None,
-        target.shading if method == costs.COLORED else None,
+        source.color_gradients if method == costs.COLORED else None,
+        target.color_gradients if method == costs.COLORED else None,
         method=method,
         kind=robust.kind,
         pose=tuple(pose[:3].ravel().tolist()),

@@ -1,4 +1,7 @@
-"""Summing a cost over matched pairs, a few side by side. Each cost and weight has a kernel of its own."""
+"""What the host reads of the points: sums over matched pairs, a few side by side, and even samples.
+
+Each cost and weight has a kernel of its own.
+"""
 
 from collections.abc import Callable
 from functools import cache
@@ -60,7 +63,7 @@ def _add_pairs(
     block: Value,
 ) -> None:
     # partial (blocks, SLOTS + 2, _LANES) gathers the sums, and then holds the two errors of the latest pairs.
-    source, target, matches, source_normals, target_normals, source_shading, target_shading = arrays
+    source, target, matches, source_normals, target_normals, source_colors, target_colors = arrays
     i = [minimum(first + lane, rows - 1) for lane in range(_LANES)]
     j = [matches[row].to(INT64) for row in i]
     live, j = (vector(j) >= 0) & (first.counting(_LANES) < rows), [maximum(row, 0) for row in j]
@@ -68,8 +71,8 @@ def _add_pairs(
     p = plus(rotated(rotation, _columns(source, i)), 1.0, pose[3::4])
     n = None if method == POINT_TO_POINT else _columns(target_normals, j)
     m = rotated(rotation, _columns(source_normals, i)) if method in (SYMMETRIC, GICP) else None
-    h = _columns(target_shading, j, 4) if method == COLORED else None
-    contrast = h and h[3] - _columns(source_shading, i, 4)[3]
+    h = _columns(target_colors, j, 4) if method == COLORED else None
+    contrast = h and h[3] - _columns(source_colors, i, 4)[3]
     a, d = plus(p, -1.0, pivot), plus(p, -1.0, _columns(target, j))
     sums, *errors = _pair_sums(method, kind, settings, a, d, n or (0.0, 0.0, 0.0), m, h, contrast)
     partial += block * ((SLOTS + 2) * _LANES)
@@ -104,3 +107,16 @@ def _kernel(method: int, kind: int) -> Callable[..., None]:
                 sample += 1
 
     return cpu_kernel(_sum_pairs)
+
+
+def survey_points(points: np.ndarray, *, stride: int) -> tuple[np.ndarray]:
+    return (np.concatenate([points[::stride].ravel(), (-points.min(), points.max())], dtype=np.float64),)
+
+
+def sample_pairs(matches: np.ndarray, *surfaces: np.ndarray | None, stride: int) -> tuple[np.ndarray]:
+    paired = matches[::stride]
+    parts = [paired[None]]
+    for ours, theirs in zip(surfaces[::2], surfaces[1::2]):
+        if ours is not None and theirs is not None:
+            parts += ours[::stride].T, theirs.take(paired, 0).T
+    return (np.concatenate(parts, dtype=np.float64),)

@@ -1,6 +1,10 @@
-"""Summing a cost over matched pairs."""
+"""What the host reads of the points: sums over matched pairs, and even samples.
+
+A sample takes one launch, where PyTorch's indexing would take many.
+"""
 
 import torch
+import triton
 import triton.language as tl
 
 from voxloom.registration.costs import SLOTS
@@ -35,7 +39,7 @@ def sum_pairs(
 @cuda_kernel
 def _sum_pairs(
     source: tl.tensor, target: tl.tensor, matches: tl.tensor,
-    source_normals: tl.tensor, target_normals: tl.tensor, source_shading: tl.tensor, target_shading: tl.tensor,
+    source_normals: tl.tensor, target_normals: tl.tensor, source_colors: tl.tensor, target_colors: tl.tensor,
     partial: tl.tensor, values: tl.tensor, rows: tl.int32, stride: tl.int32, kind: tl.int32,
     r00: tl.float64, r01: tl.float64, r02: tl.float64, tx: tl.float64,
     r10: tl.float64, r11: tl.float64, r12: tl.float64, ty: tl.float64,
@@ -59,10 +63,10 @@ def _sum_pairs(
         n = row(target_normals, j, live, 3)
     if source_normals is not None:
         m = rotated(rotation, row(source_normals, i, live, 3))
-    if target_shading is not None:
-        h = row(target_shading, j, live, 4)
-        contrast = tl.load(target_shading + j.to(tl.int64) * 4 + 3, live, 0.0).to(tl.float64)
-        contrast -= tl.load(source_shading + i.to(tl.int64) * 4 + 3, live, 0.0).to(tl.float64)
+    if target_colors is not None:
+        h = row(target_colors, j, live, 4)
+        contrast = tl.load(target_colors + j.to(tl.int64) * 4 + 3, live, 0.0).to(tl.float64)
+        contrast -= tl.load(source_colors + i.to(tl.int64) * 4 + 3, live, 0.0).to(tl.float64)
     a, d = plus(p, -1.0, (cx, cy, cz)), plus(p, -1.0, row(target, j, live, 3))
     settings = (squared_scale, squared_color_scale, shape, geometric, photometric, epsilon)
     sums, error, color_error = pair_sums(METHOD, kind, settings, a, d, n, m, h, contrast)
@@ -81,3 +85,65 @@ def _add_partial_sums(partial: tl.tensor, values: tl.tensor, blocks: tl.int32, B
         block = first + tl.arange(0, BLOCK)
         total += tl.load(partial + slot * blocks + block, block < blocks, 0.0)
     tl.store(values + slot, tl.sum(total))
+
+
+_SAMPLES = tl.constexpr(512)
+
+
+def survey_points(points: torch.Tensor, *, stride: int) -> tuple[torch.Tensor]:
+    rows = points.shape[0]
+    programs, sampled = cdiv(rows, _SAMPLES.value), 3 * cdiv(rows, stride)
+    values = points.new_empty(sampled + programs, dtype=torch.float64)
+    _survey_points(programs, points, values, rows, stride, sampled)
+    return (values,)
+
+
+def sample_pairs(matches: torch.Tensor, *surfaces: torch.Tensor | None, stride: int) -> tuple[torch.Tensor]:
+    count = cdiv(matches.shape[0], stride)
+    table = matches.new_empty((13 if surfaces[-1] is None else 21, count), dtype=torch.float64)
+    _sample_pairs(cdiv(count, _SAMPLES.value), matches, *surfaces, table, count, stride)
+    return (table,)
+
+
+@cuda_kernel
+def _survey_points(points: tl.tensor, values: tl.tensor, rows: tl.int32, stride: tl.int32, sampled: tl.int32) -> None:
+    # Each program copies the sampled ones among its rows, and writes the largest size of their coordinates.
+    i, axis = tl.program_id(0).to(tl.int64) * _SAMPLES + tl.arange(0, _SAMPLES)[:, None], tl.arange(0, 4)[None, :]
+    live = (i < rows) & (axis < 3)
+    found = tl.load(points + i * 3 + axis, live, 0.0).to(tl.float64)
+    tl.store(values + i // stride * 3 + axis, found, live & (i % stride == 0))
+    tl.store(values + sampled + tl.program_id(0), tl.max(tl.where(found == found, tl.abs(found), float("inf"))))
+
+
+@triton.jit
+def _copy_pair(
+    at: tl.tensor, count: tl.tensor, ours: tl.tensor, theirs: tl.tensor, pair: tl.tuple, WIDTH: tl.constexpr
+) -> None:
+    i, j, live = pair
+    for column in tl.static_range(WIDTH):
+        tl.store(at + column * count, tl.load(ours + i * WIDTH + column, live), live)
+        tl.store(at + (WIDTH + column) * count, tl.load(theirs + j * WIDTH + column, live), live)
+
+
+@cuda_kernel
+def _sample_pairs(
+    matches: tl.tensor,
+    source: tl.tensor,
+    target: tl.tensor,
+    source_normals: tl.tensor,
+    target_normals: tl.tensor,
+    source_colors: tl.tensor,
+    target_colors: tl.tensor,
+    table: tl.tensor,
+    count: tl.int64,
+    stride: tl.int64,
+) -> None:
+    # A lane owns a column of the table.
+    column = tl.program_id(0) * _SAMPLES + tl.arange(0, _SAMPLES)
+    j = tl.load(matches + column * stride, column < count, -1).to(tl.int64)
+    at, pair = table + column, (column * stride, j, j >= 0)
+    tl.store(at, j, column < count)
+    _copy_pair(at + count, count, source, target, pair, 3)
+    _copy_pair(at + 7 * count, count, source_normals, target_normals, pair, 3)
+    if source_colors is not None:
+        _copy_pair(at + 13 * count, count, source_colors, target_colors, pair, 4)

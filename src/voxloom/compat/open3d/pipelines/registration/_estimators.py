@@ -9,7 +9,7 @@ import numpy as np
 from voxloom.compat.open3d import _icp
 from voxloom.compat.open3d.pipelines.registration._losses import L2Loss, RobustKernel
 from voxloom.compat.open3d.pipelines.registration._problems import Problem, as_problem
-from voxloom.registration.pairs import as_matches
+from voxloom.registration.correspondences import as_matches
 
 
 class TransformationEstimation:

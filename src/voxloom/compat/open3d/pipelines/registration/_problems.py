@@ -10,10 +10,10 @@ from voxloom.compat.open3d import _icp
 from voxloom.compat.open3d.pipelines.registration._losses import robust_of
 from voxloom.neighbors import estimate_normals
 from voxloom.registration import costs, rigid
-from voxloom.registration.inputs import read_cloud
-from voxloom.registration.surface import Surface
+from voxloom.registration.clouds import read_cloud
+from voxloom.registration.pyramid import Surface
+from voxloom.registration.solver import best_rotation, gauss_newton
 from voxloom.registration.system import Cost, System, linearize
-from voxloom.registration.updates import best_rotation, gauss_newton
 
 
 def as_surface(caller: str, name: str, cloud: Any) -> Surface:
@@ -108,7 +108,8 @@ def as_problem(caller: str, estimation: Any, source: Any, target: Any, distance:
         parts = moving.points, moving.intensities, moving.known_normals
         moving = Surface(*(None if part is None else part[rows] for part in parts))
     if cost.method == costs.COLORED:
-        moving, fixed.known_shading = moving.unshaded(), fixed.fit_shading(30, 2 * distance, ridge=1e-12)
+        moving = moving.without_gradients()
+        fixed.known_gradients = fixed.fit_color_gradients(30, 2 * distance, ridge=1e-12)
     problem = Problem(cost, moving, fixed)
     problem.scaling = getattr(estimation, "with_scaling", False)
     return problem

@@ -16,7 +16,7 @@ from voxloom.compat.open3d.t.pipelines.registration._estimators import (
 )
 from voxloom.frameworks import framework_of
 from voxloom.registration import costs, rigid
-from voxloom.registration.surface import Surface
+from voxloom.registration.pyramid import Surface
 from voxloom.registration.system import Cost, pose_graph_information
 
 _INIT_TOLERANCE = 1e-2  # Open3D's tutorials write their poses with three decimals
@@ -142,12 +142,12 @@ def _pyramid(cost: Cost, source: Surface, target: Surface, sizes: list[float], d
         source = Surface(source.points, normals=source.normals if cost.method == costs.SYMMETRIC else None)
         target = Surface(target.points, normals=None if cost.method == costs.POINT_TO_POINT else target.normals)
     else:
-        source = source.unshaded()
+        source = source.without_gradients()
     problems: list[_icp.Problem] = []
     for size in reversed(sizes):
         if size > 0:
             source, target = downsampled(source, size), downsampled(target, size)
-        if colored and target.known_shading is None:
-            target.known_shading = target.fit_shading(30, 4 * size if size > 0 else 2 * distance, ridge=1e-12)
+        if colored and target.known_gradients is None:
+            target.known_gradients = target.fit_color_gradients(30, 4 * size if size > 0 else 2 * distance, ridge=1e-12)
         problems.insert(0, _icp.Problem(cost, source, target))
     return problems

@@ -7,8 +7,8 @@ import numpy as np
 from voxloom.cloud import PointCloud
 from voxloom.frameworks import framework_of
 from voxloom.frameworks.lookup import find_framework
-from voxloom.registration.inputs import check_one_device, read_cloud
-from voxloom.registration.surface import Surface
+from voxloom.registration.clouds import check_one_device, read_cloud
+from voxloom.registration.pyramid import Surface
 from voxloom.runtime.dispatch import Buffer
 from voxloom.voxel import voxel_pool
 
@@ -76,8 +76,8 @@ def downsampled(cloud: Surface, size: float) -> Surface:
         return voxel_pool(cloud.points, values, size, reduce=reduce).features
 
     intensities = normals = gradients = None
-    if cloud.known_shading is not None:
-        shading = merged(cloud.shading)
+    if cloud.known_gradients is not None:
+        shading = merged(cloud.color_gradients)
         gradients, intensities = shading[:, :3], shading[:, 3]
     elif cloud.intensities is not None:
         intensities = merged(cloud.intensities[:, None])[:, 0]

@@ -11,7 +11,7 @@ from voxloom.compat.open3d.t.pipelines.registration.robust_kernel import RobustK
 from voxloom.frameworks import framework_of
 from voxloom.frameworks.checks import check_same_rows
 from voxloom.registration import costs
-from voxloom.registration.pairs import as_matches
+from voxloom.registration.correspondences import as_matches
 from voxloom.registration.system import Cost
 from voxloom.runtime.dispatch import Buffer
 
@@ -44,9 +44,9 @@ class TransformationEstimation:
         cost, (moving, fixed) = cost_of(self), surfaces(caller, source, target)
         _icp.require(cost, moving, fixed)
         if cost.method == costs.COLORED:
-            if fixed.known_shading is None:
+            if fixed.known_gradients is None:
                 raise RuntimeError(f"{caller}: target has no color_gradients. Call target.estimate_color_gradients().")
-            moving = moving.unshaded()
+            moving = moving.without_gradients()
         rows = as_array(correspondences)
         matches = as_matches(caller, framework_of(rows).reshape(rows, (-1,)), fixed)
         check_same_rows(caller, "correspondences", matches, "source", moving.points)

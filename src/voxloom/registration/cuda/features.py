@@ -1,4 +1,4 @@
-"""Colour gradients."""
+"""What a point's neighbours say of it."""
 
 import torch
 import triton.language as tl
@@ -9,28 +9,28 @@ from voxloom.runtime.launch import cdiv, cuda_kernel
 _BLOCK = 128
 
 
-def fit_shading(
+def color_gradients(
     points: torch.Tensor, normals: torch.Tensor, intensities: torch.Tensor, neighbors: torch.Tensor, *, ridge: float
 ) -> tuple[torch.Tensor]:
     rows, k = neighbors.shape
-    shading = points.new_empty((rows, 4))
-    _fit_shading(cdiv(rows, _BLOCK), points, normals, intensities, neighbors, shading, rows, k, ridge, BLOCK=_BLOCK)
-    return (shading,)
+    colors = points.new_empty((rows, 4))
+    _color_gradients(cdiv(rows, _BLOCK), points, normals, intensities, neighbors, colors, rows, k, ridge, BLOCK=_BLOCK)
+    return (colors,)
 
 
 @cuda_kernel
-def _fit_shading(
+def _color_gradients(
     points: tl.tensor,
     normals: tl.tensor,
     intensities: tl.tensor,
     neighbors: tl.tensor,
-    shading: tl.tensor,
+    colors: tl.tensor,
     rows: tl.int32,
     k: tl.int32,
     ridge: tl.float64,
     BLOCK: tl.constexpr,
 ) -> None:
-    # A lane fits one point's gradient to its neighbours (N, k), in float64, and writes its row of shading (N, 4).
+    # A lane fits one point's gradient to its neighbours (N, k), in float64, and writes its row of colors (N, 4).
     i = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     live = i < rows
     q, n, intensity = row(points, i, live, 3), row(normals, i, live, 3), tl.load(intensities + i, live, 0.0)
@@ -46,5 +46,5 @@ def _fit_shading(
         b = plus(b, tl.load(intensities + j, live, 0.0).to(tl.float64) - intensity.to(tl.float64), t)
     slope = tangent_slope(n, x, y, z, b, ridge)
     for axis in tl.static_range(3):
-        tl.store(shading + i * 4 + axis, tl.where(count >= 4, slope[axis], 0.0), live)
-    tl.store(shading + i * 4 + 3, intensity, live)
+        tl.store(colors + i * 4 + axis, tl.where(count >= 4, slope[axis], 0.0), live)
+    tl.store(colors + i * 4 + 3, intensity, live)

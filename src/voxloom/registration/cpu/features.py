@@ -1,4 +1,4 @@
-"""Colour gradients."""
+"""What a point's neighbours say of it."""
 
 import numpy as np
 
@@ -10,12 +10,12 @@ _COSTS = compiled(cpu_inline)
 dot, plus, tangent_slope = _COSTS["dot"], _COSTS["plus"], _COSTS["tangent_slope"]
 
 
-def fit_shading(
+def color_gradients(
     points: np.ndarray, normals: np.ndarray, intensities: np.ndarray, neighbors: np.ndarray, *, ridge: float
 ) -> tuple[np.ndarray]:
-    shading = np.empty((len(points), 4), points.dtype)
-    parallel(_fit_shading, len(points), points, normals, intensities, neighbors, ridge, shading, grain=512)
-    return (shading,)
+    colors = np.empty((len(points), 4), points.dtype)
+    parallel(_color_gradients, len(points), points, normals, intensities, neighbors, ridge, colors, grain=512)
+    return (colors,)
 
 
 @cpu_inline
@@ -24,7 +24,7 @@ def _row(array: np.ndarray, i: int) -> tuple[float, float, float]:
 
 
 @cpu_kernel
-def _fit_shading(
+def _color_gradients(
     start: int,
     stop: int,
     points: np.ndarray,
@@ -32,7 +32,7 @@ def _fit_shading(
     intensities: np.ndarray,
     neighbors: np.ndarray,
     ridge: float,
-    shading: np.ndarray,
+    colors: np.ndarray,
 ) -> None:
     for i in range(start, stop):
         q, n, count = _row(points, i), _row(normals, i), 0
@@ -47,5 +47,5 @@ def _fit_shading(
                 count += 1
         if count >= 4:
             slope = tangent_slope(n, x, y, z, b, ridge)
-        shading[i, 0], shading[i, 1], shading[i, 2] = slope
-        shading[i, 3] = intensities[i]
+        colors[i, 0], colors[i, 1], colors[i, 2] = slope
+        colors[i, 3] = intensities[i]

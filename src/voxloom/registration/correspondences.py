@@ -1,0 +1,148 @@
+"""Pairs of points: found by nearest neighbours, sampled for the host to judge, or given by the caller."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from voxloom.frameworks import Array, common_framework, framework_of
+from voxloom.frameworks.base import INTEGER_TYPES
+from voxloom.frameworks.checks import check_array
+from voxloom.registration import costs
+from voxloom.registration.clouds import check_one_device
+from voxloom.registration.pyramid import Surface, finite_rows, to_host
+from voxloom.runtime.buffers import namespace
+from voxloom.runtime.dispatch import Buffer, Kernel
+
+# match_points(source_leaves, target_leaves, target_boxes, notes, *, rows, pose, limit) -> (int32 (rows,), notes)
+# The lowest of the target's rows that are nearest to each moved source point, or -1 if the squared distance exceeds
+# `limit`. `notes` is None, or what the last call on these clouds returned: scratch memory, perhaps empty, that a kernel
+# may overwrite. It speeds up a search, and never changes its result.
+_match_points = Kernel("match_points", "voxloom.registration.{}.matching")
+
+_LARGEST = {4: float(np.finfo(np.float32).max), 8: float(np.finfo(np.float64).max)}
+
+
+class Matcher:
+    """Matches two surfaces at one pose after another. Threads cannot share it."""
+
+    def __init__(self, source: Surface, target: Surface) -> None:
+        self._source, self._target, self._notes = source, target, None
+
+    def __call__(self, pose: np.ndarray, limit: float) -> Buffer:
+        """Each source point's target row, or -1 past the squared distance `limit`."""
+        source, (leaves, boxes, _) = self._source, self._target.tree
+        options = {"pose": tuple(pose[:3].ravel().tolist()), "limit": min(limit, _LARGEST[leaves.itemsize])}
+        matches, self._notes = _match_points(source.tree[0], leaves, boxes, self._notes, rows=len(source), **options)
+        return matches
+
+
+@dataclass
+class Level:
+    """Two surfaces, and the lengths that go with them.
+
+    Attributes:
+        size: The voxel size, or about the spacing of the points where they are all kept.
+        max_distance: The longest match.
+        first_distance: The longest match to begin with, which shrinks to `max_distance` as the clouds close in.
+        whole: Whether smaller voxels would show no more.
+    """
+
+    source: Surface
+    target: Surface
+    size: float
+    max_distance: float
+    first_distance: float
+    whole: bool = False
+    match: Matcher = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.match = Matcher(self.source, self.target)
+
+
+# sample_pairs(matches, source, target, source_normals, target_normals, source_colors, target_colors, *, stride)
+#     -> float64 (13, ceil(N / stride)), or 21 rows unless the colors are None
+# A column for every stride-th source row: its match, and then, unless that is -1, the pair's row of each array.
+_sample_pairs = Kernel("sample_pairs", "voxloom.registration.{}.sums")
+
+
+class Sample:
+    """About `size` of the `count` pairs, in the target's frame. Vectors are stored by component, as (3, n).
+
+    Attributes:
+        stride: The sample takes every so-many-th source row.
+        points: The moved source points.
+        partners: Their target points.
+        normals: The source's and the target's, turned to the same side.
+        cosines: (n,): of the angle between the two.
+        gradients: The source's and the target's colour gradients, if asked for.
+        contrasts: (n,): the differences of intensity, or 0.
+    """
+
+    def __init__(
+        self, level: Level, matches: Buffer, count: int, pose: np.ndarray, colored: bool = False, size: int = 2048
+    ) -> None:
+        source, target, self.stride = level.source, level.target, count // size | 1
+        colors = (source.color_gradients, target.color_gradients) if colored else (None, None)
+        surfaces = source.points, target.points, source.normals, target.normals, *colors
+        table = to_host(_sample_pairs(matches, *surfaces, stride=self.stride)[0])
+        table, rotation = table[1:].compress(table[0] >= 0, 1), pose[:3, :3]
+        self.points, self.partners = rotation @ table[:3] + pose[:3, 3:], table[3:6]
+        ours, theirs = rotation @ table[6:9], table[9:12]
+        cosines = (ours * theirs).sum(0)
+        self.normals, self.cosines = (ours * np.copysign(1, cosines), theirs), np.abs(cosines)
+        self.gradients = (rotation @ table[12:15], table[16:19]) if colored else None
+        self.contrasts = table[19] - table[15] if colored else 0.0
+
+    def __len__(self) -> int:
+        return len(self.cosines)
+
+    def gaps(self) -> np.ndarray:
+        """The distances along the target's normals."""
+        return np.abs(((self.points - self.partners) * self.normals[1]).sum(0))
+
+    def distances(self) -> np.ndarray:
+        return np.linalg.norm(self.points - self.partners, axis=0)
+
+    def support(self, size: float) -> float:
+        """How much speaks for the pose, at this voxel size. Only comparisons mean anything.
+
+        A wrong pose may match more points than the right one, by laying ground on ground. So only snug pairs
+        with parallel normals count, and they count for more when they face three ways and leave few loose ones.
+        """
+        snug = (self.cosines > 0.95) & (self.distances() < size)
+        weights = snug / (1 + (self.gaps() / (0.2 * size)) ** 2 + (self.contrasts / 0.1) ** 2) ** 2
+        facing = (self.normals[1] * weights) @ self.normals[1].T + 0.003 * weights.sum() * np.eye(3)
+        return float(np.cbrt(np.linalg.det(facing)) * self.stride * weights.sum() / max(len(self), 1))
+
+
+def as_matches(caller: str, correspondences: Array, target: Surface) -> Buffer:
+    """Return correspondences as kernels take them, with -1 for those of a target point that is not finite."""
+    framework = common_framework(caller, correspondences=correspondences)
+    check_array(caller, "correspondences", framework, correspondences, ("N",), INTEGER_TYPES)
+    rows = framework.to_buffer(correspondences)
+    check_one_device(caller, target=target.points, correspondences=rows)
+    glue = framework_of(rows)
+    rows = glue.astype(rows, "int64")
+    wrong = (rows < -1) | (rows >= len(target))
+    if wrong.any():
+        first = int(to_host(wrong).argmax())
+        raise ValueError(
+            f"{caller}: correspondences[{first}] is {int(rows[first])}, but the target has {len(target)} rows. "
+            "Pass a row, or -1 for no match."
+        )
+    return glue.astype(glue.where(finite_rows(target.points)[rows], rows, -1) if len(target) else rows, "int32")
+
+
+def finite_pairs(method: int, source: Surface, target: Surface, matches: Buffer) -> Buffer:
+    """Unmatch the pairs of which the method would read a value that is not finite."""
+    if not len(target) or not len(source):
+        return matches
+    usable = finite_rows(source.points)
+    if method != costs.POINT_TO_POINT:
+        usable &= finite_rows(target.normals)[matches]
+    if method in (costs.SYMMETRIC, costs.GICP):
+        usable &= finite_rows(source.normals)
+    if method == costs.COLORED:
+        finite = namespace(matches).isfinite
+        usable &= finite(source.intensities) & finite(target.color_gradients).all(1)[matches]
+    return framework_of(matches).where(usable, matches, -1)

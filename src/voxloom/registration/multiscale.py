@@ -1,0 +1,134 @@
+"""Coarse to fine: chooses the levels of a registration, and takes a pose down through them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from voxloom.registration import costs
+from voxloom.registration.correspondences import Level, Sample
+from voxloom.registration.icp import Loop, State
+from voxloom.registration.pyramid import BASE_RUNG, Pyramid
+from voxloom.registration.results import Status
+from voxloom.registration.solver import Constraints
+from voxloom.registration.system import Cost
+
+_MAX_DISTANCE = 3  # in voxels
+_SATURATED = 1.4  # halving the voxels of a surface makes four times as many, until the points run out
+
+
+def given_levels(source: Pyramid, target: Pyramid, sizes: list[Any], distances: list[Any]) -> list[Level]:
+    """The levels that the caller asked for, with whatever is "auto" filled in."""
+    count = max(len(sizes), len(distances))
+    levels: list[Level] = []
+    for number, (size, max_distance) in enumerate(
+        zip(sizes * (count // len(sizes)), distances * (count // len(distances)))
+    ):
+        if size is None:
+            parts = source.at(None), target.at(None), first_levels(source, target)[-1].size
+        elif size == "auto":
+            ladder = first_levels(source, target)
+            rung = next(
+                (rung for rung in ladder if rung.max_distance <= max_distance and number < count - 1), ladder[-1]
+            )
+            parts = rung.source, rung.target, rung.size
+        else:
+            parts = source.at(size), target.at(size), size
+        first_distance = max_distance
+        if max_distance == "auto":
+            max_distance = _MAX_DISTANCE * parts[2]
+            first_distance = max_distance if levels else max(max_distance, _coarsest(source, target))
+        levels.append(Level(*parts, max_distance, first_distance))
+    return levels
+
+
+def first_levels(source: Pyramid, target: Pyramid) -> list[Level]:
+    """The automatic levels that every pair of clouds gets. Their voxels halve from a third of the smaller radius."""
+    size = _coarsest(source, target)
+    levels = [Level(source.near(size), target.near(size), size, _MAX_DISTANCE * size, _MAX_DISTANCE * size)]
+    while len(levels) <= BASE_RUNG and not levels[-1].whole:
+        levels.append(finer_level(source, target, levels[-1]))
+    return levels
+
+
+def finer_level(source: Pyramid, target: Pyramid, level: Level) -> Level:
+    """Halve the voxels. Where the points run out, take nearly all of them, and match beyond their spacing."""
+    size = level.size / 2
+    if len(target.near(size)) < _SATURATED * len(level.target):
+        return replace(level, source=source.near(size / 8), target=target.near(size / 8), whole=True)
+    return Level(source.near(size), target.near(size), size, _MAX_DISTANCE * size, _MAX_DISTANCE * size)
+
+
+def _coarsest(source: Pyramid, target: Pyramid) -> float:
+    return min(source.radius, target.radius) / 3
+
+
+_TRIAL_LEVEL = 3
+_DEEPEST_LEVEL = 12
+_ENOUGH_POINTS = 200_000
+_SURFACE_GROWTH = 2.5  # halving the voxels makes four times as many on a surface, but twice on a scan line
+
+
+def align_as_given(loop: Loop, levels: Sequence[Level], constraints: Constraints) -> tuple[State, Level]:
+    """Return the pose that the levels lead to, and the finest of them."""
+    state = State(constraints.init)
+    for number, level in enumerate(levels):
+        state = loop.refine(state, constraints, level, number, finest=number == len(levels) - 1)
+    return state, levels[-1]
+
+
+def align_automatically(loop: Loop, source: Pyramid, target: Pyramid, constraints: Constraints) -> tuple[State, Level]:
+    """Find the right basin on the coarse levels, then halve the voxels for as long as that sharpens the surfaces."""
+    *coarse, level = first_levels(source, target)
+    state, sample = _best_trial(loop, coarse[: _TRIAL_LEVEL + 1], constraints)
+    number = len(coarse)
+    while state.status != Status.NO_OVERLAP:
+        coarser, sample = sample, _sample(level, state)
+        if level.whole or not _worth_halving(level, number, sample, coarser, len(coarse[-1].target)):
+            break
+        state = loop.refine(state, constraints, level, number)
+        coarse.append(level)
+        level, number = finer_level(source, target, level), number + 1
+    return loop.refine(state, constraints, level, number, finest=True), level
+
+
+def _best_trial(loop: Loop, levels: Sequence[Level], constraints: Constraints) -> tuple[State, Sample]:
+    """Coarse levels reach a distant pose, but can drag a partial overlap away. So try with and without them."""
+    last, colored = levels[-1], loop.cost.method == costs.COLORED
+
+    def trial(state: State, first: int) -> tuple[State, Sample]:
+        for number in range(first, len(levels)):
+            state = loop.refine(state, constraints, levels[number], number)
+        return state, _sample(last, state, colored)
+
+    start = State(constraints.init)
+    # Plain point-to-point ICP is the least exact cost, and the one that pulls from furthest.
+    pulled = loop.refine(start, constraints, levels[0], 0, cost=Cost(costs.POINT_TO_POINT))
+    trials = [trial(start, len(levels) - 1), trial(State(pulled.pose), 0)]
+    apart = (trials[0][0].pose - trials[1][0].pose)[:3]
+    gap = np.linalg.norm(apart @ (*constraints.center, 1)) + constraints.radius * np.linalg.norm(apart[:, :3])
+    if gap > last.size and len(levels) > 2:
+        trials.insert(1, trial(start, 1))
+    # A trial that strays further from the start must be clearly better, as a symmetric scene offers equal fits.
+    scores = [
+        -1 if state.status == Status.NO_OVERLAP else sample.support(last.size) * 0.85**rank
+        for rank, (state, sample) in enumerate(trials)
+    ]
+    return trials[int(np.argmax(scores))]
+
+
+def _sample(level: Level, state: State, colored: bool = False) -> Sample:
+    matches = level.match(state.pose, level.max_distance**2)
+    return Sample(level, matches, int((matches >= 0).sum()), state.pose, colored)
+
+
+def _worth_halving(level: Level, number: int, sample: Sample, coarser: Sample, coarser_points: int) -> bool:
+    """As voxels shrink, the two clouds' normals agree better while curvature parts them, and worse once noise does."""
+    if not len(sample) or not len(coarser) or number >= _DEEPEST_LEVEL or len(level.target) > _ENOUGH_POINTS:
+        return False
+    if number > BASE_RUNG and len(level.target) < _SURFACE_GROWTH * coarser_points:
+        return False
+    noise = np.median(sample.gaps()) / level.size
+    sharper = 1 - np.median(sample.cosines) < 0.7 * (1 - np.median(coarser.cosines))
+    return bool(noise < 0.05 or sharper)
