@@ -32,6 +32,19 @@ def test_a_query_on_a_point_takes_its_features(device):
     assert points.grad is None and queries.grad is None
 
 
+def test_one_value_per_point():
+    np.testing.assert_allclose(vl.interpolate(on_x([0, 3]), np.float32([10, 40]), on_x([0, 1])), [10, 20], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("dtype", "label"), [(np.uint8, 255), (np.int64, 2**62 + 1)])
+def test_labels_are_copied_and_never_averaged(device, dtype, label):
+    arrays = put(device, on_x([0, 3]), np.array([7, label], dtype), on_x([1, 2]))
+    copied = vl.interpolate(*arrays, k=1)
+    assert copied.tolist() == [7, label] and copied.dtype == arrays[1].dtype
+    with pytest.raises(TypeError, match="k=1"):
+        vl.interpolate(*arrays)
+
+
 def test_a_point_without_weight_passes_on_no_nan(device):
     arrays = put(device, on_x([0, 0, 3]), np.float32([[1], [3], [np.nan]]), on_x([0]))
     assert vl.interpolate(*arrays).tolist() == [[2]]
@@ -54,7 +67,7 @@ def test_features_have_first_and_second_derivatives():
     ("options", "message"),
     [
         ({"features": np.ones((2, 1))}, "2 rows"),
-        ({"features": np.ones(3)}, r"shape \(3,\)"),
+        ({"features": np.ones((3, 1, 1))}, r"shape \(3, 1, 1\)"),
         ({"power": -1}, "power is -1"),
         ({"batch": np.zeros(3, int)}, "both, or neither"),
     ],

@@ -1,6 +1,7 @@
 import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -239,6 +240,20 @@ def test_an_index_outlives_edits_and_pickling(device, duplicate):
     points.zero_(), batch.zero_()
     for each in (index, duplicate(index)):
         assert each.knn(points[:1], 1, batch=batch[:1] + 1).distances.tolist() == [[1]]
+
+
+@pytest.mark.parametrize("tracked", [False, True])
+def test_edits_of_the_batch_or_of_a_result_reach_neither_index_nor_gradient(tracked):
+    points, batch = torch.tensor(on_x([0, 3, 4]), requires_grad=tracked), torch.tensor([0, 0, 1])
+    index, queries, labels = vl.PointIndex(points, batch=batch), torch.tensor(on_x([5])), torch.tensor([0])
+    batch.fill_(7)
+    for search in (partial(index.knn, k=1), partial(index.radius, radius=2)) * 2:
+        found = search(queries, batch=labels)
+        assert found.indices.ravel().tolist() == [1]
+        for name in vars(found).keys() - {"distances"}:
+            getattr(found, name).fill_(2**30)
+        if tracked:
+            assert torch.autograd.grad(found.distances.sum(), points)[0][:, 0].tolist() == [0, -1, 0]
 
 
 def test_a_tree_from_the_other_back_end_is_rebuilt(monkeypatch):

@@ -130,6 +130,29 @@ def test_subnormal_coordinates_keep_their_sign(device):
     assert pooled.coords[:, 0].tolist() == [-1, 0]
 
 
+@pytest.mark.parametrize("reduce", REDUCTIONS)
+@pytest.mark.parametrize("dtype", ["int64", "float32"])
+def test_one_value_per_point(reduce, dtype):
+    points, features, _ = cloud()
+    pooled = vl.voxel_pool(points, features[:, 0].astype(dtype), 1, reduce=reduce)
+    expected = reference.voxel_pool(points, features.astype(dtype), 1, reduce=reduce)["features"]
+    np.testing.assert_allclose(pooled.features, np.asarray(expected)[:, 0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("field", ["coords", "counts", "inverse"])
+@pytest.mark.parametrize("reduce", ["mean", "max"])
+def test_an_edit_of_the_result_never_changes_the_gradient(field, reduce):
+    features = column([1, 3, 5], "cpu").requires_grad_()
+    pooled = vl.voxel_pool(on_axis([0, 0, 1], "cpu"), features, 1, reduce=reduce)
+    getattr(pooled, field).fill_(2**30)
+    if (field, reduce) == ("counts", "mean"):
+        with pytest.raises(RuntimeError, match="inplace"):
+            pooled.features.sum().backward()
+    else:
+        pooled.features.sum().backward()
+        assert features.grad[:, 0].tolist() == ([0.5, 0.5, 1] if reduce == "mean" else [0, 1, 1])
+
+
 def test_thinning_only(device):
     pooled = vl.voxel_pool(on_axis([0.25, 0.75], device), None, 1)
     assert pooled.points.tolist() == [[0.5, 0, 0]] and pooled.features is None and pooled.batch is None
@@ -221,7 +244,7 @@ def test_majority_of_many_values(device):
         ({"position": "centre"}, ValueError, "center"),
         ({"points": np.ones((2, 3), int)}, TypeError, "points"),
         ({"points": np.ones((2, 4))}, ValueError, "points"),
-        ({"features": np.ones(2)}, ValueError, "features"),
+        ({"features": np.ones((2, 1, 1))}, ValueError, "features"),
         ({"features": np.ones((3, 1))}, ValueError, "rows"),
         ({"features": torch.ones(2, 1)}, TypeError, "framework"),
         ({"batch": np.ones(2)}, TypeError, "batch"),

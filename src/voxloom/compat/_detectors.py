@@ -5,8 +5,8 @@ from typing import Any
 from voxloom.frameworks import Array, Framework, common_framework
 from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import check_array
-from voxloom.voxel.capping import Voxels, fill_voxels
 from voxloom.voxel.grid import Grid, as_axes, boxed_grid
+from voxloom.voxel.voxelization import Voxels, fill_voxels
 
 
 def detector_grid(caller: str, voxel_size: Any, box: Any) -> Grid:
@@ -16,7 +16,7 @@ def detector_grid(caller: str, voxel_size: Any, box: Any) -> Grid:
     axes = len(box) // 2
     size = as_axes(caller, "the voxel size", voxel_size, axes, positive=True)
     corners = as_axes(caller, "the range", box, 2 * axes)
-    return boxed_grid(caller, size, corners[:axes], corners[axes:], "float32")._replace(backwards=True)
+    return boxed_grid(caller, size, corners[:axes], corners[axes:], "float32")._replace(reverse_axes=True)
 
 
 def check_scan(caller: str, scan: Array, grid: Grid) -> Framework:

@@ -95,9 +95,9 @@ class PointIndex:
         caller = "PointIndex.knn"
         queries = self._checked(caller, queries, batch)
         k = as_integer(caller, "k", k, 1, MAX_ROWS)
-        reach = as_length(caller, "max_distance", max_distance)
+        max_distance = as_length(caller, "max_distance", max_distance)
         arrays = queries, self._points, batch, self._batch, *self._tree
-        distances, indices = find_nearest(*arrays, k=k, reach=reach, root=True, may_move=self._may_move)
+        distances, indices = find_nearest(*arrays, k=k, max_distance=max_distance, root=True, may_move=self._may_move)
         return Neighbors(indices, self._finished(distances, indices, None, queries))
 
     def radius(
@@ -119,11 +119,11 @@ class PointIndex:
         """
         caller = "PointIndex.radius"
         queries = self._checked(caller, queries, batch)
-        most = MAX_ROWS if max_neighbors is None else as_integer(caller, "max_neighbors", max_neighbors, 1, 2**63)
-        reach = as_length(caller, "radius", radius)
+        cap = MAX_ROWS if max_neighbors is None else as_integer(caller, "max_neighbors", max_neighbors, 1, 2**63)
+        radius = as_length(caller, "radius", radius)
         arrays = queries, self._points, batch, self._batch, *self._tree
         distances, indices, splits = find_within(
-            *arrays, reach=reach, most=min(most, MAX_ROWS), may_move=self._may_move
+            *arrays, radius=radius, max_neighbors=min(cap, MAX_ROWS), may_move=self._may_move
         )
         return NeighborLists(indices, self._finished(distances, indices, splits, queries), splits)
 

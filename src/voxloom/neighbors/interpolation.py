@@ -1,10 +1,9 @@
 """Carries features from one set of points to another."""
 
 import math
-from typing import Any
 
 from voxloom.frameworks import Array, Op, Spec, common_framework
-from voxloom.frameworks.base import FLOAT_TYPES
+from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES
 from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array, check_same_rows
 from voxloom.neighbors.arguments import as_length, check_both_batched, check_cloud, search_dtype
 from voxloom.neighbors.search import find_nearest
@@ -15,7 +14,7 @@ from voxloom.primitives.matmul import weight_dtype
 from voxloom.runtime.dispatch import Kernel
 
 
-def _weight_shapes(squared: Spec, indices: Spec, *, dtype: str, **_: Any) -> tuple[Spec, Spec]:
+def _weight_shapes(squared: Spec, indices: Spec, *, power: float, dtype: str) -> tuple[Spec, Spec]:
     return Spec((edge_count(indices),), dtype), Spec(indices.shape, "int32")
 
 
@@ -40,7 +39,7 @@ def interpolate(
 
     Args:
         points: (N, 3) float.
-        features: (N, C) float.
+        features: (N, C) or (N,) floats. With k = 1 they may be integers, such as labels, which are copied.
         queries: (Q, 3) float.
         k: How many points to average, where there are that many.
         power: At least 0, which weighs the k points alike.
@@ -48,8 +47,8 @@ def interpolate(
         query_batch: (Q,) labels, if and only if there is a `batch`.
 
     Returns:
-        (Q, C), in the features' type. A query that lies on a point takes that point's features, and one with no
-        neighbour gets 0. Gradients reach the features only.
+        (Q, C) or (Q,), in the features' type. A query that lies on a point takes that point's features, and one with
+        no neighbour gets 0. Gradients reach the features only.
 
     >>> import numpy as np, voxloom as vl
     >>> points, features = np.array([[0.0, 0, 0], [3, 0, 0]]), np.array([[10.0], [40.0]])
@@ -63,11 +62,21 @@ def interpolate(
     check_cloud(caller, framework, "points", points, "batch", batch)
     check_cloud(caller, framework, "queries", queries, "query_batch", query_batch)
     check_both_batched(caller, batch, query_batch)
-    check_array(caller, "features", framework, features, ("N", "C"), FLOAT_TYPES)
+    layout = ("N", "C")[: len(getattr(features, "shape", ())) or 2]
+    check_array(caller, "features", framework, features, layout, FLOAT_TYPES + INTEGER_TYPES)
     check_same_rows(caller, "features", features, "points", points)
     k, power = as_integer(caller, "k", k, 1, MAX_ROWS), as_length(caller, "power", power)
-    dtype = search_dtype(framework.dtype(points))
-    arrays = framework.astype(queries, dtype), framework.astype(points, dtype), query_batch, batch, *NO_TREE
-    found = find_nearest(*arrays, k=k, reach=math.inf, root=False)
-    weights, columns = _weights(*found, power=power, dtype=weight_dtype(framework.dtype(features)))
-    return spmm(features, weights, Adjacency(CSR(None, columns), features))
+    dtype, real = framework.dtype(features), search_dtype(framework.dtype(points))
+    if dtype in INTEGER_TYPES and k > 1:
+        raise TypeError(
+            f"{caller}: features has type {dtype}, and k is {k}. Pass k=1 to copy the nearest point's labels, or "
+            "convert them to floats to average them."
+        )
+    arrays = framework.astype(queries, real), framework.astype(points, real), query_batch, batch, *NO_TREE
+    found = find_nearest(*arrays, k=k, max_distance=math.inf, root=False, may_move=False)
+    weights, columns = _weights(*found, power=power, dtype=weight_dtype(dtype))
+    x = features[:, None] if len(layout) == 1 else features
+    if dtype in INTEGER_TYPES:
+        x, weights = x if dtype == "int32" else framework.astype(x, "int64"), None
+    y = framework.astype(spmm(x, weights, Adjacency(CSR(None, columns), x)), dtype)
+    return y[:, 0] if len(layout) == 1 else y

@@ -49,7 +49,9 @@ def item_clouds(caller: str, **clouds: Array) -> list[Array]:
 def nearest_in_items(points: Array, queries: Array, k: int, root: bool) -> tuple[Array, Array]:
     """(B, Q, k) distances and int32 indices, given `item_clouds`. A missing neighbour is 0, at distance inf."""
     framework = framework_of(points)
-    distances, indices = find_nearest(queries, points, None, None, *NO_TREE, k=k, reach=math.inf, root=root)
+    distances, indices = find_nearest(
+        queries, points, None, None, *NO_TREE, k=k, max_distance=math.inf, root=root, may_move=False
+    )
     return distances, framework.astype(framework.where(indices < 0, 0, indices), "int32")
 
 
@@ -65,7 +67,11 @@ def _flat_rows(indices: Buffer, features: Buffer, *, caller: str) -> tuple[Buffe
     return (cast(indices, "int32") + (arange(items, indices) * size)[:, None, None],)
 
 
-_rows = Op("item_rows", _flat_rows, lambda indices, features, caller: (Spec(indices.shape, "int32"),), strided=(1,))
+def _row_shapes(indices: Spec, features: Spec, *, caller: str) -> tuple[Spec]:
+    return (Spec(indices.shape, "int32"),)
+
+
+_rows = Op("item_rows", _flat_rows, _row_shapes, strided=(1,))
 
 
 def channels_last(features: Array) -> Array:

@@ -29,11 +29,17 @@ SQUARINGS = 16
 fit_normals = Kernel("fit_normals", "voxloom.neighbors.{}.normals")
 
 
-def _fit(points: Buffer, *others: Buffer, k: int, reach: float) -> tuple[Buffer, ...]:
-    return fit_normals(points, *others, k=k, limit=squared_limit(reach, points.itemsize))
+def _fit(points: Buffer, *others: Buffer, k: int, max_distance: float) -> tuple[Buffer, ...]:
+    return fit_normals(points, *others, k=k, limit=squared_limit(max_distance, points.itemsize))
 
 
-_fit_normals = Op("fit_normals", _fit, lambda points, *_, **options: (Spec(points.shape, points.dtype),))
+def _fit_shapes(
+    points: Spec, viewpoints: Spec | None, leaves: Spec, boxes: Spec, clouds: Spec, *, k: int, max_distance: float
+) -> tuple[Spec]:
+    return (points,)
+
+
+_fit_normals = Op("fit_normals", _fit, _fit_shapes)
 
 
 def estimate_normals(
@@ -67,10 +73,11 @@ def estimate_normals(
     framework = common_framework(caller, points=points, batch=batch)
     check_cloud(caller, framework, "points", points, "batch", batch)
     k, dtype = as_integer(caller, "k", k, 1, MAX_ROWS), framework.dtype(points)
-    reach = as_length(caller, "max_distance", max_distance)
+    max_distance = as_length(caller, "max_distance", max_distance)
     points = framework.astype(points, search_dtype(dtype))
     viewpoints = None if viewpoint is None else _viewpoints(caller, framework, viewpoint, points)
-    return framework.astype(_fit_normals(points, viewpoints, *plan_tree(points, batch), k=k, reach=reach)[0], dtype)
+    (normals,) = _fit_normals(points, viewpoints, *plan_tree(points, batch), k=k, max_distance=max_distance)
+    return framework.astype(normals, dtype)
 
 
 def _viewpoints(caller: str, framework: Framework, viewpoint: Any, points: Array) -> Array:

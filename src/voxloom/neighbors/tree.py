@@ -46,11 +46,11 @@ def local_tree(tree: tuple[Buffer, ...], may_move: bool) -> tuple[Buffer, ...]:
     return tree
 
 
-def _tree_shapes(points: Spec, batch: Spec | None) -> tuple[Spec, ...]:
+def _tree_shapes(points: Spec, batch: Spec | None) -> tuple[Spec, Spec, Spec]:
     count = points.shape[0]
     sizes = (None, None) if count is None else (tree_sizes(count)[0] * SLOT_VALUES, tree_sizes(count)[1] * BOX_VALUES)
     labels = "uint32" if batch is not None and batch.dtype == "uint32" else "int64"
-    return *(Spec((size,), points.dtype) for size in sizes), Spec((0 if batch is None else count,), labels)
+    return Spec(sizes[:1], points.dtype), Spec(sizes[1:], points.dtype), Spec((0 if batch is None else count,), labels)
 
 
 def _plan(points: Buffer, batch: Buffer) -> Tree:

@@ -28,7 +28,7 @@ class Grid(NamedTuple):
         shape: Skip the points outside these many cells, counted from 0.
         upper: Skip the points outside [origin, upper].
         reciprocal: Multiply by 1 / size, which rounds differently at a border.
-        backwards: List the axes of a cell, and so sort by them, from last to first.
+        reverse_axes: List the axes of a cell, and so sort by them, from last to first.
     """
 
     size: Axes
@@ -36,7 +36,7 @@ class Grid(NamedTuple):
     shape: tuple[int, ...] | None = None
     upper: Axes | None = None
     reciprocal: bool = False
-    backwards: bool = False
+    reverse_axes: bool = False
 
     def table(self, caller: str, dtype: str) -> np.ndarray:
         """What kernels read, (5, D): origin, size or its reciprocal, least and greatest position, last cell."""
@@ -64,7 +64,7 @@ class Grid(NamedTuple):
         with np.errstate(all="ignore"):
             cells = xp.floor((points - origin) * scale if self.reciprocal else (points - origin) / scale)
         inside = ((points >= least) & (points <= greatest) & (cells <= last)).all(1)[:, None]
-        return xp.where(inside, xp.flip(cells, (1,)) if self.backwards else cells, math.nan)
+        return xp.where(inside, xp.flip(cells, (1,)) if self.reverse_axes else cells, math.nan)
 
     def centres(self, framework: Framework, coords: Array, dtype: str) -> Array:
         """The centre of each cell of `coords` (M, D)."""

@@ -16,35 +16,41 @@ class Groups(NamedTuple):
     """N points sorted into M voxels. Integers are int32, except in `inverse`.
 
     Attributes:
-        splits: (M + 1,): voxel i holds the points `order[splits[i]:splits[i + 1]]`, in ascending order.
-        order: (N,), with the skipped points last.
+        members: Each voxel's points, in ascending order. The skipped points follow the last split.
         inverse: (N,) int64: each point's voxel, or -1.
         coords: (M, D), sorted within each cloud.
         batch: (M,), ascending.
         counts: (M,).
-        means: (M, 3): each voxel's mean point, without a gradient, if it was asked for.
+        means: (M, 3): each voxel's mean point, without a gradient; or no rows, unless it was asked for.
     """
 
-    splits: Array
-    order: Array
+    members: CSR
     inverse: Array
     coords: Array
     batch: Array
     counts: Array
-    means: Array = None
+    means: Array
 
-    def edges(self, framework: Framework, x: Array) -> Adjacency:
+    @classmethod
+    def of(cls, splits: Array, order: Array, *rest: Array) -> "Groups":
+        """From the results of `sort_into_voxels`."""
+        return cls(CSR(splits, order), *rest)
+
+    def adjacency(self, framework: Framework, x: Array) -> Adjacency:
         """The plan that takes the rows of `x` to their voxels."""
         backward = CSR(None, framework.astype(self.inverse, "int32")[:, None]) if framework.tracks(x) else None
-        return Adjacency(CSR(self.splits, self.order), self.inverse, backward)
+        return Adjacency(self.members, self.inverse, backward)
 
 
-def check_cloud(caller: str, points: Array, features: Array, batch: Array, axes: int = 3) -> Framework:
+GroupSpecs = tuple[Spec, Spec, Spec, Spec, Spec, Spec, Spec]
+
+
+def check_cloud(caller: str, points: Array, features: Array, batch: Array) -> Framework:
     """Check the arrays that describe a cloud, and return their framework."""
     framework = common_framework(caller, points=points, features=features, batch=batch)
-    check_array(caller, "points", framework, points, ("N", axes), FLOAT_TYPES)
+    check_array(caller, "points", framework, points, ("N", 3), FLOAT_TYPES)
     if features is not None:
-        check_array(caller, "features", framework, features, ("N", "C"), FEATURE_TYPES)
+        check_array(caller, "features", framework, features, ("N", "C")[: len(features.shape) or 2], FEATURE_TYPES)
         check_same_rows(caller, "features", features, "points", points)
     if batch is not None:
         check_array(caller, "batch", framework, batch, ("N",), INTEGER_TYPES)
@@ -61,22 +67,37 @@ def group_points(
     caller: str, framework: Framework, points: Array, batch: Array, grid: Grid, *, means: bool = False
 ) -> Groups:
     """Sort points into the cells of a grid. Those that are not finite, or lie outside it, are skipped."""
-    return Groups(*_group(widened(framework, points), batch, caller=caller, grid=tuple(grid), means=means))
+    return Groups.of(*_group(widened(framework, points), batch, caller=caller, means=means, **grid._asdict()))
 
 
-def _group_forward(points: Buffer, batch: Buffer, *, grid: tuple[Any, ...], **options: Any) -> tuple[Buffer, ...]:
-    return sort_into_voxels(points, batch, grid=Grid(*grid), **options)
-
-
-def group_shapes(points: Spec, *_: Spec | None, means: bool = False, **options: Any) -> tuple[Spec, ...]:
-    """The shape rule of an operator that returns the fields of `Groups`."""
+def group_specs(points: Spec, means: bool) -> GroupSpecs:
+    """The results of `sort_into_voxels`, for a shape rule."""
     (rows, axes), vector = points.shape, Spec((None,), "int32")
-    specs = vector, Spec((rows,), "int32"), Spec((rows,), "int64"), Spec((None, axes), "int32"), vector, vector
-    return (*specs, Spec((None, 3), points.dtype)) if means else specs
+    coords, positions = Spec((None, axes), "int32"), Spec((None if means else 0, 3), points.dtype)
+    return vector, Spec((rows,), "int32"), Spec((rows,), "int64"), coords, vector, vector, positions
 
 
-# (points, batch, *, caller, grid, means) -> the fields of Groups, the last only with `means` (D is then 3). `points` is
-# float32 or float64. Raises as `check_extent` does.
+def _group_forward(points: Buffer, batch: Buffer, *, caller: str, means: bool, **grid: Any) -> tuple[Buffer, ...]:
+    return sort_into_voxels(points, batch, caller=caller, grid=Grid(**grid), means=means)
+
+
+def _group_shapes(
+    points: Spec,
+    batch: Spec | None,
+    *,
+    caller: str,
+    means: bool,
+    size: tuple[float, ...],
+    origin: tuple[float, ...],
+    shape: tuple[int, ...] | None,
+    upper: tuple[float, ...] | None,
+    reciprocal: bool,
+    reverse_axes: bool,
+) -> GroupSpecs:
+    return group_specs(points, means)
+
+
+# (points, batch, *, caller, grid, means) -> (splits, order, inverse, coords, batch, counts, means), as in Groups.
+# `points` is float32 or float64, and has three columns if `means` is set. Raises as `check_extent` does.
 sort_into_voxels = Kernel("sort_into_voxels", "voxloom.voxel.{}.grouping")
-
-_group = Op("group_points", _group_forward, group_shapes)
+_group = Op("group_points", _group_forward, _group_shapes)

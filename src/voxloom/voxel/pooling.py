@@ -10,8 +10,8 @@ from voxloom.frameworks.checks import check_choice
 from voxloom.primitives import gather, segment_max, spmm
 from voxloom.primitives.adjacency import output_rows
 from voxloom.runtime.dispatch import KERNELS, Buffer, Kernel
-from voxloom.voxel.grid import Axes, Grid, as_axes
-from voxloom.voxel.grouping import Groups, check_cloud, group_points, group_shapes, sort_into_voxels, widened
+from voxloom.voxel.grid import Grid, as_axes
+from voxloom.voxel.grouping import Groups, check_cloud, group_points, group_specs, sort_into_voxels, widened
 
 REDUCTIONS = ("mean", "sum", "max", "min", "nearest", "majority")
 POSITIONS = ("mean", "center", "nearest")
@@ -27,7 +27,7 @@ class Pooled:
 
     Attributes:
         points: (M, 3): a position for each voxel, in the type of the input points.
-        features: (M, C), or None if none were given.
+        features: (M, C) or (M,), or None if none were given.
         coords: (M, 3) int32 voxel indices.
         batch: (M,) int32: each voxel's cloud, or None if no batch was given.
         counts: (M,) int32: the number of points in each voxel.
@@ -60,7 +60,7 @@ def voxel_pool(
 
     Args:
         points: (N, 3) floats.
-        features: (N, C) floats or integers, or None to thin the cloud only.
+        features: (N, C) or (N,) floats or integers, or None to thin the cloud only.
         voxel_size: A voxel's edge, in the units of `points`: one number, or one per axis.
         batch: (N,) integers from 0 that name each point's cloud, in any order. Clouds never merge.
         reduce: How features merge, channel by channel: "mean", "sum", "max", "min", "majority" (the
@@ -91,10 +91,12 @@ def voxel_pool(
     size, origin = as_axes(caller, "voxel_size", voxel_size, positive=True), as_axes(caller, "origin", origin)
     dtype = framework.dtype(points)
     plain_means = position == "mean" and dtype not in HALF_TYPES
-    plain_features = features is None or (reduce == "mean" and framework.dtype(features) in FLOAT_TYPES)
+    plain_features = features is None or (
+        reduce == "mean" and framework.dtype(features) in FLOAT_TYPES and len(features.shape) == 2
+    )
     if plain_means and plain_features and not framework.tracks(points, features):  # the commonest call, as one operator
-        positions, coords, counts, inverse, *rest = _average(points, features, batch, size=size, origin=origin)
-        features, clouds = None if features is None else rest[0], None if batch is None else rest[-1]
+        positions, merged, coords, clouds, counts, inverse = _mean(points, features, batch, size=size, origin=origin)
+        features, clouds = None if features is None else merged, None if batch is None else clouds
         return Pooled(positions, features, coords, clouds, counts, inverse)
     grid, find_nearest = Grid(size, origin), reduce == "nearest"
     means = plain_means and not find_nearest and not framework.tracks(points)
@@ -103,36 +105,38 @@ def voxel_pool(
     if position != "mean" or find_nearest:
         centres = grid.centres(framework, groups.coords, "float32" if dtype in HALF_TYPES else dtype)
     if not means:
-        positions, nearest = place_voxels(framework, points, centres, groups, position, find_nearest)
+        positions, nearest = voxel_positions(framework, points, centres, groups, position, find_nearest)
     if features is not None:
         features = reduce_groups(framework, features, groups, reduce, nearest)
     clouds = None if batch is None else groups.batch
     return Pooled(positions, features, groups.coords, clouds, groups.counts, groups.inverse)
 
 
-def _average_forward(
-    points: Buffer, features: Buffer, batch: Buffer, *, size: Axes, origin: Axes
+def _mean_forward(
+    points: Buffer, features: Buffer, batch: Buffer, *, size: tuple[float, ...], origin: tuple[float, ...]
 ) -> tuple[Buffer, ...]:
     splits, order, inverse, coords, clouds, counts, means = sort_into_voxels(
         points, batch, caller="voxel_pool", grid=Grid(size, origin), means=True
     )
-    merged = () if features is None else _spmm_kernel(features, None, splits, order, None, counts, None)
-    return means, coords, counts, inverse, *merged, *(() if batch is None else (clouds,))
+    merged = means[:0] if features is None else _spmm_kernel(features, None, splits, order, None, counts, None)[0]
+    return means, merged, coords, clouds, counts, inverse
 
 
-def _average_shapes(points: Spec, features: Spec | None, batch: Spec | None, **options: Any) -> tuple[Spec, ...]:
-    _, _, inverse, coords, clouds, counts, means = group_shapes(points, means=True)
-    merged = () if features is None else (Spec((None, features.shape[1]), features.dtype),)
-    return means, coords, counts, inverse, *merged, *(() if batch is None else (clouds,))
+def _mean_shapes(
+    points: Spec, features: Spec | None, batch: Spec | None, *, size: tuple[float, ...], origin: tuple[float, ...]
+) -> tuple[Spec, Spec, Spec, Spec, Spec, Spec]:
+    _, _, inverse, coords, clouds, counts, means = group_specs(points, means=True)
+    merged = Spec((0, 3), points.dtype) if features is None else Spec((None, features.shape[1]), features.dtype)
+    return means, merged, coords, clouds, counts, inverse
 
 
-def place_voxels(
+def voxel_positions(
     framework: Framework, points: Array, centres: Array, groups: Groups, position: str, find_nearest: bool
 ) -> tuple[Array, Array]:
     """Return each voxel's position and, if that or `find_nearest` needs it, the row nearest to its centre."""
     nearest = None
     if find_nearest or position == "nearest":
-        (nearest,) = _nearest_members(widened(framework, points), centres, groups.splits, groups.order, groups.inverse)
+        (nearest,) = _nearest_to_center(widened(framework, points), centres, *groups.members[:2], groups.inverse)
     if position == "center":
         return framework.astype(centres, framework.dtype(points)), nearest
     return reduce_groups(framework, points, groups, position, nearest), nearest
@@ -140,13 +144,15 @@ def place_voxels(
 
 def reduce_groups(framework: Framework, x: Array, groups: Groups, reduce: str, nearest: Array = None) -> Array:
     """Merge the rows of `x` that share a voxel. For "nearest", that array names the row to take."""
+    if len(x.shape) == 1:
+        return reduce_groups(framework, x[:, None], groups, reduce, nearest)[:, 0]
     dtype = framework.dtype(x)
     if reduce == "sum":
-        return spmm(x if dtype in FLOAT_TYPES else framework.astype(x, "int64"), None, groups.edges(framework, x))
+        return spmm(x if dtype in FLOAT_TYPES else framework.astype(x, "int64"), None, groups.adjacency(framework, x))
     if reduce == "mean":
         if dtype not in FLOAT_TYPES:
             x = framework.astype(x, "float32" if _WIDER.get(dtype) == "int32" else "float64")
-        return spmm(x, None, groups.edges(framework, x), counts=groups.counts)
+        return spmm(x, None, groups.adjacency(framework, x), counts=groups.counts)
     if dtype in _WIDER:
         wide = framework.astype(x, _WIDER[dtype])
         return framework.astype(reduce_groups(framework, wide, groups, reduce, nearest), dtype)
@@ -154,34 +160,33 @@ def reduce_groups(framework: Framework, x: Array, groups: Groups, reduce: str, n
         return gather(x, nearest)
     if reduce == "majority":
         return _majority(framework, x, groups)
-    return segment_max(x, groups.edges(framework, x), smallest=reduce == "min")
+    return segment_max(x, groups.adjacency(framework, x), smallest=reduce == "min")
 
 
 def _majority(framework: Framework, x: Array, groups: Groups) -> Array:
-    (commonest,) = _commonest_values(x, groups.splits, groups.order, groups.inverse)
+    (commonest,) = _segment_mode(x, *groups.members[:2], groups.inverse)
     if framework.dtype(x) not in FLOAT_TYPES or not framework.tracks(x):
         return commonest
     # The same values again, as a maximum over the rows that hold them, which routes the gradient.
     wanted = gather(commonest, framework.astype(groups.inverse, "int32"))
-    return segment_max(framework.where((x < wanted) | (x > wanted), -math.inf, x), groups.edges(framework, x))
+    return segment_max(framework.where((x < wanted) | (x > wanted), -math.inf, x), groups.adjacency(framework, x))
+
+
+def _nearest_shapes(points: Spec, centres: Spec, splits: Spec, order: Spec, inverse: Spec) -> tuple[Spec]:
+    return (Spec(centres.shape[:1], "int32"),)
+
+
+def _mode_shapes(x: Spec, splits: Spec, order: Spec, inverse: Spec) -> tuple[Spec]:
+    return (Spec((output_rows(splits, order), x.shape[1]), x.dtype),)
 
 
 _spmm_kernel = KERNELS["spmm"]
 
-# (points, features, batch, *, size, origin) -> the points, coords, counts and inverse of Pooled, then its features and
-# batch unless they are None.
-_average = Op("average_voxels", _average_forward, _average_shapes)
+# (points, features, batch, *, size, origin) -> the fields of Pooled. Without features, theirs has no rows.
+_mean = Op("voxel_mean", _mean_forward, _mean_shapes)
 
 # (points, centres, splits, order, inverse) -> (rows,): the lowest row of those nearest to each centre, in int32.
-_nearest_members = Op(
-    "nearest_members",
-    Kernel("nearest_members", "voxloom.voxel.{}.picking"),
-    lambda points, centres, *_: (Spec(centres.shape[:1], "int32"),),
-)
+_nearest_to_center = Op("nearest_to_center", Kernel("nearest_to_center", "voxloom.voxel.{}.selection"), _nearest_shapes)
 
 # (x, splits, order, inverse) -> (values,): per voxel and channel, the least of the commonest values. A NaN wins.
-_commonest_values = Op(
-    "commonest_values",
-    Kernel("commonest_values", "voxloom.voxel.{}.picking"),
-    lambda x, splits, order, _: (Spec((output_rows(splits, order), x.shape[1]), x.dtype),),
-)
+_segment_mode = Op("segment_mode", Kernel("segment_mode", "voxloom.voxel.{}.selection"), _mode_shapes)

@@ -10,7 +10,7 @@ from voxloom.runtime.jit import cpu_kernel
 from voxloom.runtime.threads import parallel
 
 
-def first_in_ball(
+def ball_query(
     queries: np.ndarray, points: np.ndarray, spans: np.ndarray, *, count: int, low: float, high: float, absent: int
 ) -> tuple[np.ndarray]:
     slots = np.zeros((tree_sizes(len(points))[0], SLOT_VALUES), points.dtype)

@@ -22,25 +22,27 @@ def within(
     limits: np.ndarray | None,
     *tree: np.ndarray | None,
     limit: float,
-    most: int,
+    max_neighbors: int,
     metric: int,
     ordered: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     search = prepare(queries, points, query_batch, batch, tree)  # type: ignore[arg-type]
     if limits is None:
         limits = np.array([limit], queries.dtype)
-    counts = count_within(search, limits, most, metric, MAX_ROWS)
+    counts = count_within(search, limits, max_neighbors, metric, MAX_ROWS)
     splits = counts.cumsum()
     total = check_pairs(int(splits[-1]))
     distances, indices = np.empty(total, queries.dtype), np.empty(total, np.int64)
-    fill_lists(search, distances, indices, min(int(counts.max()) + 1, most), limits, splits, metric, ordered)
+    fill_lists(search, distances, indices, min(int(counts.max()) + 1, max_neighbors), limits, splits, metric, ordered)
     return distances, indices, splits
 
 
-def count_within(search: Search, limits: np.ndarray, most: int, metric: int, enough: int = 2**62) -> np.ndarray:
-    """0, then how many points each query finds, up to `most`. It may stop once their total exceeds `enough`."""
+def count_within(
+    search: Search, limits: np.ndarray, max_neighbors: int, metric: int, enough: int = 2**62
+) -> np.ndarray:
+    """0, then how many points each query finds, within the cap. It may stop once their total exceeds `enough`."""
     counts = np.zeros(len(search.queries) + 1, np.int64)
-    parallel(_count, len(search.queries), *search, limits, most, metric, counts, np.array([enough]), grain=256)
+    parallel(_count, len(search.queries), *search, limits, max_neighbors, metric, counts, np.array([enough]), grain=256)
     return counts
 
 
@@ -55,7 +57,7 @@ def _count(
     labels: np.ndarray,
     order: np.ndarray,
     limits: np.ndarray,
-    most: int,
+    max_neighbors: int,
     metric: int,
     counts: np.ndarray,
     budget: np.ndarray,
@@ -66,7 +68,9 @@ def _count(
         q = order[i] if len(order) else i
         query, span = read_query(leaves, clouds, queries, labels, q, span)
         ball = query, metric, limits[q if len(limits) > 1 else 0]
-        counts[q + 1] = min(count_near((leaves, boxes, width, top_height(width)), ball, span, trail, most), most)
+        counts[q + 1] = min(
+            count_near((leaves, boxes, width, top_height(width)), ball, span, trail, max_neighbors), max_neighbors
+        )
         total += counts[q + 1]
         if total > 2**20:
             budget[0], total = budget[0] - total, 0

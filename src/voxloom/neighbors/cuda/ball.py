@@ -8,7 +8,7 @@ from voxloom.neighbors.cuda.walk import L2, distance_to
 from voxloom.runtime.launch import cuda_kernel
 
 
-def first_in_ball(
+def ball_query(
     queries: torch.Tensor,
     points: torch.Tensor,
     spans: torch.Tensor,

@@ -26,23 +26,23 @@ def within(
     limits: torch.Tensor | None,
     *tree: torch.Tensor | None,
     limit: float,
-    most: int,
+    max_neighbors: int,
     metric: int,
     ordered: bool,
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     built = whole_tree(points, batch) if tree[0] is None else tree
-    search = prepare(queries, points, query_batch, built, min(most, _TYPICAL_NEIGHBORS))  # type: ignore[arg-type]
+    search = prepare(queries, points, query_batch, built, min(max_neighbors, _TYPICAL_NEIGHBORS))  # type: ignore[arg-type]
     counts = queries.new_zeros(search.rows + 2, dtype=torch.int64)
-    search.launch(_count, counts, limits, most, limit, MAX_ROWS, METRIC=metric)
+    search.launch(_count, counts, limits, max_neighbors, limit, MAX_ROWS, METRIC=metric)
     splits = counts[:-1].cumsum(0)
     total, longest = torch.stack([splits[-1], counts[:-1].max()]).tolist()
     check_pairs(total)
     if longest > nearest.LONGEST_LIST:
-        options = {"limit": limit, "most": most, "metric": metric, "ordered": ordered}
+        options = {"limit": limit, "max_neighbors": max_neighbors, "metric": metric, "ordered": ordered}
         return nearest.on_host(shared.within, queries, points, query_batch, batch, limits, *NO_TREE, **options)
     distances, indices = queries.new_empty(total), splits.new_empty(total)
     if total:
-        nearest.fill_lists(search, distances, indices, most, limit, limits, splits, metric)
+        nearest.fill_lists(search, distances, indices, max_neighbors, limit, limits, splits, metric)
     return distances, indices, splits
 
 
@@ -63,7 +63,7 @@ def _count(
     ordered: tl.int32,
     counts: tl.tensor,
     limits: tl.tensor,
-    most: tl.int32,
+    max_neighbors: tl.int32,
     limit: tl.float64,
     enough: tl.int64,
     METRIC: tl.constexpr,
@@ -82,8 +82,8 @@ def _count(
         for lane in range(LEAF):
             near = distance_to(load_four(leaves, first + lane), query, METRIC) <= worst[0]
             count += (walk[2] & near & (first + lane >= span[0]) & (first + lane < span[1])).to(tl.int32)
-        count = tl.minimum(count, most)
-        going, unreported = walk[2] & (count < most), tl.sum(count - reported).to(tl.int64)
+        count = tl.minimum(count, max_neighbors)
+        going, unreported = walk[2] & (count < max_neighbors), tl.sum(count - reported).to(tl.int64)
         if unreported > _REPORT_EVERY:
             going &= tl.atomic_add(counts + rows + 1, unreported, sem="relaxed") <= enough
             reported = count

@@ -30,8 +30,7 @@ def sort_into_voxels(
     positions = np.empty((voxels if means else 0, 3), points.dtype)
     grain = 1 + 8192 * voxels // (rows + 1)
     parallel(_list_points, voxels + 1, points, splits, order, inverse, counts, positions, grain=grain)
-    groups = splits, order, inverse, coords, clouds, counts
-    return (*groups, positions) if means else groups
+    return splits, order, inverse, coords, clouds, counts, positions
 
 
 @cpu_kernel

@@ -6,8 +6,8 @@ import numpy as np
 
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.threads import parallel
-from voxloom.voxel.extent import check_extent, ranked_keys
 from voxloom.voxel.grid import CELL_LIMIT, Grid
+from voxloom.voxel.limits import check_extent, ranked_keys
 
 # Kernels take what belongs to an axis in tuples, whose length the compiler knows: it unrolls the loop over axes,
 # and can then vectorise the one over points.
@@ -39,13 +39,13 @@ def voxel_keys(
     blocks = rows // _BLOCK + 1
     bounds = np.zeros((blocks, 2, 1 + axes), np.int64)
     lanes = np.empty((2 * blocks, _LANES * axes), points.dtype)
-    parallel(_bound, blocks, flat, rule, grid.reciprocal, lanes, bounds)
+    parallel(_find_bounds, blocks, flat, rule, grid.reciprocal, lanes, bounds)
     lows, highs = bounds[0].tolist() if blocks == 1 else (bounds[:, 0].min(0).tolist(), bounds[:, 1].max(0).tolist())
     if len(clouds):
         lows[0], highs[0] = int(clouds.min()), int(clouds.max())
     packable = check_extent(caller, points, batch, grid, lows, highs)
     fields, shift, skipped = [(0, 0, 0)] * (1 + axes), 0, 1
-    for column in (*range(1, 1 + axes), 0) if grid.backwards else range(axes, -1, -1):
+    for column in (*range(1, 1 + axes), 0) if grid.reverse_axes else range(axes, -1, -1):
         span = max(highs[column] - lows[column], 0)
         bits = span.bit_length()
         fields[column] = lows[column], shift, (1 << bits) - 1
@@ -57,7 +57,7 @@ def voxel_keys(
         return keys, rows, table
     keys, packing = np.empty(rows, np.int64), tuple(fields)
     parallel(_pack, rows, flat, clouds, rule, grid.reciprocal, packing, skipped, keys, grain=16384)
-    return keys, skipped, (fields[0], *fields[:0:-1]) if grid.backwards else packing
+    return keys, skipped, (fields[0], *fields[:0:-1]) if grid.reverse_axes else packing
 
 
 def unpack_keys(keys: np.ndarray, packing: Packing) -> tuple[np.ndarray, np.ndarray]:
@@ -75,7 +75,7 @@ def _cell(p: float, origin: float, scale: float, reciprocal: bool) -> float:
 
 
 @cpu_kernel
-def _bound(
+def _find_bounds(
     start: int, stop: int, flat: np.ndarray, rule: Rule, reciprocal: bool, lanes: np.ndarray, bounds: np.ndarray
 ) -> None:
     # bounds[b, :, 1:] becomes the least and the greatest cell in block b, clamped to ±CELL_LIMIT. Each axis is taken

@@ -10,8 +10,8 @@ import triton.language as tl
 
 from voxloom.primitives.cuda.reduce import owning_list
 from voxloom.runtime.launch import cdiv, cuda_kernel, next_power_of_2
-from voxloom.voxel.extent import check_extent, ranked_keys
 from voxloom.voxel.grid import CELL_LIMIT, Grid
+from voxloom.voxel.limits import check_extent, ranked_keys
 
 _LIMIT = tl.constexpr(CELL_LIMIT)
 _BLOCK = tl.constexpr(256)
@@ -23,7 +23,7 @@ class DeviceGrid(NamedTuple):
     Attributes:
         rule: `Grid.table`.
         constants: What `locate` needs to know when it is compiled.
-        bounds: Those of a grid with a shape, as `_bound` would find them if one cloud filled it.
+        bounds: Those of a grid with a shape, as `_find_bounds` would find them if one cloud filled it.
     """
 
     rule: torch.Tensor
@@ -36,10 +36,10 @@ def device_grid(caller: str, grid: Grid, dtype: torch.dtype, device: torch.devic
     axes, bounds = len(grid.size), None
     table = grid.table(caller, "float64" if dtype == torch.float64 else "float32")
     if grid.shape is not None:
-        last = [cells - 1 for cells in (grid.shape[::-1] if grid.backwards else grid.shape)]
+        last = [cells - 1 for cells in (grid.shape[::-1] if grid.reverse_axes else grid.shape)]
         bounds = torch.tensor([0] * (axes + 2) + last, dtype=torch.int32, device=device)
     columns = next_power_of_2(1 + axes)
-    constants = {"AXES": axes, "COLUMNS": columns, "BACKWARDS": grid.backwards, "RECIPROCAL": grid.reciprocal}
+    constants = {"AXES": axes, "COLUMNS": columns, "REVERSE_AXES": grid.reverse_axes, "RECIPROCAL": grid.reciprocal}
     return DeviceGrid(torch.from_numpy(table).to(device), constants, bounds)
 
 
@@ -53,7 +53,7 @@ def voxel_keys(
         volume = math.prod(grid.shape)
     else:
         bounds = points.new_full((2 * columns,), -CELL_LIMIT, dtype=torch.int32)
-        _bound(programs, points, batch, rule, bounds, rows, stride, **constants)
+        _find_bounds(programs, points, batch, rule, bounds, rows, stride, **constants)
         maxima = bounds.tolist()
         lows, highs = [-negated for negated in maxima[:columns]], maxima[columns:]
         check_extent(caller, points, batch, grid, lows, highs)
@@ -75,7 +75,7 @@ def locate(
     stride: tl.tensor,
     AXES: tl.constexpr,
     COLUMNS: tl.constexpr,
-    BACKWARDS: tl.constexpr,
+    REVERSE_AXES: tl.constexpr,
     RECIPROCAL: tl.constexpr,
 ) -> tl.tuple:
     """A tile with the (cloud, *cell) of each row, then zeros, and a column that says which rows are not skipped.
@@ -83,7 +83,7 @@ def locate(
     Whatever is out of range becomes ±CELL_LIMIT.
     """
     column, row, live = tl.arange(0, COLUMNS)[None, :], row[:, None], live[:, None]
-    axis, spatial = AXES - column if BACKWARDS else column - 1, (column > 0) & (column <= AXES)
+    axis, spatial = AXES - column if REVERSE_AXES else column - 1, (column > 0) & (column <= AXES)
     origin, scale = tl.load(rule + axis, spatial, 0), tl.load(rule + AXES + axis, spatial, 1)
     least, greatest = tl.load(rule + 2 * AXES + axis, spatial, 0), tl.load(rule + 3 * AXES + axis, spatial, 0)
     p = tl.load(points + row * stride + axis, live & spatial, 0)
@@ -129,7 +129,7 @@ def first_position(keys: tl.tensor, rows: tl.tensor, key: tl.tensor) -> tl.tenso
 
 
 @cuda_kernel
-def _bound(
+def _find_bounds(
     points: tl.tensor,
     batch: tl.tensor,
     rule: tl.tensor,
@@ -138,12 +138,12 @@ def _bound(
     stride: tl.int32,
     AXES: tl.constexpr,
     COLUMNS: tl.constexpr,
-    BACKWARDS: tl.constexpr,
+    REVERSE_AXES: tl.constexpr,
     RECIPROCAL: tl.constexpr,
 ) -> None:
     # `bounds` gathers the maxima of -(cloud, *cell), then of (cloud, *cell). Of a skipped point, the cloud counts.
     i, column = tl.program_id(0).to(tl.int64) * _BLOCK + tl.arange(0, _BLOCK), tl.arange(0, COLUMNS)
-    entry, inside = locate(points, batch, rule, i, i < rows, stride, AXES, COLUMNS, BACKWARDS, RECIPROCAL)
+    entry, inside = locate(points, batch, rule, i, i < rows, stride, AXES, COLUMNS, REVERSE_AXES, RECIPROCAL)
     counted, real = inside | ((column == 0)[None, :] & (i < rows)[:, None]), column <= AXES
     tl.atomic_max(bounds + column, tl.max(tl.where(counted, -entry, -_LIMIT), 0), real, sem="relaxed")
     tl.atomic_max(bounds + 1 + AXES + column, tl.max(tl.where(counted, entry, -_LIMIT), 0), real, sem="relaxed")
@@ -161,12 +161,12 @@ def _pack(
     volume: tl.int64,
     AXES: tl.constexpr,
     COLUMNS: tl.constexpr,
-    BACKWARDS: tl.constexpr,
+    REVERSE_AXES: tl.constexpr,
     RECIPROCAL: tl.constexpr,
 ) -> None:
     # A key is the number of a cell within the bounds, the last column counting fastest.
     i, column = tl.program_id(0).to(tl.int64) * _BLOCK + tl.arange(0, _BLOCK), tl.arange(0, COLUMNS)[None, :]
-    entry, inside = locate(points, batch, rule, i, i < rows, stride, AXES, COLUMNS, BACKWARDS, RECIPROCAL)
+    entry, inside = locate(points, batch, rule, i, i < rows, stride, AXES, COLUMNS, REVERSE_AXES, RECIPROCAL)
     steps = tl.full((1, COLUMNS), 1, tl.int64)
     for later in tl.static_range(1, 1 + AXES):
         span = tl.load(bounds + later).to(tl.int64) + tl.load(bounds + 1 + AXES + later) + 1

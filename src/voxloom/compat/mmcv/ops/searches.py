@@ -12,7 +12,7 @@ from voxloom.frameworks import Op, Spec, common_framework
 from voxloom.frameworks.checks import as_integer
 from voxloom.neighbors.arguments import as_length, check_cloud, check_pairs, search_dtype
 from voxloom.neighbors.items import item_clouds, nearest_in_items
-from voxloom.neighbors.search import first_in_ball
+from voxloom.neighbors.search import ball_query as ball_query_kernel
 from voxloom.runtime.buffers import arange, namespace
 from voxloom.runtime.dispatch import Buffer
 
@@ -55,7 +55,9 @@ def _ball(
     with np.errstate(over="ignore"):
         low, high = float(real(radii[0]) ** 2), float(np.nextafter(real(radii[1]) ** 2, real(0)))
     options = {"count": count, "low": low, "high": high, "absent": 0 if counts is None else -1}
-    return (first_in_ball(queries.reshape(-1, 3), points.reshape(-1, 3), spans, **options)[0].reshape(*shape, count),)
+    return (
+        ball_query_kernel(queries.reshape(-1, 3), points.reshape(-1, 3), spans, **options)[0].reshape(*shape, count),
+    )
 
 
 def _ball_shapes(queries: Spec, *_: Spec | None, count: int, **options: Any) -> tuple[Spec]:

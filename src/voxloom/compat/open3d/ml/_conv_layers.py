@@ -105,7 +105,7 @@ def _plan_forward(
     center_clouds, point_clouds = _clouds(caller, center_splits, centers), _clouds(caller, point_splits, points)
     size, offset = number(sizes[0]), xp.asarray(offset, dtype=points.dtype)
     width = size * number(side)
-    search = {"limit": float(width * number(_REACH)), "most": MAX_ROWS, "metric": LINF, "ordered": False}
+    search = {"limit": float(width * number(_REACH)), "max_neighbors": MAX_ROWS, "metric": LINF, "ordered": False}
     queries, tree = centers - offset * float(size), build_tree(points, point_clouds)
     _, indices, splits = within(queries, points, center_clouds, point_clouds, None, *tree, **search)
     owners, taps = list_owners(splits, len(indices)), 0

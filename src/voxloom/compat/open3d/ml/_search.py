@@ -15,7 +15,7 @@ from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array, check_c
 from voxloom.frameworks.lookup import find_framework
 from voxloom.neighbors import items, tree
 from voxloom.neighbors.arguments import as_length, check_cloud, search_dtype
-from voxloom.neighbors.search import list_owners, list_shapes, within
+from voxloom.neighbors.search import list_owners, list_specs, within
 from voxloom.primitives import Adjacency, spmm
 from voxloom.runtime.buffers import arange, cast, full, namespace
 from voxloom.runtime.dispatch import Buffer
@@ -87,7 +87,7 @@ def _search(
             radii = xp.asarray(np.full(1, radius, f"f{points.itemsize}"))
     scales, limits = _limits(caller, radii, metric, inclusive)
     limit, limits = (float(limits[0]), None) if len(limits) == 1 else (0.0, limits)
-    options = {"limit": limit, "most": k or MAX_ROWS, "metric": _METRICS[metric], "ordered": k is not None}
+    options = {"limit": limit, "max_neighbors": k or MAX_ROWS, "metric": _METRICS[metric], "ordered": k is not None}
     distances, indices, splits = within(queries, points, query_batch, batch, limits, *tree.NO_TREE, **options)
     if normalize:
         distances /= scales[list_owners(splits, len(distances))]
@@ -98,7 +98,26 @@ def _search(
     return distances if return_distances else xp.zeros_like(distances[:0]), indices, splits
 
 
-_search_op = Op("open3d_search", _search, list_shapes)
+def _search_shapes(
+    queries: Spec,
+    points: Spec,
+    query_splits: Spec | None,
+    point_splits: Spec | None,
+    radii: Spec | None,
+    *,
+    caller: str,
+    metric: str,
+    ignore_query_point: bool,
+    return_distances: bool,
+    radius: float = math.inf,
+    k: int | None = None,
+    inclusive: bool = True,
+    normalize: bool = False,
+) -> tuple[Spec, Spec, Spec]:
+    return list_specs(queries)
+
+
+_search_op = Op("open3d_search", _search, _search_shapes)
 
 
 def _run(

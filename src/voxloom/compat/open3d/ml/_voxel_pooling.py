@@ -6,14 +6,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from voxloom.compat.open3d.ml._constants import as_constant
-from voxloom.frameworks import Array, Framework, Op, common_framework, framework_of
+from voxloom.frameworks import Array, Framework, Op, Spec, common_framework, framework_of
 from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import check_array, check_choice, check_same_rows
 from voxloom.neighbors import PointIndex
 from voxloom.runtime.dispatch import KERNELS, Buffer
 from voxloom.voxel.grid import Grid, as_axes
-from voxloom.voxel.grouping import Groups, check_cloud, group_shapes, sort_into_voxels, widened
-from voxloom.voxel.pooling import place_voxels, reduce_groups
+from voxloom.voxel.grouping import (
+    FEATURE_TYPES,
+    Groups,
+    GroupSpecs,
+    check_cloud,
+    group_specs,
+    sort_into_voxels,
+    widened,
+)
+from voxloom.voxel.pooling import reduce_groups, voxel_positions
 
 _POSITIONS = {"average": "mean", "nearest_neighbor": "nearest", "center": "center"}
 _REDUCTIONS = {"average": "mean", "nearest_neighbor": "nearest", "max": "max"}
@@ -29,14 +37,14 @@ def _prepare_pooling(
 ) -> tuple[Framework, Array, Groups, Array, Array]:
     """Return the framework, the size as an array, the voxels, their positions, and the rows nearest their centres."""
     framework = check_cloud(caller, positions, features, None)
-    common_framework(caller, features=features)  # which may not be None
+    check_array(caller, "features", framework, features, ("N", "C"), FEATURE_TYPES)
     check_choice(caller, "position_fn", position_fn, list(_POSITIONS))
     check_choice(caller, "feature_fn", feature_fn, list(_REDUCTIONS))
     points = widened(framework, positions)
     size = framework.reshape(
         as_constant(caller, "voxel_size", framework, voxel_size, points, framework.dtype(points)), (-1,)
     )
-    groups = Groups(*_group(points, size, caller=caller))
+    groups = Groups.of(*_group(points, size, caller=caller))
     centres, find_nearest = None, feature_fn == "nearest_neighbor"
     if find_nearest or position_fn != "average":
         centres = framework.astype(groups.coords, framework.dtype(points)) * size + size / 2
@@ -45,7 +53,7 @@ def _prepare_pooling(
         framework,
         size,
         groups,
-        *place_voxels(framework, fixed, centres, groups, _POSITIONS[position_fn], find_nearest),
+        *voxel_positions(framework, fixed, centres, groups, _POSITIONS[position_fn], find_nearest),
     )
 
 
@@ -97,7 +105,8 @@ def voxel_pooling_grad(
     check_array(caller, "pooled_features_gradient", framework, gradient, layout, [framework.dtype(features)])
     check_same_rows(caller, "pooled_features_gradient", gradient, "pooled_positions", pooled_positions)
     given, pooled = widened(framework, pooled_positions), widened(framework, pooled)
-    return _spread(features, gradient, given, pooled, size, nearest, *groups[:6], reduce=_REDUCTIONS[feature_fn])[0]
+    plan = *groups.members[:2], groups.inverse, groups.coords, groups.counts
+    return _spread(features, gradient, given, pooled, size, nearest, *plan, reduce=_REDUCTIONS[feature_fn])[0]
 
 
 def _pooling_grid(caller: str, size: Buffer) -> Grid:
@@ -134,19 +143,22 @@ def _named_voxels(given: np.ndarray, pooled: np.ndarray, coords: np.ndarray, gri
 def _spread_forward(*buffers: Buffer, reduce: str) -> tuple[Buffer]:
     framework = framework_of(buffers[0])
     on_host: list[Buffer] = [buffer if buffer is None else framework.to_numpy(buffer) for buffer in buffers]
-    x, g, given, pooled, size, nearest, *plan = on_host
-    groups = Groups(*plan)
+    x, g, given, pooled, size, nearest, splits, order, inverse, coords, counts = on_host
     gradient = np.zeros((len(pooled) + 1, x.shape[1]), g.dtype)  # the last row is for skipped points
-    gradient[_named_voxels(given, pooled, groups.coords, _pooling_grid("voxel_pooling_grad", size))] = g
+    gradient[_named_voxels(given, pooled, coords, _pooling_grid("voxel_pooling_grad", size))] = g
     if reduce == "mean":
-        gradient[:-1] = gradient[:-1] / groups.counts[:, None]
-        return (framework.from_buffer(gradient[groups.inverse], buffers[0]),)
+        gradient[:-1] = gradient[:-1] / counts[:, None]
+        return (framework.from_buffer(gradient[inverse], buffers[0]),)
     if reduce == "max":
-        winners = KERNELS["segment_max"](x.astype(float), groups.splits, groups.order, smallest=False, winners=True)[1]
+        winners = KERNELS["segment_max"](x.astype(float), splits, order, smallest=False, winners=True)[1]
     dx = np.zeros_like(x)
     dx[winners if reduce == "max" else nearest[:, None], np.arange(x.shape[1])] = gradient[:-1]
     return (framework.from_buffer(dx, buffers[0]),)
 
 
-_group = Op("open3d_group_points", _group_forward, group_shapes)
+def _group_shapes(points: Spec, size: Spec, *, caller: str) -> GroupSpecs:
+    return group_specs(points, means=False)
+
+
+_group = Op("open3d_group_points", _group_forward, _group_shapes)
 _spread = Op("open3d_voxel_pooling_grad", _spread_forward, lambda features, *_, reduce: (features,))

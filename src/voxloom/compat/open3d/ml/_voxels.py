@@ -12,9 +12,9 @@ from voxloom.neighbors.search import list_owners
 from voxloom.primitives.adjacency import output_rows
 from voxloom.runtime.buffers import arange, cast, namespace
 from voxloom.runtime.dispatch import Buffer
-from voxloom.voxel.extent import within_cap
 from voxloom.voxel.grid import Grid, as_axes
 from voxloom.voxel.grouping import Groups, sort_into_voxels, widened
+from voxloom.voxel.limits import within_cap
 
 _NO_CAP = 2**63 - 1
 _MAX_AXES = 8
@@ -73,10 +73,12 @@ def _voxelize_forward(
     _check_splits(caller, splits, rows, whole=True)
     edges = as_axes(caller, "voxel_size", size, axes, positive=True)
     origin = as_axes(caller, "points_range_min", low, axes)
-    grid = Grid(edges, origin, upper=as_axes(caller, "points_range_max", high, axes), reciprocal=True, backwards=True)
+    grid = Grid(
+        edges, origin, upper=as_axes(caller, "points_range_max", high, axes), reciprocal=True, reverse_axes=True
+    )
     batch = None if len(splits) == 2 else list_owners(splits, rows)
-    groups = Groups(*sort_into_voxels(points, batch, caller=caller, grid=grid, means=False))
-    members, starts = groups.order[: int(groups.splits[-1])], groups.splits
+    groups = Groups.of(*sort_into_voxels(points, batch, caller=caller, grid=grid, means=False))
+    members, starts = groups.members.columns[: int(groups.members.splits[-1])], groups.members.splits
     coords, clouds = groups.coords, groups.batch
     if len(clouds) > most or len(members) > width:
         kept, voxel = within_cap(clouds, most), groups.inverse[members]

@@ -1,4 +1,4 @@
-"""Voxelisation into a fixed number of slots per voxel, as pillar and voxel detectors take it."""
+"""Hard voxelisation: into a fixed number of slots per voxel, as pillar and voxel detectors take it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Voxels:
     """M voxels of P slots each, sorted by (batch, x, y, z).
 
     Attributes:
-        features: (M, P, C): the rows of each voxel's first points, then zeros.
+        features: (M, P, C) or (M, P): the rows of each voxel's first points, then zeros.
         coords: (M, 3) int32 voxel indices.
         batch: (M,) int32: each voxel's cloud, or None if no batch was given.
         counts: (M,) int32: the slots in use, at most P.
@@ -51,7 +51,7 @@ def voxelize(
 
     Args:
         points: (N, 3) floats.
-        features: (N, C) floats or integers, or None for the points themselves.
+        features: (N, C) or (N,) floats or integers, or None for the points themselves.
         voxel_size: A voxel's edge, in the units of `points`: one number, or one per axis.
         max_points: P, the number of slots in a voxel.
         max_voxels: The most voxels to keep of each cloud.
@@ -98,40 +98,58 @@ def fill_voxels(
     first_seen: bool = False,
 ) -> Voxels:
     """`voxelize` for checked arrays. `first_seen`, for one cloud, orders the voxels by their first points."""
-    width = as_integer(caller, "max_points", max_points, 1, MAX_POINTS)
-    most = MAX_ROWS if max_voxels is None else min(as_integer(caller, "max_voxels", max_voxels, 0, 2**63 - 1), MAX_ROWS)
-    options = {"caller": caller, "grid": tuple(grid), "width": width, "most": most, "first_seen": first_seen}
-    slots, inverse, coords, clouds, counts = _seat(widened(framework, points), batch, **options)
-    (filled,) = _fill(features, slots, counts, width=width)
-    filled = framework.reshape(filled, (framework.rows(counts), width, features.shape[1]))
+    max_points = as_integer(caller, "max_points", max_points, 1, MAX_POINTS)
+    max_voxels = MAX_ROWS if max_voxels is None else as_integer(caller, "max_voxels", max_voxels, 0, 2**63 - 1)
+    caps = {"max_points": max_points, "max_voxels": min(max_voxels, MAX_ROWS), "first_seen": first_seen}
+    slots, inverse, coords, clouds, counts = _plan(
+        widened(framework, points), batch, caller=caller, **caps, **grid._asdict()
+    )
+    (filled,) = _fill(features[:, None] if len(features.shape) == 1 else features, slots, counts, max_points=max_points)
+    filled = framework.reshape(filled, (framework.rows(counts), max_points, *features.shape[1:]))
     return Voxels(filled, coords, None if batch is None else clouds, counts, inverse)
 
 
-def _seat_forward(points: Buffer, batch: Buffer, *, grid: tuple[Any, ...], **options: Any) -> tuple[Buffer, ...]:
-    return _seat_points(points, batch, grid=Grid(*grid), **options)
+def _plan_forward(
+    points: Buffer, batch: Buffer, *, caller: str, max_points: int, max_voxels: int, first_seen: bool, **grid: Any
+) -> tuple[Buffer, ...]:
+    caps = {"max_points": max_points, "max_voxels": max_voxels, "first_seen": first_seen}
+    return _hard_voxelize(points, batch, caller=caller, grid=Grid(**grid), **caps)
 
 
-def _seat_shapes(points: Spec, batch: Spec | None, *, grid: tuple[Any, ...], **_: Any) -> tuple[Spec, ...]:
+def _plan_shapes(
+    points: Spec,
+    batch: Spec | None,
+    *,
+    caller: str,
+    max_points: int,
+    max_voxels: int,
+    first_seen: bool,
+    size: tuple[float, ...],
+    origin: tuple[float, ...],
+    shape: tuple[int, ...] | None,
+    upper: tuple[float, ...] | None,
+    reciprocal: bool,
+    reverse_axes: bool,
+) -> tuple[Spec, Spec, Spec, Spec, Spec]:
     rows, vector = points.shape[:1], Spec((None,), "int32")
-    return Spec(rows, "int32"), Spec(rows, "int64"), Spec((None, len(Grid(*grid).size)), "int32"), vector, vector
+    return Spec(rows, "int32"), Spec(rows, "int64"), Spec((None, len(size)), "int32"), vector, vector
 
 
-def _fill_shapes(x: Spec, slots: Spec, counts: Spec, *, width: int) -> tuple[Spec]:
+def _fill_shapes(x: Spec, slots: Spec, counts: Spec, *, max_points: int) -> tuple[Spec]:
     (voxels,) = counts.shape
-    return (Spec((None if voxels is None else voxels * width, x.shape[1]), x.dtype),)
+    return (Spec((None if voxels is None else voxels * max_points, x.shape[1]), x.dtype),)
 
 
 def _fill_vjp(call: Call, g: Array, needed: Sequence[bool]) -> tuple[Array]:
     return (gather(g, call.inputs[1]),)
 
 
-# (points, batch, *, caller, grid, width, most, first_seen) -> (slots, inverse, coords, batch, counts), for the first
-# `most` voxels to be seen of each cloud. `slots` (N,) int32 is each point's voxel * width + its rank there, or -1; the
-# rest are the fields of Voxels. `points` is float32 or float64, and its columns past the grid's axes are ignored.
-# Raises as `check_extent` and `check_slots` do.
-_seat_points = Kernel("seat_points", "voxloom.voxel.{}.capping")
+# (points, batch, *, caller, grid, max_points, max_voxels, first_seen) -> (slots, inverse, coords, batch, counts), for
+# the first `max_voxels` voxels to be seen of each cloud. `slots` (N,) int32 is each point's voxel * max_points + its
+# rank there, or -1; the rest are the fields of Voxels. `points` is float32 or float64, and its columns past the grid's
+# axes are ignored. Raises as `check_extent` and `check_slots` do.
+_hard_voxelize = Kernel("hard_voxelize", "voxloom.voxel.{}.voxelization")
+_plan = Op("hard_voxelize", _plan_forward, _plan_shapes)
 
-_seat = Op("seat_points", _seat_forward, _seat_shapes)
-
-# (x, slots, counts, *, width) -> (y,), of len(counts) * width rows: y[slots[j]] = x[j], and 0 elsewhere.
-_fill = Op("fill_slots", Kernel("fill_slots", "voxloom.voxel.{}.capping"), _fill_shapes, wrt=(0,), vjp=_fill_vjp)
+# (x, slots, counts, *, max_points) -> (y,), of len(counts) * max_points rows: y[slots[j]] = x[j], and 0 elsewhere.
+_fill = Op("fill_slots", Kernel("fill_slots", "voxloom.voxel.{}.voxelization"), _fill_shapes, wrt=(0,), vjp=_fill_vjp)

@@ -36,6 +36,11 @@ def test_features_keep_their_type(dtype):
     assert_fields(voxels, reference.voxelize(points, features, SIZE, 2, 9), 0)
 
 
+def test_one_label_per_point():
+    points = np.array([[0.5, 0, 0], [1.5, 0, 0], [0.25, 0, 0]])
+    assert vl.voxelize(points, np.array([3, 5, 7]), 1, max_points=2).features.tolist() == [[3, 7], [5, 0]]
+
+
 def test_gradients_reach_the_rows_with_a_slot(device):
     points = torch.tensor([[1.5, 0, 0], [0.5, 0, 0], [1.1, 0, 0], [1.2, 0, 0], [2.5, 0, 0]], device=device)
     voxels = vl.voxelize(points.requires_grad_(), None, 1, max_points=2, max_voxels=2)

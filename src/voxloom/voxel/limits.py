@@ -39,15 +39,15 @@ def ranked_keys(cells: Buffer, batch: Buffer) -> Buffer:
     return keys
 
 
-def within_cap(batch: Buffer, most: int) -> Buffer:
-    """Whether each entry of an ascending `batch` is among the first `most` of its cloud."""
-    return arange(len(batch), batch) - namespace(batch).searchsorted(batch, batch) < most
+def within_cap(batch: Buffer, max_voxels: int) -> Buffer:
+    """Whether each entry of an ascending `batch` is among the first `max_voxels` of its cloud."""
+    return arange(len(batch), batch) - namespace(batch).searchsorted(batch, batch) < max_voxels
 
 
-def check_slots(caller: str, voxels: int, width: int) -> None:
+def check_slots(caller: str, voxels: int, max_points: int) -> None:
     """Require no more slots than a plan can number."""
-    if voxels * width > MAX_ROWS:
+    if voxels * max_points > MAX_ROWS:
         raise ValueError(
-            f"{caller}: {voxels:,} voxels of {width:,} slots make more than {MAX_ROWS:,}. "
+            f"{caller}: {voxels:,} voxels of {max_points:,} slots make more than {MAX_ROWS:,}. "
             "Lower the cap on the points of a voxel, or on the voxels."
         )

@@ -1,11 +1,11 @@
-"""Picking a point or a value from each voxel."""
+"""Selecting from each voxel the point nearest to its centre, or the mode of each channel."""
 
 import torch
 
 from voxloom.primitives.cuda.maxima import segment_max
 
 
-def nearest_members(
+def nearest_to_center(
     points: torch.Tensor, centres: torch.Tensor, splits: torch.Tensor, order: torch.Tensor, inverse: torch.Tensor
 ) -> tuple[torch.Tensor]:
     if not len(centres):
@@ -14,7 +14,7 @@ def nearest_members(
     return (segment_max((x + y + z)[:, None], splits, order, smallest=True, winners=True)[1].view(-1),)
 
 
-def commonest_values(
+def segment_mode(
     x: torch.Tensor, splits: torch.Tensor, order: torch.Tensor, inverse: torch.Tensor
 ) -> tuple[torch.Tensor]:
     (rows, channels), voxels = x.shape, len(splits) - 1

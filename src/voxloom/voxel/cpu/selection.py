@@ -1,4 +1,4 @@
-"""Picking a point or a value from each voxel."""
+"""Selecting from each voxel the point nearest to its centre, or the mode of each channel."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.threads import parallel
 
 
-def nearest_members(
+def nearest_to_center(
     points: np.ndarray, centres: np.ndarray, splits: np.ndarray, order: np.ndarray, inverse: np.ndarray
 ) -> tuple[np.ndarray]:
     rows = np.empty(len(centres), np.int32)
@@ -36,15 +36,15 @@ def _nearest(
         rows[v] = best
 
 
-def commonest_values(x: np.ndarray, splits: np.ndarray, order: np.ndarray, inverse: np.ndarray) -> tuple[np.ndarray]:
+def segment_mode(x: np.ndarray, splits: np.ndarray, order: np.ndarray, inverse: np.ndarray) -> tuple[np.ndarray]:
     voxels, channels = len(splits) - 1, x.shape[1]
     y, scratch = np.empty((voxels, channels), x.dtype), np.empty(len(x), x.dtype)
-    parallel(_commonest, voxels, x, splits, order, scratch, y, grain=list_grain(voxels, order, 16 * channels))
+    parallel(_mode, voxels, x, splits, order, scratch, y, grain=list_grain(voxels, order, 16 * channels))
     return (y,)
 
 
 @cpu_kernel
-def _commonest(
+def _mode(
     start: int, stop: int, x: np.ndarray, splits: np.ndarray, order: np.ndarray, values: np.ndarray, y: np.ndarray
 ) -> None:
     for v in range(start, stop):

@@ -1,24 +1,24 @@
-"""Giving the points of each voxel their slots, and filling those."""
+"""Hard voxelisation: each of a voxel's first points gets a slot, which is a row of the padded result."""
 
 import torch
 import triton.language as tl
 
 from voxloom.runtime.launch import cdiv, cuda_kernel, next_power_of_2
 from voxloom.voxel.cuda.keys import device_grid, first_position, locate, read_sorted, store_cells, voxel_keys
-from voxloom.voxel.extent import check_slots, within_cap
 from voxloom.voxel.grid import Grid
+from voxloom.voxel.limits import check_slots, within_cap
 
 _BLOCK = tl.constexpr(256)
 
 
-def seat_points(
+def hard_voxelize(
     points: torch.Tensor,
     batch: torch.Tensor | None,
     *,
     caller: str,
     grid: Grid,
-    width: int,
-    most: int,
+    max_points: int,
+    max_voxels: int,
     first_seen: bool,
 ) -> tuple[torch.Tensor, ...]:
     (rows, stride), on_device = points.shape, device_grid(caller, grid, points.dtype, points.device)
@@ -30,31 +30,48 @@ def seat_points(
     slots, inverse = marks.new_empty(rows), order.new_empty(rows)
     voxels = int(ranks[-1]) if rows else 0
     if first_seen:
-        voxels = min(voxels, most)
-    elif voxels > most:
-        _unmark_latecomers(marks, order, batch, most)
+        voxels = min(voxels, max_voxels)
+    elif voxels > max_voxels:
+        _unmark_past_cap(marks, order, batch, max_voxels)
         ranks = marks.cumsum(0, dtype=torch.int32)
         voxels = int(ranks[-1])
-    check_slots(caller, voxels, width)
-    seats = slots, inverse, marks.new_empty((voxels, len(grid.size))), marks.new_empty(voxels), marks.new_empty(voxels)
+    check_slots(caller, voxels, max_points)
+    outputs = (
+        slots,
+        inverse,
+        marks.new_empty((voxels, len(grid.size))),
+        marks.new_empty(voxels),
+        marks.new_empty(voxels),
+    )
     inputs = keys, order, marks, ranks, points, batch, on_device.rule
-    _seat(programs, *inputs, *seats, rows, stride, voxels, width, skipped, **on_device.constants, FIRST_SEEN=first_seen)
-    return seats
+    _assign_slots(
+        programs,
+        *inputs,
+        *outputs,
+        rows,
+        stride,
+        voxels,
+        max_points,
+        skipped,
+        **on_device.constants,
+        FIRST_SEEN=first_seen,
+    )
+    return outputs
 
 
-def fill_slots(x: torch.Tensor, slots: torch.Tensor, counts: torch.Tensor, *, width: int) -> tuple[torch.Tensor]:
+def fill_slots(x: torch.Tensor, slots: torch.Tensor, counts: torch.Tensor, *, max_points: int) -> tuple[torch.Tensor]:
     rows, channels = x.shape
-    y, lanes = x.new_zeros((counts.shape[0] * width, channels)), min(next_power_of_2(channels), 128)
+    y, lanes = x.new_zeros((counts.shape[0] * max_points, channels)), min(next_power_of_2(channels), 128)
     _fill(cdiv(rows, 1024 // lanes), x, slots, y, rows, channels, ROWS=1024 // lanes, LANES=lanes)
     return (y,)
 
 
-def _unmark_latecomers(marks: torch.Tensor, order: torch.Tensor, batch: torch.Tensor | None, most: int) -> None:
-    """Of each cloud's voxels, leave marked the `most` that are seen first."""
+def _unmark_past_cap(marks: torch.Tensor, order: torch.Tensor, batch: torch.Tensor | None, max_voxels: int) -> None:
+    """Of each cloud's voxels, leave marked the `max_voxels` that are seen first."""
     (starts,) = marks.nonzero(as_tuple=True)
     firsts = order[starts]
     clouds = torch.zeros_like(firsts) if batch is None else batch.long()[firsts]
-    marks[starts[((clouds << 31) + firsts).argsort()]] = within_cap(clouds, most).int()
+    marks[starts[((clouds << 31) + firsts).argsort()]] = within_cap(clouds, max_voxels).int()
 
 
 @cuda_kernel
@@ -70,7 +87,7 @@ def _mark_first_points(
 
 
 @cuda_kernel
-def _seat(
+def _assign_slots(
     keys: tl.tensor,
     order: tl.tensor,
     marks: tl.tensor,
@@ -86,11 +103,11 @@ def _seat(
     rows: tl.int32,
     stride: tl.int32,
     voxels: tl.int32,
-    width: tl.int32,
+    max_points: tl.int32,
     skipped: tl.int64,
     AXES: tl.constexpr,
     COLUMNS: tl.constexpr,
-    BACKWARDS: tl.constexpr,
+    REVERSE_AXES: tl.constexpr,
     RECIPROCAL: tl.constexpr,
     FIRST_SEEN: tl.constexpr,
 ) -> None:
@@ -101,12 +118,12 @@ def _seat(
     mark = tl.load(order + start, kept, 0) if FIRST_SEEN else start
     voxel = tl.load(ranks + mark, kept, 0) - 1
     kept &= (tl.load(marks + mark, kept, 0) > 0) & (voxel < voxels)
-    seated, last = kept & (i - start < width), last & kept
-    slot = tl.where(seated, voxel.to(tl.int64) * width + i - start, -1)
+    has_slot, last = kept & (i - start < max_points), last & kept
+    slot = tl.where(has_slot, voxel.to(tl.int64) * max_points + i - start, -1)
     tl.store(inverse + row, tl.where(kept, voxel, -1), i < rows)
     tl.store(slots + row, slot, i < rows)
-    tl.store(counts + voxel, tl.minimum(i + 1 - start, width), last)
-    entry, _ = locate(points, batch, rule, row, last, stride, AXES, COLUMNS, BACKWARDS, RECIPROCAL)
+    tl.store(counts + voxel, tl.minimum(i + 1 - start, max_points), last)
+    entry, _ = locate(points, batch, rule, row, last, stride, AXES, COLUMNS, REVERSE_AXES, RECIPROCAL)
     store_cells(clouds, coords, voxel, last, entry, AXES)
 
 
