@@ -22,6 +22,12 @@ def segment_max(x: Array, edges: Adjacency, *, smallest: bool = False, every_tie
     return op(x, *edges.forward[:2], *backward[:2], smallest=smallest, winners=tracked and not every_tie)[0]
 
 
+def segment_argmax(x: Array, edges: Adjacency, *, smallest: bool = False) -> tuple[Array, ...]:
+    """`segment_max`, and the lowest row that holds each result, in int32. An empty list gives -1."""
+    backward = edges.backward if framework_of(x).tracks(x) else NO_CSR
+    return _segment_max(x, *edges.forward[:2], *backward[:2], smallest=smallest, winners=True)
+
+
 def _segment_max_shapes(
     x: Spec, splits: Spec | None, columns: Spec, *, smallest: bool, winners: bool
 ) -> tuple[Spec, Spec]:

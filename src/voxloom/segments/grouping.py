@@ -1,0 +1,86 @@
+"""The planner: which rows share a segment?"""
+
+from typing import NamedTuple
+
+from voxloom.frameworks import Array, Op, Spec, framework_of
+from voxloom.frameworks.checks import MAX_ROWS
+from voxloom.frameworks.eager import capturing
+from voxloom.primitives import CSR, Adjacency, spmm
+from voxloom.primitives.reduction import reduce_rows
+from voxloom.runtime.buffers import cast, full, namespace
+from voxloom.runtime.dispatch import KERNELS, Buffer
+
+
+class Segments(NamedTuple):
+    """N rows sorted into M segments, in int32.
+
+    Attributes:
+        splits: (M + 1,): segment i holds the rows `order[splits[i]:splits[i + 1]]`, in ascending order.
+        order: (N,).
+        owners: (N, 1): each row's segment, or -1.
+    """
+
+    splits: Array
+    order: Array
+    owners: Array
+
+    @property
+    def counts(self) -> Array:
+        return self.splits[1:] - self.splits[:-1]
+
+    @property
+    def adjacency(self) -> Adjacency:
+        """The plan that takes rows to their segments."""
+        return Adjacency(CSR(self.splits, self.order), self.owners, CSR(None, self.owners))
+
+    def reduce(self, x: Array, reduce: str) -> Array:
+        """(M, C) from (N, C)."""
+        return reduce_rows(x, self.adjacency, reduce, self.counts if reduce == "mean" else None)
+
+    def spread(self, y: Array) -> Array:
+        """(N, C) from (M, C): each row gets its segment's values, or 0."""
+        return spmm(y, None, Adjacency(CSR(None, self.owners), y, CSR(self.splits, self.order)))
+
+
+def group_rows(caller: str, index: Array, count: int | None, *, skipping: bool = True) -> Segments:
+    """Sort rows by an (N,) integer index, which is checked. With `skipping`, -1 stands for no segment."""
+    if count is None and framework_of(index).needs_sizes(index):
+        raise ValueError(f"{caller}: count is None, but a traced index cannot tell the number of segments. Pass count.")
+    return Segments(*_group(index, caller=caller, count=count, lowest=-1 if skipping else 0))
+
+
+def _checked_count(caller: str, index: Buffer, count: int | None, lowest: int) -> int:
+    if not len(index):
+        return count or 0
+    xp = namespace(index)
+    low, high = xp.stack(xp.aminmax(index)).tolist() if hasattr(xp, "aminmax") else (int(index.min()), int(index.max()))
+    if low < lowest:
+        cure = "Number the segments from 0" + ", and mark rows to skip with -1" * (lowest < 0)
+        raise ValueError(f"{caller}: index holds {low}. {cure}.")
+    if count is not None and high >= count:
+        raise ValueError(f"{caller}: index reaches {high:,}, but there are {count:,} segments. Ask for more of them.")
+    if high >= MAX_ROWS:
+        raise ValueError(
+            f"{caller}: index reaches {high:,}, and the limit is {MAX_ROWS:,} segments. Number them without gaps."
+        )
+    return high + 1 if count is None else count
+
+
+def _group_forward(index: Buffer, *, caller: str, count: int | None, lowest: int) -> tuple[Buffer, ...]:
+    if "uint" in str(index.dtype):  # PyTorch cannot compare these
+        index = cast(index, "float64")
+    if count is not None and capturing(index):  # no value can be read, so what would be refused is skipped
+        index = namespace(index).where((index >= 0) & (index < count), index, -1)
+    else:
+        count = _checked_count(caller, index, count, lowest)
+    owners = namespace(index).asarray(index[:, None], dtype=namespace(index).int32, copy=True)
+    splits, order, _ = KERNELS["transpose_csr"](owners, None, full((count, 0), 0, index))
+    return splits, order, owners
+
+
+def _group_shapes(index: Spec, *, caller: str, count: int | None, lowest: int) -> tuple[Spec, Spec, Spec]:
+    splits = Spec((None if count is None else count + 1,), "int32")
+    return splits, Spec(index.shape, "int32"), Spec((index.shape[0], 1), "int32")
+
+
+_group = Op("group_rows", _group_forward, _group_shapes)
