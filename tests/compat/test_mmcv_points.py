@@ -94,8 +94,8 @@ def test_stacked_ball_query_and_grouping(device):
     found = ops.ball_query(0.7, 1, 3, p, c, counts, centre_counts)
     parts = [(points[:25], centres[:2]), (points[:0], centres[2:3]), (points[25:], centres[3:])]
     assert found.tolist() == [row for part in parts for row in ball_like_mmcv(0, 1, 3, *part, absent=-1)]
-    with pytest.raises(ValueError, match="holds 25, which is outside"):
-        ops.grouping_operation(p, found * 0 + 25, counts, centre_counts)
+    past_the_first_item = ops.grouping_operation(p, found * 0 + 25, counts, centre_counts)
+    assert past_the_first_item[..., 0].tolist() == [[0, 0, 0]] * 3 + [points[50].tolist()] * 2
     expected = points[get(found) + np.array([0, 0, 0, 25, 25])[:, None]] * (get(found) >= 0)[..., None]
     expected[2] = 0  # its item is empty
     assert ops.grouping_operation(p, found, counts, centre_counts).tolist() == expected.transpose(0, 2, 1).tolist()

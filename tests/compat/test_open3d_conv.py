@@ -25,6 +25,8 @@ def test_off_grid_points_snap_and_share_taps(device):
     y = layer(x, on_x_axis(device, 0.4, 0.6, -0.7), on_x_axis(device, 0, 9), 0.5)
     y.sum().backward()
     assert y.flatten().tolist() == [133, 0]
+    assert sorted(layer.nns.neighbors_index.tolist()) == [0, 1, 2]
+    assert layer.nns.neighbors_row_splits.tolist() == [0, 3, 3]
     assert layer.kernel.grad[1, 1].flatten().tolist() == [100, 0, 11]
 
 
@@ -33,6 +35,7 @@ def test_a_batched_transpose_normalises_each_input(device):
     rows = torch.tensor([[1.0], [10]], device=device), on_x_axis(device, 0, 0), on_x_axis(device, 0, 1, 1)
     y = layer(*(ml3d.classes.RaggedTensor.from_row_splits(x, [0, len(x) - 1, len(x)]) for x in rows), torch.tensor(1.0))
     assert [item.flatten().tolist() for item in y] == [[1, 3], [60]]
+    assert layer.nns_inp.neighbors_row_splits.tolist() == [0, 2, 3]
 
 
 def test_no_inputs_or_no_outputs(device):
@@ -74,5 +77,13 @@ def test_bad_arguments_are_refused():
         ml3d.ops.invert_neighbors_list(1, torch.tensor([0]), torch.tensor([0, 1]), None)
     with pytest.raises(ValueError, match="no cube"):
         ml3d.layers.SparseConv(1, 1, [3, 3, 1])
-    with pytest.raises(ValueError, match="row_splits"):
-        ml3d.classes.RaggedTensor.from_row_splits(points, [0, 3])
+
+
+@pytest.mark.parametrize("caught", [RuntimeError, ValueError])
+def test_bad_row_splits_raise_what_programs_for_open3d_catch(caught):
+    with pytest.raises(caught, match="row_splits"):
+        ml3d.classes.RaggedTensor.from_row_splits([1, 2], [0, 3])
+    with pytest.raises(caught, match="row splits"):
+        ml3d.ops.reduce_subarrays_sum(torch.ones(2), torch.tensor([0, 3]))
+    with pytest.raises(caught, match="invalid shape"):
+        ml3d.ops.invert_neighbors_list(1, torch.tensor([0]), torch.tensor([[0, 1]]), torch.empty(0))

@@ -129,7 +129,7 @@ def test_open3d_maximum_starts_from_zero(device):
     features = torch.tensor([[-3, 2, -torch.inf], [-1, 1, -torch.inf]], device=device, requires_grad=True)
     merged = voxel_pooling(on_axis([0.1, 0.2], device), features, 1.0, "center", "max").pooled_features
     assert merged.tolist() == [[0, 2, 0]]
-    assert torch.autograd.grad(merged.sum(), features)[0][:, :2].tolist() == [[0, 1], [1, 0]]
+    assert torch.autograd.grad(merged.sum(), features)[0].tolist() == [[0, 1, 0], [0, 0, 0]]
 
 
 def test_open3d_integer_means_truncate_towards_zero(device):

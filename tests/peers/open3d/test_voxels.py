@@ -32,7 +32,7 @@ def test_voxel_pooling(positions, dtype, position_fn, feature_fn):
     ]
     torch.testing.assert_close(*results)
     if features.requires_grad:
-        gradient = torch.randn_like(results[0][1])
+        gradient = torch.randn_like(results[0][1]) * (results[0][1] != 0)  # Open3D's is wrong where 0 beats a voxel
         torch.testing.assert_close(*(torch.autograd.grad(merged, features, gradient) for _, merged in results))
 
 

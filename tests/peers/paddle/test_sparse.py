@@ -178,3 +178,14 @@ def test_bad_input_is_refused():
         pool(x.to_dense(), 1)
     with pytest.raises(ValueError, match="weight has shape"):
         ours.functional.conv3d(x, paddle.ones([1, 1, 1, 2, 2]))
+
+
+def test_static_mode_is_refused_by_name():
+    paddle.enable_static()
+    try:
+        x = paddle.static.data("x", [1, 1, 1, 2, 1])
+        for layer in (ours.MaxPool3D(1), ours.SubmConv3D(1, 1, 3)):
+            with pytest.raises(NotImplementedError, match="static mode"):
+                layer(x)
+    finally:
+        paddle.disable_static()

@@ -150,6 +150,8 @@ def test_convolution_layers(name, side, ragged):
     assert [weight.name for weight in mine.weights] == [weight.name for weight in original.weights]
     y = mine(*rows, voxel_size=1.0)
     assert type(y) is type(wanted)
+    lists = "nns" if name == "SparseConv" else "nns_inp"
+    np.testing.assert_array_equal(*(getattr(layer, lists).neighbors_row_splits for layer in (mine, original)))
     close(*(np.asarray(getattr(result, "values", result)) for result in (y, wanted)))
 
 

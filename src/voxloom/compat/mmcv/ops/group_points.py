@@ -31,15 +31,8 @@ def gather_points(features: Tensor, indices: Tensor) -> Tensor:
 
 def _stacked_rows(indices: Buffer, features: Buffer, counts: Buffer, index_counts: Buffer) -> tuple[Buffer]:
     xp, spans = namespace(indices), stacked_spans("grouping_operation", features, counts, indices, index_counts)
-    indices, sizes = cast(indices, "int64"), spans[:, 1:] - spans[:, :1]
-    indices = xp.where((sizes == 0) & (indices == 0), -1, indices)  # as `ball_query` pads the balls of an empty item
-    outside = (indices < -1) | (indices >= sizes)
-    if outside.any():
-        raise ValueError(
-            f"grouping_operation: indices holds {int(indices[outside][0])}, which is outside its item. "
-            "Count from the item's first point, and use -1 for none."
-        )
-    return (cast(xp.where(indices < 0, -1, indices + spans[:, :1]), "int32"),)
+    rows = cast(indices, "int64") + spans[:, :1]
+    return (cast(xp.where((rows >= spans[:, :1]) & (rows < spans[:, 1:]), rows, -1), "int32"),)
 
 
 _rows = Op("mmcv_stacked_rows", _stacked_rows, lambda indices, *_: (Spec(indices.shape, "int32"),), strided=(1,))
@@ -53,8 +46,8 @@ def grouping_operation(
 ) -> Tensor:
     """Gather `features` (B, C, N) at `indices` (B, P, S), into (B, C, P, S).
 
-    With the two vectors of counts they are stacked, (N, C) and (P, S), and the result is (P, C, S). There an index of
-    -1 gives zeros, as does 0 in an item without points.
+    With the two vectors of counts they are stacked, (N, C) and (P, S), and the result is (P, C, S). There an index
+    outside its item gives zeros.
     """
     caller = "grouping_operation"
     counts = {"features_batch_cnt": features_batch_cnt, "indices_batch_cnt": indices_batch_cnt}

@@ -179,19 +179,28 @@ def invert_neighbors_list(
     caller, index, attributes = "invert_neighbors_list", inp_neighbors_index, inp_neighbors_attributes
     lists = {"inp_neighbors_index": index, "inp_neighbors_row_splits": inp_neighbors_row_splits}
     framework = common_framework(caller, **lists)
+    common_framework(caller, inp_neighbors_attributes=attributes)
+    _check_list_shapes(caller, index, inp_neighbors_row_splits, attributes)
     for name, array in lists.items():
         check_array(caller, name, framework, array, ("n",), csr.INDEX_TYPES)
     if find_framework(num_points) is framework and framework.device(num_points) == framework.device(index):
         count = framework.reshape(num_points, (1,))
     else:
         count = framework.from_buffer(np.array([as_integer(caller, "num_points", num_points, 0, MAX_ROWS)]), index)
-    common_framework(caller, inp_neighbors_attributes=attributes)
-    if not len(attributes.shape):
-        raise ValueError(f"{caller}: inp_neighbors_attributes is a single value. Pass a row for each edge, or no rows.")
     payload = [] if attributes.shape[0] == 0 else [attributes]
     common_framework(caller, inp_neighbors_index=index, inp_neighbors_attributes=payload[0] if payload else None)
     splits, rows, *payload = _invert(inp_neighbors_row_splits, index, count, *payload)
     return InvertedNeighbors(rows, splits, payload[0] if payload else attributes)
+
+
+def _check_list_shapes(caller: str, *arrays: Array) -> None:
+    index, splits, attributes = (tuple(array.shape) for array in arrays)
+    ranks_fit = len(index) == len(splits) == 1 and len(attributes) > 0
+    if not ranks_fit or (index[0] is not None and attributes[0] not in (None, 0, index[0])):
+        raise ValueError(
+            f"{caller}: invalid shapes {index}, {splits} and {attributes} of the index, row splits and attributes. "
+            "Pass two vectors, and attributes with a row for each edge, or no rows."
+        )
 
 
 def reduce_subarrays_sum(values: Array, row_splits: Array) -> Array:

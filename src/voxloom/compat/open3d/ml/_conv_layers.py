@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from voxloom.compat.open3d.ml._conv import Convolution
+from voxloom.compat.open3d.ml._search import SearchResult
 from voxloom.frameworks import Array, Op, Spec, common_framework
 from voxloom.frameworks.checks import MAX_ROWS, as_integers, check_array, check_same_rows
 from voxloom.frameworks.lookup import find_framework
@@ -45,8 +46,8 @@ def convolve_positions(
     out_row_splits: Array = None,
     normalize: bool = False,
     transposed: bool = False,
-) -> Array:
-    """`SparseConv` or `SparseConvTranspose`, before the bias.
+) -> tuple[Array, SearchResult]:
+    """`SparseConv` or `SparseConvTranspose` before the bias, and the points in reach of each centre of the kernel.
 
     Args:
         kernel: (K, K, K, Cin, Cout), indexed by z, y, x.
@@ -76,10 +77,12 @@ def convolve_positions(
     (points, point_splits), (centers, center_splits) = sides[::-1] if transposed else sides
     arrays = centers, points, center_splits, point_splits, framework.reshape(voxel_size, (-1,)), offset
     splits, indices, taps = _plan(*arrays, caller=caller, side=kernel_side(caller, call.shape[:-2]))
-    if not transposed:
-        return call.apply(call.by_output(csr.Links(splits, indices, taps), importance, normalize))
-    links = csr.Links(*csr.reverse_lists(splits, indices, points, taps, caller=caller))
-    return call.apply(call.by_input(links, importance, None, splits, normalize))
+    if transposed:
+        links = csr.Links(*csr.reverse_lists(splits, indices, points, taps, caller=caller))
+        links = call.by_input(links, importance, None, splits, normalize)
+    else:
+        links = call.by_output(csr.Links(splits, indices, taps), importance, normalize)
+    return call.apply(links), SearchResult(indices, splits, framework.astype(taps[:0], dtype))
 
 
 def _plan_forward(
@@ -112,7 +115,7 @@ def _plan_forward(
     for axis in (2, 1, 0):
         along = (points[:, axis][indices] - centers[:, axis][owners]) * float(1 / width) * side + offset[axis]
         taps = taps * side + cast(xp.clip(along + side / 2, 0, side - 1), "int16")
-    return splits, indices, taps
+    return splits, cast(indices, "int32"), taps
 
 
 def _clouds(caller: str, splits: Buffer, positions: Buffer) -> Buffer:
@@ -125,7 +128,7 @@ def _clouds(caller: str, splits: Buffer, positions: Buffer) -> Buffer:
 
 def _plan_shapes(centers: Spec, *_: Spec | None, **options: Any) -> tuple[Spec, ...]:
     rows = centers.shape[0]
-    return Spec((None if rows is None else rows + 1,), "int64"), Spec((None,), "int64"), Spec((None,), "int16")
+    return Spec((None if rows is None else rows + 1,), "int64"), Spec((None,), "int32"), Spec((None,), "int16")
 
 
 # Returns the splits, points and taps of a list for each centre of the kernel.

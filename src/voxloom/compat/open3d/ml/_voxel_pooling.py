@@ -1,6 +1,5 @@
 """Open3D's voxel pooling, for arrays of any framework."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,9 +74,8 @@ def voxel_pooling(
         sums, counts = reduce_groups(framework, features, groups, "sum"), framework.astype(groups.counts, "int64")
         return VoxelPoolingResult(pooled, framework.astype(_truncated(framework, sums, counts[:, None]), dtype))
     merged = reduce_groups(framework, features, groups, _REDUCTIONS[feature_fn], nearest)
-    if feature_fn == "max":  # Open3D's maximum starts from 0, yet its gradient still goes to the greatest input
-        finite = framework.where(merged == -math.inf, 0, merged) if dtype in FLOAT_TYPES else merged
-        merged = framework.where(merged < 0, finite - framework.stop_gradient(finite), merged)
+    if feature_fn == "max":  # Open3D's maximum starts from 0
+        merged = framework.where(merged < 0, 0, merged)
     return VoxelPoolingResult(pooled, merged)
 
 
@@ -150,7 +148,8 @@ def _spread_forward(*buffers: Buffer, reduce: str) -> tuple[Buffer]:
         gradient[:-1] = gradient[:-1] / counts[:, None]
         return (framework.from_buffer(gradient[inverse], buffers[0]),)
     if reduce == "max":
-        winners = KERNELS["segment_max"](x.astype(float), splits, order, smallest=False, winners=True)[1]
+        maxima, winners = KERNELS["segment_max"](x.astype(float), splits, order, smallest=False, winners=True)
+        gradient[:-1][maxima < 0] = 0
     dx = np.zeros_like(x)
     dx[winners if reduce == "max" else nearest[:, None], np.arange(x.shape[1])] = gradient[:-1]
     return (framework.from_buffer(dx, buffers[0]),)

@@ -84,7 +84,7 @@ class _Convolution(_Layer):
                 f"{type(self).__name__}: only some of the features and positions are RaggedTensors. Pass all or none."
             )
         (features, _), (inputs, input_splits), (outputs, output_splits) = map(_unpacked, rows)
-        y = convolve_positions(
+        y, neighbors = convolve_positions(
             tf.cast(self.kernel, self.compute_dtype),
             tf.cast(features, self.compute_dtype),
             inputs,
@@ -97,6 +97,7 @@ class _Convolution(_Layer):
             normalize=self.normalize,
             transposed=transposed,
         )
+        vars(self)["nns_inp" if transposed else "nns"] = neighbors  # past Keras, which would try to save it
         y = self.activation(y + tf.cast(self.bias, y.dtype) if self.use_bias else y)
         return y if output_splits is None else tf.RaggedTensor.from_row_splits(y, output_splits, validate=False)
 

@@ -60,7 +60,8 @@ class _Convolution(nn.Module):
         importance = importance.values if isinstance(importance, RaggedTensor) else importance
         voxel_size = voxel_size.to(self.kernel.device) if torch.is_tensor(voxel_size) else voxel_size
         arguments = self.kernel, *rows, voxel_size, self.offset, importance
-        y = convolve_positions(*arguments, **batches, normalize=self.normalize, transposed=transposed)
+        y, neighbors = convolve_positions(*arguments, **batches, normalize=self.normalize, transposed=transposed)
+        setattr(self, "nns_inp" if transposed else "nns", neighbors)
         if self.use_bias:
             y = y + self.bias.to(y.dtype)
         if self.activation is not None:
@@ -70,6 +71,8 @@ class _Convolution(nn.Module):
 
 class SparseConv(_Convolution):
     """Convolves features at raw positions. Each input goes to the tap nearest its place relative to the output.
+
+    After a call, `nns` lists the inputs of each output.
 
     >>> import torch, voxloom.compat.open3d.ml.torch as ml3d
     >>> positions = torch.tensor([[0.5, 0.5, 0.5], [1.5, 0.5, 0.5]])
@@ -92,7 +95,7 @@ class SparseConv(_Convolution):
 
 
 class SparseConvTranspose(_Convolution):
-    """The same with the kernel centred on each input, which it spreads over the outputs."""
+    """The same with the kernel centred on each input, which it spreads over the outputs that `nns_inp` lists."""
 
     def forward(
         self,

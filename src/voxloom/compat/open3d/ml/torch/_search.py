@@ -1,53 +1,14 @@
-"""Open3D-ML's searches and three-point interpolation for PyTorch, and their layers."""
+"""Open3D-ML's search layers, for PyTorch."""
 
-import inspect
 from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from voxloom.compat.open3d.ml import _search
 from voxloom.compat.open3d.ml._search import SearchResult
 from voxloom.compat.open3d.ml.torch.classes import RaggedTensor
-
-# Open3D's operators also take the numbers that PyTorch's C++ side gives these types.
-_INDEX_TYPES = {torch.int32: "int32", torch.int64: "int64", 3: "int32", 4: "int64"}
-
-
-def _for_torch(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Accept PyTorch's index types, and row splits and a radius on the CPU beside points on another device."""
-    names = list(inspect.signature(function).parameters)
-
-    @wraps(function)
-    def translated(*args: Any, **kwargs: Any) -> Any:
-        given = dict(zip(names, args), **kwargs)
-        if "index_dtype" in given:
-            given["index_dtype"] = _INDEX_TYPES.get(given["index_dtype"], given["index_dtype"])
-        for name in ("points_row_splits", "queries_row_splits", "radius"):
-            if isinstance(given.get(name), Tensor) and isinstance(given.get("points"), Tensor):
-                given[name] = given[name].to(given["points"].device)
-        return function(*map(given.pop, names[: len(args)]), *args[len(names) :], **given)
-
-    return translated
-
-
-knn_search = _for_torch(_search.knn_search)
-fixed_radius_search = _for_torch(_search.fixed_radius_search)
-radius_search = _for_torch(_search.radius_search)
-build_spatial_hash_table = _for_torch(_search.build_spatial_hash_table)
-three_nn = _search.three_nn
-
-
-def three_interpolate(points: Tensor, idx: Tensor, weights: Tensor) -> Tensor:
-    """Sum the features `points` (B, C, M) at `idx` (B, N, 3), times `weights` (B, N, 3), into (B, C, N)."""
-    return _search.three_interpolate(points, idx, weights).contiguous()
-
-
-def three_interpolate_grad(points: Tensor, idx: Tensor, weights: Tensor, N: int) -> Tensor:
-    """Carry `points`, the gradient of the result of `three_interpolate`, back to its (B, C, N) features."""
-    return _search.three_interpolate_grad(points, idx, weights, N).contiguous()
+from voxloom.compat.open3d.ml.torch.ops import fixed_radius_search, knn_search, radius_search
 
 
 class _SearchLayer(nn.Module):

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from voxloom.compat.open3d.ml._errors import InvalidArgumentError
+
 __all__ = ["RaggedTensor"]
 
 
@@ -37,7 +39,7 @@ class RaggedTensor:
         if validate:
             splits = row_splits.tolist() if row_splits.ndim == 1 and row_splits.dtype == torch.int64 else []
             if not splits or splits[0] != 0 or splits[-1] != len(values) or splits != sorted(splits):
-                raise ValueError(
+                raise InvalidArgumentError(
                     f"RaggedTensor: row_splits is {row_splits}. "
                     f"Pass an int64 vector that rises from 0 to the number of values, {len(values)}."
                 )

@@ -119,6 +119,11 @@ def _operands(
 
 
 def _unpack(caller: str, x: Array, data_format: str) -> tuple[Distinct, Array]:
+    if not paddle.in_dynamic_mode():
+        raise NotImplementedError(
+            f"{caller}: Paddle is in static mode, but voxloom's kernels run in dynamic mode only. "
+            "Call paddle.disable_static(), and keep this layer out of paddle.jit.to_static and paddle.jit.save."
+        )
     check_choice(caller, "data_format", data_format, ("NDHWC",))
     if not paddle.is_tensor(x) or not x.is_sparse_coo() or (len(x.shape), x.indices().shape[0]) != (5, 4):
         raise TypeError(
