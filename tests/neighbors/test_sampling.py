@@ -31,6 +31,17 @@ def test_each_cloud_is_sampled_alone(device, interpreted, monkeypatch, kind, sta
     assert vl.farthest_points(p, count, batch=labels, start=last if started else None).tolist() == expected
 
 
+@pytest.mark.parametrize("started", [False, True])
+def test_each_cloud_may_have_its_own_count(device, started):
+    rng, counts = np.random.default_rng(1), [1, 9, 0, 3]
+    points, batch = cloud("holes", 90, rng), rng.integers(-1, 4, 90)
+    last = [int(np.flatnonzero(np.isfinite(points).all(1) & (batch == b))[-1]) for b in range(4)]
+    samples = [reference.farthest(points, 9, last[b] if started else None, batch == b)[: counts[b]] for b in range(4)]
+    p, labels, array = put(device, points, batch, np.int32(counts))
+    found = vl.farthest_points(p, array if started else counts, batch=labels, start=last if started else None)
+    assert found.tolist() == [row for sample in samples for row in sample]
+
+
 def test_no_row_repeats_and_none_is_missing(device):
     assert vl.farthest_points(*put(device, on_x([0, 0, 1, 5])), 4).tolist() == [0, 3, 2, 1]
     assert vl.farthest_points(*put(device, on_x([np.nan, 0, 0, 1])), 3).tolist() == [1, 3, 2]
@@ -53,6 +64,9 @@ def test_no_row_repeats_and_none_is_missing(device):
         ([0, 1], 1, [0, 1], [0, 0], "start is 0 for cloud 1"),
         ([0, 1], 1, [0, 1], 0, "1 rows for 2 clouds"),
         ([0, 1], -1, None, None, "count is -1"),
+        ([0, 1, np.nan], [1, 2], [0, 1, 1], None, "count is 2, but cloud 1 has 1 finite"),
+        ([0, 1], [1], [0, 1], None, "1 entries, but there is a cloud 1"),
+        ([0, 1], [1, -1], [0, 1], None, "count is -1"),
     ],
 )
 def test_bad_arguments_are_explained(device, values, count, batch, start, message):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from voxloom.frameworks import Array, Op, Spec, common_framework
+from voxloom.frameworks import Array, Op, Spec, common_framework, framework_of
 from voxloom.frameworks.base import INTEGER_TYPES
 from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array
 from voxloom.frameworks.lookup import find_framework
@@ -76,11 +76,73 @@ def _sample_shapes(points: Spec, batch: Spec | None, starts: Spec | None, *, cou
     return (Spec((count,) if batch is None else (None if starts is None else starts.shape[0], count), "int64"),)
 
 
+def farthest_per_cloud(
+    points: Buffer, batch: Buffer, starts: Buffer, counts: Buffer, *, ceiling: float, repeat: bool
+) -> tuple[Buffer]:
+    """`farthest`, with an int64 count for each of the clouds that int64 `batch` labels. The rows come end to end.
+
+    A shorter sample is the start of a longer one, so clouds with like counts are sampled together and then cut short.
+    """
+    xp, ends, waiting = namespace(points), counts.cumsum(0), counts
+    rows = full((int(counts.sum()),), -1, points, "int64")
+    clouds = xp.where((batch >= 0) & (batch < len(counts)), batch, -1)
+    while len(rows) and len(points) and (most := int(waiting.max())) > 0:
+        now = waiting * 8 > most
+        labels = xp.where(now[clouds] & (clouds >= 0), now.cumsum(0)[clouds] - 1, -1)
+        options = {"clouds": int(now.sum()), "count": most, "ceiling": ceiling, "repeat": repeat}
+        (chosen,) = farthest(points, labels, None if starts is None else starts[now], **options)
+        turns = arange(most, points, "int64")
+        wanted = turns < counts[now][:, None]
+        rows[((ends - counts)[now][:, None] + turns)[wanted]] = chosen[wanted]
+        waiting = xp.where(now, 0, waiting)
+    return (rows,)
+
+
+def _sample_each(points: Buffer, batch: Buffer, starts: Buffer, counts: Buffer) -> tuple[Buffer]:
+    xp, counts = namespace(points), cast(counts, "int64")
+    batch = full((len(points),), 0, points, "int64") if batch is None else cast(batch, "int64")
+    if len(batch) and int(batch.max()) >= len(counts):
+        raise ValueError(
+            f"farthest_points: count has {len(counts)} entries, but there is a cloud {int(batch.max()):,}. "
+            "Pass one for each cloud, and number the clouds from 0."
+        )
+    sizes = xp.bincount(batch[(batch >= 0) & xp.isfinite(points).all(1)], minlength=len(counts))
+    for cloud, (count, size) in enumerate(zip(counts.tolist(), sizes.tolist())):
+        if as_integer("farthest_points", "count", count, 0, MAX_ROWS) > size:
+            raise _too_few(count, f"cloud {cloud}", size)
+    if starts is not None and len(points):
+        starts = cast(starts, "int64")
+        _check_starts(points, batch, starts, len(counts))
+    return farthest_per_cloud(points, batch, starts, counts, ceiling=math.inf, repeat=False)
+
+
+def _sample_each_shapes(points: Spec, batch: Spec | None, starts: Spec | None, counts: Spec) -> tuple[Spec]:
+    return (Spec((None,), "int64"),)
+
+
 _farthest = Op("farthest", _sample, _sample_shapes)
+_farthest_each = Op("farthest_per_cloud", _sample_each, _sample_each_shapes)
+
+
+def _per_cloud(name: str, value: Any, points: Array) -> Array:
+    """An integer for each cloud, as a vector beside the points."""
+    caller, framework = "farthest_points", framework_of(points)
+    if find_framework(value) is None:
+        listed = value if isinstance(value, Sequence) else [value]
+        numbers = np.array([as_integer(caller, name, number, 0, MAX_ROWS) for number in listed], np.int64)
+        value = framework.from_buffer(numbers, points)
+    common_framework(caller, points=points, **{name: value})
+    value = framework.reshape(value, (-1,))
+    check_array(caller, name, framework, value, ("B",), INTEGER_TYPES)
+    return value
 
 
 def farthest_points(
-    points: Array, count: int, *, batch: Array = None, start: int | Sequence[int] | Array | None = None
+    points: Array,
+    count: int | Sequence[int] | Array,
+    *,
+    batch: Array = None,
+    start: int | Sequence[int] | Array | None = None,
 ) -> Array:
     """Choose points that spread evenly: each is exactly the farthest from all that came before it.
 
@@ -88,28 +150,26 @@ def farthest_points(
 
     Args:
         points: (N, 3) float.
-        count: How many to choose from each cloud. Every cloud must have that many finite points.
+        count: How many to choose from every cloud, or a number for each. A cloud must have that many finite points.
         batch: (N,) integer labels, in any order, of the clouds 0 to B - 1. Rows with a negative label are left out.
         start: The first row to choose, or one for each cloud. By default it is the cloud's first finite row.
 
     Returns:
-        int64 rows of `points`, in the order chosen: (count,), or (B, count) with a batch.
+        int64 rows of `points`, in the order chosen: (count,), or (B, count) with a batch. With a count for each
+        cloud, their rows come end to end in one vector.
 
     >>> import numpy as np, voxloom as vl
     >>> points = np.array([[0.0, 0, 0], [0, 0, 0], [1, 0, 0], [5, 0, 0]])
     >>> vl.farthest_points(points, 4).tolist()
     [0, 3, 2, 1]
+    >>> vl.farthest_points(points, [1, 2], batch=np.array([0, 1, 1, 1])).tolist()
+    [0, 1, 3]
     """
     caller = "farthest_points"
     framework = common_framework(caller, points=points, batch=batch)
     check_cloud(caller, framework, "points", points, "batch", batch)
-    count = as_integer(caller, "count", count, 0, MAX_ROWS)
-    if start is not None:
-        if find_framework(start) is None:
-            listed: Any = start if isinstance(start, Sequence) else [start]
-            rows = np.array([as_integer(caller, "start", row, 0, MAX_ROWS) for row in listed], np.int64)
-            start = framework.from_buffer(rows, points)
-        common_framework(caller, points=points, start=start)
-        start = framework.reshape(start, (-1,))
-        check_array(caller, "start", framework, start, ("B",), INTEGER_TYPES)
-    return _farthest(framework.astype(points, search_dtype(framework.dtype(points))), batch, start, count=count)[0]
+    points = framework.astype(points, search_dtype(framework.dtype(points)))
+    starts = None if start is None else _per_cloud("start", start, points)
+    if isinstance(count, Sequence) or len(getattr(count, "shape", ())):
+        return _farthest_each(points, batch, starts, _per_cloud("count", count, points))[0]
+    return _farthest(points, batch, starts, count=as_integer(caller, "count", count, 0, MAX_ROWS))[0]
