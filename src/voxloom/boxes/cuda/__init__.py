@@ -1,0 +1,1 @@
+"""Box kernels for CUDA."""

@@ -1,0 +1,144 @@
+"""Suppression on CUDA, with no sweep on the host.
+
+Boxes are taken best first, in rounds of ROUND. Those that a box kept in an earlier round removes are struck out. A
+table of bits then says which of the round's better boxes would remove each, and one program settles who is kept. The
+table has a fixed size, and the host waits once, for the count.
+"""
+
+import torch
+import triton
+import triton.language as tl
+
+from voxloom.boxes.cuda.geometry import load_frame, meet, overlap
+from voxloom.runtime.launch import cdiv, cuda_kernel
+
+ROUND, STEP, ROWS = 4096, 256, 64
+SHARES = 32
+"""The programs that share out the boxes kept so far, for each ROWS of a round."""
+
+WORD = tl.constexpr(32)
+
+
+def suppress_boxes(
+    boxes: torch.Tensor, order: torch.Tensor, batch: torch.Tensor | None, *, threshold: float, bev: bool
+) -> tuple[torch.Tensor]:
+    total, words = order.shape[0], ROUND // WORD.value
+    if not total:
+        return (order,)
+    kept, count = torch.empty_like(order), order.new_empty(1)
+    table = order.new_empty((min(total, ROUND), words), dtype=torch.int32)
+    struck = order.new_zeros(total, dtype=torch.int8) if total > ROUND else None
+    options = {"BEV": bev, "ROWS": ROWS, "enable_fp_fusion": False}
+    for start in range(0, total, ROUND):
+        size = min(total - start, ROUND)
+        shared, tiles = (boxes, batch, order, start, size, threshold), cdiv(size, ROWS)
+        if start:
+            _strike((tiles, SHARES), *shared, kept, count, struck, **options)
+        _tabulate((tiles, cdiv(size, WORD.value)), *shared, table, WORDS=words, **options)
+        _settle(1, table, order, struck, kept, count, start, size, WORDS=words, STEP=STEP, num_warps=16)
+    return (kept[: int(count)],)
+
+
+@triton.jit
+def _removes(a: tl.tuple, b: tl.tuple, rivals: tl.tensor, threshold: tl.tensor) -> tl.tensor:
+    """1 where the pair are rivals and their IoU is over the threshold. Most tiles have no pair that meets."""
+    over = (rivals & meet(a, b)).to(tl.int32)
+    if tl.max(over) > 0:
+        over = tl.where(overlap(a, b, True) > tl.full((), threshold, a[0].dtype), over, 0)
+    return over
+
+
+@cuda_kernel
+def _strike(
+    boxes: tl.tensor,
+    batch: tl.tensor,
+    order: tl.tensor,
+    start: tl.int32,
+    size: tl.int32,
+    threshold: tl.float64,
+    kept: tl.tensor,
+    count: tl.tensor,
+    struck: tl.tensor,
+    BEV: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
+    # Programs that strike out the same box write the same value.
+    rank = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
+    row, total = tl.load(order + start + rank, rank < size, 0), tl.load(count).to(tl.int32)
+    frame, removed = load_frame(boxes, row, rank < size, BEV), tl.zeros((ROWS, WORD), tl.int32)
+    for first in range(tl.program_id(1) * WORD, total, tl.num_programs(1) * WORD):
+        place = first + tl.arange(0, WORD)[None, :]
+        better, rivals = tl.load(kept + place, place < total, 0), (rank < size) & (place < total)
+        if batch is not None:
+            rivals &= tl.load(batch + row) == tl.load(batch + better)
+        removed |= _removes(load_frame(boxes, better, place < total, BEV), frame, rivals, threshold)
+    tl.store(struck + start + rank, 1, tl.max(removed, 1, keep_dims=True) > 0)
+
+
+@cuda_kernel
+def _tabulate(
+    boxes: tl.tensor,
+    batch: tl.tensor,
+    order: tl.tensor,
+    start: tl.int32,
+    size: tl.int32,
+    threshold: tl.float64,
+    table: tl.tensor,
+    WORDS: tl.constexpr,
+    BEV: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
+    # Bit k of table[i, w] says that the box of rank 32 w + k, if kept, removes that of rank i. Words that lie wholly
+    # past i may be left unwritten.
+    word, bit = tl.program_id(1), tl.arange(0, WORD)[None, :]
+    if word * WORD < (tl.program_id(0) + 1) * ROWS:
+        rank, place = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None], word * WORD + bit
+        row, better = tl.load(order + start + rank, rank < size, 0), tl.load(order + start + place, place < size, 0)
+        rivals = place < rank
+        if batch is not None:
+            rivals &= tl.load(batch + row) == tl.load(batch + better)
+        frames = load_frame(boxes, better, place < size, BEV), load_frame(boxes, row, rank < size, BEV)
+        bits = tl.sum(_removes(frames[0], frames[1], rivals, threshold) << bit, 1, keep_dims=True)
+        tl.store(table + rank * WORDS + word, bits, rank < size)
+
+
+@triton.jit
+def _packed(flags: tl.tensor, STEP: tl.constexpr) -> tl.tensor:
+    return tl.sum(tl.reshape(flags, (STEP // WORD, WORD)) << tl.arange(0, WORD)[None, :], 1)
+
+
+@cuda_kernel
+def _settle(
+    table: tl.tensor,
+    order: tl.tensor,
+    struck: tl.tensor,
+    kept: tl.tensor,
+    count: tl.tensor,
+    start: tl.int32,
+    size: tl.int32,
+    WORDS: tl.constexpr,
+    STEP: tl.constexpr,
+) -> None:
+    # STEP boxes at a time: those that an earlier step's survivors remove drop out. Among the rest, "kept unless a kept
+    # box removes it" is applied until nothing changes; each pass fixes at least one more, and few are needed.
+    SPAN: tl.constexpr = STEP // WORD
+    word, own = tl.arange(0, WORDS), tl.arange(0, SPAN)
+    survivors, total = tl.zeros((WORDS,), tl.int32), tl.load(count, start > 0, 0)
+    for first in range(0, size, STEP):
+        rank, done = first + tl.arange(0, STEP), first // WORD
+        rows, present = table + rank[:, None] * WORDS, rank[:, None] < size
+        earlier = tl.load(rows + word[None, :], present & (word[None, :] < done), 0) & survivors[None, :]
+        near = tl.load(rows + own[None, :] + done, present & (own[None, :] + done <= rank[:, None] // WORD), 0)
+        standing = (rank < size) & (tl.max((earlier != 0).to(tl.int32), 1) == 0)
+        if struck is not None:
+            standing &= tl.load(struck + start + rank, rank < size, 1) == 0
+        keep = standing.to(tl.int32)
+        bits, changed = _packed(keep, STEP), tl.full((), 1, tl.int32)
+        while changed > 0:
+            keep = (standing & (tl.max(((near & bits[None, :]) != 0).to(tl.int32), 1) == 0)).to(tl.int32)
+            fresh = _packed(keep, STEP)
+            bits, changed = fresh, tl.max((fresh != bits).to(tl.int32))
+        survivors |= tl.sum(tl.where(word[:, None] == own[None, :] + done, bits[None, :], 0), 1)
+        tl.store(kept + total + tl.cumsum(keep, 0) - 1, tl.load(order + start + rank, rank < size), keep > 0)
+        total += tl.sum(keep)
+    tl.store(count, total)
