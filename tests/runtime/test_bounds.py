@@ -4,14 +4,9 @@ import numba
 import numpy as np
 import pytest
 
-from voxloom.runtime import simd
 from voxloom.runtime.tracing import traced
 
-LANES = simd.VECTOR_BYTES // 4
-
-
-def copy_vector(source, at, target, to):
-    simd.store(target, to, simd.load(source, at))
+LANES = 8
 
 
 @traced
@@ -23,9 +18,8 @@ def copy_run(source, at, target, to):
     _copy_run(source, at, target, to)
 
 
-@pytest.mark.parametrize("copy", [copy_vector, copy_run])
-def test_a_vector_may_touch_the_end_of_its_array_but_not_pass_it(copy):
-    checked = numba.njit(boundscheck=True)(copy)
+def test_a_vector_may_touch_the_end_of_its_array_but_not_pass_it():
+    checked = numba.njit(boundscheck=True)(copy_run)
     source, target = np.arange(LANES + 3, dtype=np.float32), np.zeros(LANES, np.float32)
     checked(source, 3, target, 0)
     np.testing.assert_array_equal(target, source[3:])

@@ -61,7 +61,7 @@ def test_nowhere_to_write(package):
 def test_a_child_forked_during_a_compilation_can_compile(package):
     code = """
 import os, signal, threading, time
-from numba.core.compiler_lock import global_compiler_lock
+from voxloom.runtime.numba_internals import global_compiler_lock
 from voxloom.kernel import shifted
 compiling = threading.Event()
 def compile_slowly():

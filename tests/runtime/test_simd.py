@@ -6,7 +6,7 @@ import sys
 
 NARROW = """
 import numpy as np, voxloom as vl
-from voxloom.runtime.simd import VECTOR_BYTES
+from voxloom.runtime.tracing import VECTOR_BYTES
 rng = np.random.default_rng(0)
 x, weight = rng.random((50, 19), np.float32), rng.random((3, 19, 21), np.float32)
 y = vl.subm_conv(vl.SparseTensor(x, np.arange(50)[:, None]), weight).features

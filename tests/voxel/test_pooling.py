@@ -220,6 +220,14 @@ def test_cloud_numbers_are_checked(device, label):
         vl.voxel_pool(on_axis([0, 0], device), None, 1, batch=torch.tensor([0, label], device=device))
 
 
+@pytest.mark.parametrize(("dtype", "channels"), [(torch.float32, 1), (torch.float32, 16), (torch.float64, 1)])
+def test_the_mean_of_the_largest_numbers_is_finite(device, dtype, channels):
+    largest = torch.finfo(dtype).max * 0.99
+    features = torch.full((203, channels), largest, dtype=dtype, device=device)
+    pooled = vl.voxel_pool(on_axis([0] * 3 + [1] * 200, device), features, 1)
+    torch.testing.assert_close(pooled.features, features[:2])
+
+
 def test_a_crowded_voxel_has_an_exact_mean(device, interpreted):
     count = 4500 if interpreted else 70_000
     points = on_axis([0.3] * count, device)

@@ -68,8 +68,8 @@ def _cache(problems: list[str]) -> dict[str, Any]:
 def _report() -> dict[str, Any]:
     from llvmlite.binding import get_host_cpu_name
 
-    from voxloom.runtime.simd import VECTOR_BYTES
     from voxloom.runtime.threads import get_num_threads
+    from voxloom.runtime.tracing import VECTOR_BYTES
 
     problems: list[str] = []
     return {

@@ -1,1 +1,1 @@
-"""Sorting the 64-bit keys that coordinates are packed into."""
+"""Packing coordinates into 64-bit keys, and sorting those."""

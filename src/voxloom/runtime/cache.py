@@ -7,7 +7,6 @@ named by a hash of everything that went into it. It starts with a checksum, as d
 
 import hashlib
 import os
-import pickle
 import re
 import sys
 from collections.abc import Callable
@@ -19,13 +18,10 @@ from typing import Any
 import llvmlite
 import numba
 import numpy as np
-from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
-from numba.core.runtime import rtsys
-from numba.core.serialize import dumps
 from platformdirs import user_cache_path
 
 from voxloom.runtime.atomic import atomic_path
+from voxloom.runtime.numba_internals import NullCache, dump_compiled, load_compiled
 
 _SOURCE_ROOT = Path(__file__).parents[2]
 _CHECKSUM_BYTES = 32
@@ -78,21 +74,17 @@ class KernelCache(NullCache):
         return cache_folder() / f"{function.__name__}-{digest[:32]}.kernel"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        # Loading needs the runtime alone. `context.refresh()` would import all of Numba, and SciPy with it.
-        rtsys.initialize(context)
         try:
             stored = self._path(signature, context.codegen()).read_bytes()
         except OSError:
             return None
         checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
-        if hashlib.sha256(payload).digest() != checksum:
-            return None
-        return CompileResult._rebuild(context, *pickle.loads(payload))
+        return load_compiled(context, payload) if hashlib.sha256(payload).digest() == checksum else None
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        if result.library.has_dynamic_globals:  # holds addresses that die with this process
+        path, payload = self._path(signature, result.codegen), dump_compiled(result)
+        if payload is None:
             return
-        path, payload = self._path(signature, result.codegen), dumps(result._reduce())
         with suppress(OSError):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with atomic_path(path) as scratch:

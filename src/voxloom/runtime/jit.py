@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
-from numba.core.compiler_lock import global_compiler_lock
 
 from voxloom.runtime.cache import KernelCache
+from voxloom.runtime.numba_internals import INLINED, global_compiler_lock, set_cache
 
 if hasattr(os, "register_at_fork"):
     # A child that was forked while another thread compiled would wait for that thread's lock for ever.
@@ -19,7 +19,7 @@ def cpu_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a serial function for calls from Python: on first use, cached on disk, without the GIL."""
     dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     if not numba.config.DISABLE_JIT:
-        dispatcher._cache = KernelCache(function)
+        set_cache(dispatcher, KernelCache(function))
     return dispatcher
 
 
@@ -29,5 +29,4 @@ def cpu_inline(function: Callable[..., Any]) -> Callable[..., Any]:
     It keeps no reference counts, which would cost an atomic operation per array and call,
     so it cannot allocate or return an array.
     """
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True, "_nrt": False}
-    return numba.njit(error_model="numpy", **options)(function)
+    return numba.njit(error_model="numpy", **INLINED)(function)

@@ -12,10 +12,13 @@ from typing import Annotated, Any, get_args, get_origin
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
-from voxloom.runtime.bounds import Guard, guard_for, unguarded
+from voxloom.runtime.numba_internals import Guard, cgutils, cpu_features, open_array
+from voxloom.runtime.numba_internals import trailing_zeros as trailing_zeros
+
+VECTOR_BYTES = 64 if "+avx512f" in cpu_features() else 32 if "+avx" in cpu_features() else 16
+"""The width of a register."""
 
 FLOAT64, INT32, INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 _BITS = {ir.FloatType(): INT32, FLOAT64: INT64}
@@ -56,7 +59,7 @@ class Value:
     __sub__, __rsub__ = _arithmetic("fsub", "sub", 0), _arithmetic("fsub", "sub", swap=True)
     __truediv__, __rtruediv__ = _arithmetic("fdiv", "", 1), _arithmetic("fdiv", "", swap=True)
     __and__, __or__ = _arithmetic("", "and_"), _arithmetic("", "or_")
-    __xor__, __rshift__ = _arithmetic("", "xor"), _arithmetic("", "ashr")
+    __xor__, __lshift__, __rshift__ = _arithmetic("", "xor"), _arithmetic("", "shl"), _arithmetic("", "ashr")
     __lt__, __le__, __gt__, __ge__, equals = map(_comparison, ("<", "<=", ">", ">=", "=="))
 
     def __neg__(self) -> "Value":
@@ -180,10 +183,18 @@ def maximum(a: Value, b: Any) -> Value:
 
 
 class Memory:
-    """A flat view of an array. `memory[at]` is a number or, for a vector of indices, a vector."""
+    """A flat view of an array. `memory[at]` is a number or, for a vector of indices, a vector.
 
-    def __init__(self, builder: Any, pointer: Any, kind: Any, guard: Guard) -> None:
+    Attributes:
+        lanes: How many of its elements fill a register.
+        size: The number of elements, of a whole array only.
+    """
+
+    size: Value
+
+    def __init__(self, builder: Any, pointer: Any, kind: Any, guard: Guard | None = None) -> None:
         self._builder, self._pointer, self.kind, self._guard = builder, pointer, kind, guard
+        self.lanes = 8 * VECTOR_BYTES // _BITS.get(kind, kind).width
 
     def __add__(self, at: Any) -> "Memory":
         offset = at.to(INT64).ir if isinstance(at, Value) else INT64(at)
@@ -191,7 +202,8 @@ class Memory:
 
     def _address(self, at: Any, kind: Any) -> Any:
         pointer = (self + at)._pointer
-        self._guard(pointer, getattr(kind, "count", 1))
+        if self._guard:
+            self._guard(pointer, getattr(kind, "count", 1))
         return self._builder.bitcast(pointer, kind.as_pointer())
 
     def __getitem__(self, at: Any) -> Value:
@@ -207,6 +219,13 @@ class Memory:
     def run(self, at: Any, lanes: int) -> Value:
         """The vector that starts at an index."""
         return Value(self._builder, self._builder.load(self._address(at, ir.VectorType(self.kind, lanes)), align=4))
+
+    def prefetch(self, at: Any) -> None:
+        """Start to fetch the cache line at an index, which may lie outside the array."""
+        address = self._builder.bitcast((self + at)._pointer, cgutils.voidptr_t)
+        signature = ir.FunctionType(ir.VoidType(), [address.type, INT32, INT32, INT32])
+        function = cgutils.get_or_insert_function(self._builder.module, signature, "llvm.prefetch.p0")
+        self._builder.call(function, [address, INT32(0), INT32(3), INT32(1)])  # to read, into every level, as data
 
     def fill(self, at: Any, lanes: int, number: float) -> None:
         self[at] = self.constant(number, lanes)
@@ -255,6 +274,15 @@ def repeat(condition: Callable[[], Value]) -> Iterator[None]:
     flag.builder.position_at_end(end)
 
 
+@contextmanager
+def set_bits(bits: Value) -> Iterator[Value]:
+    """A loop over the places of an integer's ones, from the lowest."""
+    left = Variable(bits)
+    with repeat(lambda: ~left.value.equals(0)):
+        yield left.value.trailing_zeros()
+        left.value &= left.value - 1
+
+
 def when(flag: Value, likely: bool | None = None) -> AbstractContextManager[Any]:
     """An `if`."""
     return flag.builder.if_then(flag.ir, likely)
@@ -293,12 +321,12 @@ def traced(function: Callable[..., Any]) -> Any:
                 return tuple(map(convert, kind, cgutils.unpack_tuple(builder, value)))
             if isinstance(kind, types.Array):
                 assert kind.layout == "C", f"{function.__name__} was given a strided array"
-                array = context.make_array(kind)(context, builder, value)
-                return Memory(
-                    builder, array.data, context.get_data_type(kind.dtype), guard_for(context, builder, array)
-                )
+                data, size, guard = open_array(context, builder, kind, value)
+                memory = Memory(builder, data, context.get_data_type(kind.dtype), guard)
+                memory.size = Value(builder, size)
+                return memory
             if isinstance(kind, types.CPointer):
-                return Memory(builder, value, context.get_data_type(kind.dtype), unguarded)
+                return Memory(builder, value, context.get_data_type(kind.dtype))
             return kind.literal_value if isinstance(kind, types.IntegerLiteral) else Value(builder, value)
 
         def returned(kind: Any, value: Any) -> Any:
@@ -313,3 +341,15 @@ def traced(function: Callable[..., Any]) -> Any:
         return result(types.StarArgTuple.from_types(arguments)), codegen
 
     return intrinsic(prefer_literal=True)(typer)
+
+
+@traced
+def lanes(array: Memory) -> Value:
+    """`Memory.lanes`, for kernels."""
+    return array.size.constant(array.lanes)
+
+
+@traced
+def prefetch(array: Memory, at: Value) -> None:
+    """`Memory.prefetch`, for kernels."""
+    array.prefetch(at)

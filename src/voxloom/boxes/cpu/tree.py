@@ -7,10 +7,10 @@ sort-tile-recursive order; after them comes an entry for each node in turn, unti
 import math
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from voxloom.boxes.cpu.geometry import COS, HALF_X, HALF_Y, SIN, X, Y
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
+from voxloom.runtime.tracing import trailing_zeros
 
 FAN = 16
 STACK = 10 * FAN

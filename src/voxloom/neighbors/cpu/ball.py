@@ -1,13 +1,13 @@
 """The first points inside a ball. Their order matters and the search stops early, so it is a scan, not a walk."""
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from voxloom.neighbors.cpu.lanes import stack
 from voxloom.neighbors.cpu.walk import scan_leaf
 from voxloom.neighbors.tree import L2, LEAF, SLOT_VALUES, tree_sizes
 from voxloom.runtime.jit import cpu_kernel
 from voxloom.runtime.threads import parallel
+from voxloom.runtime.tracing import trailing_zeros
 
 
 def ball_query(

@@ -1,7 +1,6 @@
 """The k nearest points. A few are kept in a sorted list; many are collected, and sorted whenever room runs out."""
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from voxloom.neighbors.cpu.lanes import (
     FAN,
@@ -21,9 +20,8 @@ from voxloom.neighbors.cpu.tree import NO_LABELS
 from voxloom.neighbors.cpu.walk import START, Query, next_leaf, scan_leaf, top_height
 from voxloom.neighbors.tree import BOX_VALUES, L2, LEAF, NO_ROW, SLOT_VALUES
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
-from voxloom.runtime.simd import prefetch
 from voxloom.runtime.threads import parallel
-from voxloom.runtime.tracing import stack_of
+from voxloom.runtime.tracing import prefetch, stack_of, trailing_zeros
 
 LONGEST_LIST = 96
 _list_stack = stack_of(2 * LONGEST_LIST)

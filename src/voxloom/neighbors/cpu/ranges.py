@@ -7,18 +7,10 @@ import numpy as np
 
 from voxloom.neighbors.cpu.lanes import FAN, Values, between, box_gaps, leaf_distances, length
 from voxloom.neighbors.tree import LEAF, SLOT_VALUES
-from voxloom.runtime.tracing import INT64, Memory, Value, Variable, loop, repeat, traced, when
+from voxloom.runtime.tracing import INT64, Memory, Value, Variable, loop, repeat, set_bits, traced, when
 
 PACKINGS = (~np.arange(2**FAN)[:, None] >> np.arange(FAN) & 1).argsort(stable=True).astype(np.int32)
 """For each set of 8 flags, the flagged lanes first."""
-
-
-@contextmanager
-def _set_bits(bits: Value) -> Iterator[Value]:
-    left = Variable(bits)
-    with repeat(lambda: left.value > 0):
-        yield left.value.trailing_zeros()
-        left.value &= left.value - 1
 
 
 @contextmanager
@@ -36,10 +28,10 @@ def _near_leaves(
         group, height = waiting[depth.value].to(INT64), waiting[depth.value + 1].to(INT64)
         real = between(boxes, (first >> height * 3) - group * FAN, (last >> height * 3) + 1 - group * FAN, FAN)
         near = ((box_gaps(boxes, group, query, metric) <= limit) & real).mask()
-        with when(height > 0), _set_bits(near) as lane:
+        with when(height > 0), set_bits(near) as lane:
             waiting[depth.value], waiting[depth.value + 1] = group * FAN + lane, height - 1
             depth.value += 2
-        with when(height <= 0), _set_bits(near) as lane:
+        with when(height <= 0), set_bits(near) as lane:
             leaf = group * FAN + lane - width
             hits = Variable((leaf_distances(leaves, leaf, query, metric) <= limit).mask())
             with when((span[0] > leaf * LEAF) | (span[1] < leaf * LEAF + LEAF), likely=False):

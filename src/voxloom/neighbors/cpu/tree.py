@@ -7,13 +7,25 @@ from math import inf, nan
 from operator import add
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from voxloom.neighbors.cpu.lanes import FAN, LEAF_VALUES, Values, between, box_at, stack
 from voxloom.neighbors.tree import BOX_VALUES, LEAF, NO_ROW, SLOT_VALUES, Tree, tree_sizes
 from voxloom.runtime.jit import cpu_kernel
 from voxloom.runtime.threads import get_num_threads, parallel
-from voxloom.runtime.tracing import INT64, Memory, Value, Variable, loop, maximum, minimum, repeat, traced, when, where
+from voxloom.runtime.tracing import (
+    INT64,
+    Memory,
+    Value,
+    Variable,
+    loop,
+    maximum,
+    minimum,
+    repeat,
+    traced,
+    trailing_zeros,
+    when,
+    where,
+)
 
 NO_LABELS = np.empty(0, np.int64)
 _TASK_SLOTS = 4096  # a smaller subtree is not worth a thread

@@ -7,7 +7,6 @@ to the boxes that are still to be visited.
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from voxloom.neighbors.cpu.lanes import (
     FAN,
@@ -18,6 +17,7 @@ from voxloom.neighbors.cpu.lanes import (
 )
 from voxloom.neighbors.tree import BOX_VALUES, LEAF
 from voxloom.runtime.jit import cpu_inline
+from voxloom.runtime.tracing import trailing_zeros
 
 Query = tuple[float, float, float]
 Span = tuple[int, int]

@@ -1,10 +1,14 @@
 """Walking and reversing lists."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
+from voxloom.runtime.tracing import INT64, Memory, Value, Variable, loop, minimum, when
 
 NO_INDICES = np.empty(0, np.int32)
+AHEAD = 12  # edges between a row's prefetch and its use
 
 Walk = tuple[np.ndarray, np.ndarray, int]
 """Lists as kernels take them: splits (empty for a fixed width), flat columns, and that width."""
@@ -28,6 +32,38 @@ def span(splits: np.ndarray, width: int, row: int) -> tuple[int, int]:
     if len(splits):
         return np.intp(splits[row]), np.intp(splits[row + 1])  # type: ignore[return-value]
     return row * width, (row + 1) * width
+
+
+def reduce_list(
+    x: Memory,
+    channels: Value,
+    tile: tuple[int, int],
+    columns: Memory,
+    edges: tuple[Value, Value],
+    y: Memory,
+    initial: Callable[[Value], Value],
+    step: Callable[[Value, Value], Callable[[Value, Value], Value]],
+) -> None:
+    """Trace the reduction of the rows of `x` that a span of edges lists into the row `y`, a tile of channels at a time.
+
+    A tile is so many vectors of so many lanes. The vector at channel c starts as `initial(c)`, and `step(edge, j)`
+    gives the function that folds row j's into it. One that would pass the end of the row is moved back to overlap.
+    """
+    vectors, lanes = tile
+    with loop(0, channels, vectors * lanes) as first:
+        offsets = [minimum(first + n * lanes, channels - lanes) for n in range(vectors)]
+        held = [Variable(initial(c)) for c in offsets]
+        with loop(*edges) as edge:
+            coming = x + channels * columns[minimum(edge + AHEAD, columns.size - 1)]
+            for c in offsets if lanes > 2 else ():
+                coming.prefetch(c)
+            j = columns[edge].to(INT64)
+            with when(j >= 0):
+                row, fold = x + j * channels, step(edge, j)
+                for c, vector in zip(offsets, held):
+                    vector.value = fold(vector.value, row.run(c, lanes))
+        for c, vector in zip(offsets, held):
+            y[c] = vector.value
 
 
 def transpose_csr(columns: np.ndarray, splits: np.ndarray | None, source: np.ndarray) -> tuple[np.ndarray, ...]:

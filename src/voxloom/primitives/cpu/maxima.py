@@ -1,18 +1,12 @@
 """Per-channel extremes over lists, and the routing of their gradients."""
 
-from typing import Any
-
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
-from voxloom.primitives.cpu.adjacency import list_grain, span, walk
+from voxloom.primitives.cpu.adjacency import list_grain, reduce_list, span, walk
 from voxloom.runtime.buffers import empty_rows
-from voxloom.runtime.jit import cpu_inline, cpu_kernel
-from voxloom.runtime.simd import lanes, load, prefetch, store
+from voxloom.runtime.jit import cpu_kernel
 from voxloom.runtime.threads import parallel
-
-_AHEAD = 12  # edges between a row's prefetch and its use
+from voxloom.runtime.tracing import Memory, Value, maximum, minimum, traced, when, where
 
 
 def segment_max(
@@ -24,44 +18,25 @@ def segment_max(
     return y, winner
 
 
-@intrinsic
-def _better(_: Any, best: Any, value: Any, smallest: Any) -> Any:
-    """`value` where it beats `best` or is NaN, and `best` elsewhere. They are two numbers or two vectors."""
-
-    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        held, new, least = args
-        floats = isinstance(getattr(best, "dtype", best), types.Float)
-        compare = builder.fcmp_ordered if floats else builder.icmp_signed
-        lesser, greater = (builder.select(compare(sign, new, held), new, held) for sign in "<>")
-        chosen = builder.select(least, lesser, greater)
-        return builder.select(builder.fcmp_unordered("uno", new, new), new, chosen) if floats else chosen
-
-    return best(best, best, types.boolean), codegen
-
-
-@cpu_inline
-def _row_by_vectors(
-    x: np.ndarray, columns: np.ndarray, first: int, last: int, smallest: bool, y: np.ndarray, i: int
+@traced
+def _extreme(
+    x: Memory, channels: Value, columns: Memory, edges: tuple[Value, Value], smallest: Value, y: Memory, i: Value
 ) -> None:
-    # Four vectors at a time. One that would pass the end of the row is moved back to overlap.
-    channels, step = x.shape[1], lanes(x)
-    end, final = channels - step, np.uintp(len(columns) - 1)
-    for c in range(0, channels, 4 * step):
-        c0, c1, c2, c3 = min(c, end), min(c + step, end), min(c + 2 * step, end), min(c + 3 * step, end)
-        at = columns[np.uintp(first)] * channels
-        b0, b1, b2, b3 = load(x, at + c0), load(x, at + c1), load(x, at + c2), load(x, at + c3)
-        for edge in range(np.uintp(first), np.uintp(last)):
-            at = columns[min(edge + np.uintp(_AHEAD), final)] * channels
-            prefetch(x, at + c0)
-            prefetch(x, at + c2)
-            if columns[edge] >= 0:
-                at = columns[edge] * channels
-                b0, b1 = _better(b0, load(x, at + c0), smallest), _better(b1, load(x, at + c1), smallest)
-                b2, b3 = _better(b2, load(x, at + c2), smallest), _better(b3, load(x, at + c3), smallest)
-        store(y, i * channels + c0, b0)
-        store(y, i * channels + c1, b1)
-        store(y, i * channels + c2, b2)
-        store(y, i * channels + c3, b3)
+    """Write y[i] for a list whose first edge is not skipped. A NaN wins."""
+
+    def fold(best: Value, value: Value) -> Value:
+        return where(value.equals(value), where(smallest, minimum(value, best), maximum(value, best)), value)
+
+    def reduce(vectors: int, lanes: int) -> None:
+        first, row, tile = x + channels * columns[edges[0]], y + i * channels, (vectors, lanes)
+        reduce_list(x, channels, tile, columns, edges, row, lambda c: first.run(c, lanes), lambda *_: fold)
+
+    with when(channels >= x.lanes):
+        reduce(4, x.lanes)
+    with when((channels < x.lanes) & (channels > 1)):
+        reduce(2, 2)
+    with when(channels.equals(1)):
+        reduce(1, 1)
 
 
 @cpu_kernel
@@ -84,15 +59,8 @@ def _segment_max(
         if first == last:
             for c in range(channels):
                 y[i, c] = 0
-        elif channels >= lanes(x):
-            _row_by_vectors(x, columns, first, last, smallest, y, np.intp(i))
         else:
-            for c in range(channels):
-                best = x[np.uintp(columns[np.uintp(first)]), c]
-                for edge in range(np.uintp(first + 1), np.uintp(last)):
-                    if columns[edge] >= 0:
-                        best = _better(best, x[np.uintp(columns[edge]), c], smallest)
-                y[i, c] = best
+            _extreme(x, channels, columns, (first, last), smallest, y, i)
         if winner.shape[1]:
             for c in range(channels):
                 winner[i, c] = -1  # unsigned, the highest row of all

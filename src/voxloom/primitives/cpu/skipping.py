@@ -6,18 +6,11 @@ again as in `tile`, so with AVX2 the two break even where three entries in ten a
 cost all that is saved, and the tile is not used.
 """
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
 
-from voxloom.primitives.cpu.tile import prefetch_span
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
-from voxloom.runtime.simd import VECTOR_BYTES, fma, lanes, load, load_splat, store, zero
 from voxloom.runtime.threads import parallel
+from voxloom.runtime.tracing import VECTOR_BYTES, Memory, Value, Variable, loop, minimum, set_bits, traced, when
 
 SLAB = 64
 """The most rows of a panel that one mask covers: 24 KiB of the widest."""
@@ -41,10 +34,10 @@ def skipping_width(x: np.ndarray, table: np.ndarray, channels: int, groups: int)
 
 
 @cpu_inline
-def slab_depth(depth: int) -> int:
-    """The depth of the fewest equal slabs."""
-    slabs = (depth + SLAB - 1) // SLAB
-    return (depth + slabs - 1) // slabs
+def slab_channels(c_in: int) -> int:
+    """The input channels in each of the fewest equal slabs."""
+    slabs = (c_in + SLAB - 1) // SLAB
+    return (c_in + slabs - 1) // slabs
 
 
 @cpu_inline
@@ -60,48 +53,31 @@ def mark_nonzero(x: np.ndarray) -> np.ndarray:
     return masks
 
 
-@intrinsic
-def _nonzero(_: Any, array: Any, index: Any) -> Any:
+@traced
+def _nonzero(array: Memory, at: Value) -> Value:
     """A bit for each of the 64 entries from a flat index on."""
-
-    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.VectorType(context.get_value_type(array.dtype), 64)
-        address = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
-        entries = builder.load(builder.bitcast(address, kind.as_pointer()), align=4)
-        return builder.bitcast(builder.fcmp_unordered("!=", entries, ir.Constant(kind, None)), ir.IntType(64))
-
-    return types.uint64(array, types.intp), codegen
+    return (~array.run(at, 64).equals(0)).mask()
 
 
 @cpu_kernel
 def _mark(start: int, stop: int, x: np.ndarray, masks: np.ndarray) -> None:
-    depth, slab = x.shape[1], slab_depth(x.shape[1])
+    c_in, slab = x.shape[1], slab_channels(x.shape[1])
     for j in range(start, stop):
         for s in range(masks.shape[1]):
-            first = min(s * slab, depth - 64)  # never past the end of the row
-            masks[j, s] = _nonzero(x, j * depth + first) >> np.uint64(s * slab - first) & low_bits(slab)
+            first = min(s * slab, c_in - 64)  # never past the end of the row
+            masks[j, s] = np.uint64(_nonzero(x, j * c_in + first)) >> np.uint64(s * slab - first) & low_bits(slab)
 
 
-@intrinsic
-def _push(_: Any, bits: Any, values: Any) -> Any:
-    """In each lane, the bits moved up by one, and below them whether the value is not zero."""
-
-    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        nonzero = builder.fcmp_unordered("!=", args[1], ir.Constant(args[1].type, None))
-        return builder.sub(builder.add(args[0], args[0]), builder.sext(nonzero, args[0].type))
-
-    return bits(bits, values), codegen
-
-
-@cpu_inline
-def mark_columns(a: np.ndarray, first: int, step: int, rows: int, columns: int, masks: np.ndarray) -> None:
+@traced
+def mark_columns(a: Memory, first: Value, step: Value, rows: Value, columns: Value, masks: Memory) -> None:
     """Mark the nonzero entries down each column of up to 64 rows, `step` apart. `masks` is (2, step) uint32."""
     for half in range(2):
-        for c in range(0, columns, lanes(a)):
-            bits = zero(masks)
-            for k in range(min(rows, 32 * half + 32) - 1, 32 * half - 1, -1):
-                bits = _push(bits, load(a, first + k * step + c))
-            store(masks, half * step + c, bits)
+        last = minimum(rows, 32 * half + 32) - 1
+        with loop(0, columns, a.lanes) as c:
+            bits = Variable(masks.constant(0, a.lanes))
+            with loop(0, last + 1 - 32 * half) as k:
+                bits.value = (bits.value << 1) - ~a.run(first + (last - k) * step + c, a.lanes).equals(0)
+            masks[step * half + c] = bits.value
 
 
 @cpu_inline
@@ -110,49 +86,28 @@ def column_mask(masks: np.ndarray, column: int) -> np.uint64:
     return np.uint64(masks[0, np.uintp(column)]) | np.uint64(masks[1, np.uintp(column)]) << np.uint64(32)
 
 
-@cpu_inline
-def _fma_four(v: Any, panels: np.ndarray, at: int, sums: Any) -> Any:
-    step = lanes(panels)
-    first, second = fma(v, load(panels, at), sums[0]), fma(v, load(panels, at + step), sums[1])
-    return first, second, fma(v, load(panels, at + 2 * step), sums[2]), fma(v, load(panels, at + 3 * step), sums[3])
-
-
-@cpu_inline
-def _add_four(out: np.ndarray, at: int, sums: Any) -> None:
-    for n in range(4):
-        store(out, at + n * lanes(out), load(out, at + n * lanes(out)) + sums[n])
-
-
-@cpu_inline
+@traced
 def multiply_nonzero(
-    a: np.ndarray,
-    source: int,
-    step: int,
-    mask: np.uint64,
-    panels: np.ndarray,
-    panel: int,
-    width: int,
-    out: np.ndarray,
-    target: int,
+    a: Memory,
+    source: Value,
+    step: Value,
+    mask: Value,
+    panels: Memory,
+    panel: Value,
+    width: Value,
+    out: Memory,
+    target: Value,
 ) -> None:
     """out[target + n] += Σ a[source + k·step] · panel[k, n] over the bits k of `mask`. All indices are flat."""
-    four, nothing = 4 * lanes(out), zero(out)
-    low = middle = high = nothing, nothing, nothing, nothing
-    prefetch_span(out, target, 2 * four)
-    if width == 3 * four:
-        prefetch_span(out, target + 2 * four, four)
-        while mask:
-            k = int(np.intp(trailing_zeros(mask)))
-            v, at = load_splat(a, source + k * step), panel + k * 3 * four
-            low, middle = _fma_four(v, panels, at, low), _fma_four(v, panels, at + four, middle)
-            high = _fma_four(v, panels, at + 2 * four, high)
-            mask &= mask - np.uint64(1)
-        _add_four(out, target + 2 * four, high)
-    else:
-        while mask:
-            k = int(np.intp(trailing_zeros(mask)))
-            v, at = load_splat(a, source + k * step), panel + k * 2 * four
-            low, middle = _fma_four(v, panels, at, low), _fma_four(v, panels, at + four, middle)
-            mask &= mask - np.uint64(1)
-    _add_four(out, target, low)
-    _add_four(out, target + four, middle)
+    out, lanes = out + target, out.lanes
+    for columns in _WIDTHS:
+        with when(width.equals(columns)):
+            for n in range(0, columns, 16):
+                out.prefetch(n)
+            sums = {n: Variable(out.constant(0, lanes)) for n in range(0, columns, lanes)}
+            with set_bits(mask) as k:
+                value, weights = a[source + k * step].spread(lanes), panels + (panel + k * columns)
+                for n, total in sums.items():
+                    total.value += value * weights.run(n, lanes)
+            for n, total in sums.items():
+                out[n] = out.run(n, lanes) + total.value

@@ -1,15 +1,10 @@
 """Reversing and reading a table of taps."""
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
 
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.threads import parallel
+from voxloom.runtime.tracing import Memory, Value, traced, trailing_zeros
 
 
 def reverse_taps(table: np.ndarray, source: np.ndarray) -> tuple[np.ndarray]:
@@ -28,17 +23,10 @@ def _reverse(start: int, stop: int, table: np.ndarray, reverse: np.ndarray) -> N
                 reverse[tap, table[tap, i]] = i
 
 
-@intrinsic
-def _linked(_: Any, table: Any, index: Any) -> Any:
+@traced
+def _linked(table: Memory, at: Value) -> Value:
     """A bit for each of the 64 entries from a flat index on, set unless the entry is negative."""
-
-    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.VectorType(ir.IntType(32), 64)
-        address = builder.gep(context.make_array(table)(context, builder, args[0]).data, [args[1]])
-        entries = builder.load(builder.bitcast(address, kind.as_pointer()), align=4)
-        return builder.bitcast(builder.icmp_signed(">=", entries, ir.Constant(kind, None)), ir.IntType(64))
-
-    return types.uint64(table, types.intp), codegen
+    return (table.run(at, 64) >= 0).mask()
 
 
 @cpu_inline
@@ -48,7 +36,7 @@ def compact(table: np.ndarray, tap: int, start: int, stop: int, inputs: np.ndarr
     for first in range(start, stop, 64):  # a bit per link: a test per entry would mispredict, or stall the loads
         linked = np.uint64(0)
         if first + 64 <= stop:
-            linked = _linked(table, tap * table.shape[1] + first)
+            linked = np.uint64(_linked(table, tap * table.shape[1] + first))
         else:
             for i in range(first, stop):
                 linked |= np.uint64(table[row, np.uintp(i)] >= 0) << np.uint64(i - first)

@@ -31,9 +31,9 @@ def conv(
     relu: bool = False,
 ) -> tuple[torch.Tensor]:
     shape, strides, rows, dtype = weight.shape, weight.stride(), table.shape[1], x.dtype
-    taps, depth, channels = shape
+    taps, c_in, channels = shape
     y = x.new_empty(rows, channels)
-    if depth == 1 and channels == groups:
+    if c_in == 1 and channels == groups:
         width = min(next_power_of_2(channels), 128)
         height = min(2048 // width, 256)
         grid = cdiv(rows, height), cdiv(channels, width)
@@ -42,7 +42,7 @@ def conv(
         pointers = x, weight, table, bias, mean, variance, scale, shift, residual, y
         _depthwise(grid, *pointers, *scalars, **constants)
         return (y,)
-    if (strides[2] != 1 and strides[1] != 1) or depth * strides[1] + channels * strides[2] >= 2**31:
+    if (strides[2] != 1 and strides[1] != 1) or c_in * strides[1] + channels * strides[2] >= 2**31:
         weight = weight.clone(memory_format=torch.contiguous_format)
         strides = weight.stride()
     launch, height, columns, few, sizes = _layout(shape, strides, groups, dtype, tiles.precision(dtype), x.get_device())
@@ -64,31 +64,31 @@ def _layout(
         The kernel, its tile's height, its programs per tile of rows, the most rows for which making a schedule
         would cost more than visiting every tap, and its last arguments.
     """
-    taps, depth, channels = shape
-    width, by_input = channels // groups, strides[2] == 1
+    taps, c_in, channels = shape
+    c_out, by_input = channels // groups, strides[2] == 1
     pitch = strides[1 if by_input else 2]
-    tile = tiles.conv_tile(depth, width, dtype, precision, device)
+    tile = tiles.conv_tile(c_in, c_out, dtype, precision, device)
     launch = _dense.variant(
         M=tile.m,
         N=tile.n,
         K=tile.k,
         WORDS=cdiv(taps, 32),
         BY_INPUT=by_input,
-        WHOLE_STEPS=depth % tile.k == 0,
-        ALIGN=math.gcd(depth, width, strides[0], pitch, 8),
+        WHOLE_STEPS=c_in % tile.k == 0,
+        ALIGN=math.gcd(c_in, c_out, strides[0], pitch, 8),
         PRECISION=precision,
         SUM=tiles.sum_type(dtype),
         num_warps=tile.warps,
         num_stages=2 * tile.buffers - 1,  # Triton shares the stages between the links and the rows they name
     )
     products = 1.5e10 if dtype.itemsize == 2 else 1.5e9  # about as many as take the time of a schedule
-    few = math.inf if taps == 1 else 0 if taps >= 32 else products / (taps * max(depth, 32) * max(channels, 32))
+    few = math.inf if taps == 1 else 0 if taps >= 32 else products / (taps * max(c_in, 32) * max(channels, 32))
     if taps > 1 and device >= 0:
         # A small scan needs no schedule. Compile one now, so that a larger scan does not have to.
         unlinked = torch.full((taps, 1), -1, dtype=torch.int32, device=torch.device("cuda", device))
         schedule_taps(unlinked, lean=True)
-    columns = groups * cdiv(width, tile.n)
-    sizes = taps, depth, width, groups, strides[0], pitch
+    columns = groups * cdiv(c_out, tile.n)
+    sizes = taps, c_in, c_out, groups, strides[0], pitch
     return launch, tile.m, columns, few, sizes
 
 
@@ -162,8 +162,8 @@ def _dense(
     form: tl.int32,
     rows: tl.int32,
     taps: tl.int32,
-    depth: tl.int32,
-    width: tl.int32,
+    c_in: tl.int32,
+    c_out: tl.int32,
     groups: tl.int32,
     tap_stride: tl.int64,
     pitch: tl.int32,
@@ -177,20 +177,20 @@ def _dense(
     PRECISION: tl.constexpr,
     SUM: tl.constexpr,
 ) -> None:
-    # y[i] = Σ over taps t of x[table[t, i]] @ weight[t]; each group maps `depth` channels to `width`.
+    # y[i] = Σ over taps t of x[table[t, i]] @ weight[t]; each group maps `c_in` channels to `c_out`.
     # A program owns M places of the schedule and N channels, and visits only the taps that its strips use.
     # The schedule's `form` is 2, or 1 if it is lean. With 0 there is none, and every tap is visited.
     # A tap's weights lie in rows `pitch` apart: one per input channel if BY_INPUT, else one per output channel.
-    depth, width = aligned(depth, ALIGN), aligned(width, ALIGN)
+    c_in, c_out = aligned(c_in, ALIGN), aligned(c_out, ALIGN)
     tap_stride, pitch = aligned(tap_stride, ALIGN), aligned(pitch, ALIGN)
-    panels, places = tl.cdiv(width, N), rows.to(tl.int64)
+    panels, places = tl.cdiv(c_out, N), rows.to(tl.int64)
     tile, panel = tl.program_id(0) // (groups * panels), tl.program_id(0) % (groups * panels)
     group, n = panel // panels, panel % panels * N + tl.arange(0, N)
-    place, k, column = tile * M + tl.arange(0, M), tl.arange(0, K), group * width + wrapped(n, width, ALIGN)
+    place, k, column = tile * M + tl.arange(0, M), tl.arange(0, K), group * c_out + wrapped(n, c_out, ALIGN)
     real, place = place < rows, tl.minimum(place, rows - 1)
     i = tl.where(form != 0, tl.load(schedule + place, form != 0, 0), place)
     links = tl.where(form == 2, schedule + places + WORDS * strip_count(rows) + place, table + i)
-    x += group * depth
+    x += group * c_in
     block = k[:, None] * pitch + column[None, :] if BY_INPUT else k[:, None] + column[None, :] * pitch
     sums = tl.zeros((M, N), SUM)
     for word in range(WORDS):
@@ -199,22 +199,22 @@ def _dense(
         for strip in tl.static_range(1, M // STRIP):
             left |= tl.load(strips + strip, form != 0, 0)
         first = 0
-        for _ in range(bit_count(left) * tl.cdiv(depth, K)):
+        for _ in range(bit_count(left) * tl.cdiv(c_in, K)):
             tap, start = 32 * word + lowest_bit(left), first * K
             j, tap = tl.load(links + tap * places), tl.where(mirror != 0, taps - 1 - tap, tap)
-            inputs = (x + start + k)[None, :] + row_offsets(j, groups * depth)
+            inputs = (x + start + k)[None, :] + row_offsets(j, groups * c_in)
             weights = weight + (tap * tap_stride + (start * pitch if BY_INPUT else start)) + block
             if WHOLE_STEPS:
                 a, b = tl.load(inputs, (j >= 0)[:, None], 0.0), tl.load(weights)
             else:
-                within = start + k < depth
+                within = start + k < c_in
                 a = tl.load(inputs, (j >= 0)[:, None] & within[None, :], 0.0)
                 b = tl.load(weights, within[:, None], 0.0)
-            more = start + K < depth
+            more = start + K < c_in
             first, left = tl.where(more, first + 1, 0), tl.where(more, left, left & (left - 1))
             sums = tl.dot(a, b, sums, input_precision=PRECISION, out_dtype=SUM)
-    offsets, column = i.to(tl.int64) * (groups * width), group * width + n
-    _finish(sums, offsets, real, column, n < width, bias, mean, variance, scale, shift, residual, y, eps, relu)
+    offsets, column = i.to(tl.int64) * (groups * c_out), group * c_out + n
+    _finish(sums, offsets, real, column, n < c_out, bias, mean, variance, scale, shift, residual, y, eps, relu)
 
 
 @cuda_kernel

@@ -23,9 +23,9 @@ _MOST_TAPS = 1024  # in one launch, as each program holds a count for every tap
 def conv_weight(
     x: torch.Tensor, g: torch.Tensor, table: torch.Tensor, pairs: torch.Tensor | None, *, groups: int, mirror: bool
 ) -> tuple[torch.Tensor]:
-    (taps, rows), depth, channels, dtype = table.shape, x.shape[1] // groups, g.shape[1], x.dtype
-    if not rows * depth * channels:
-        return (x.new_zeros((taps, depth, channels)),)
+    (taps, rows), c_in, channels, dtype = table.shape, x.shape[1] // groups, g.shape[1], x.dtype
+    if not rows * c_in * channels:
+        return (x.new_zeros((taps, c_in, channels)),)
     if taps > _MOST_TAPS:
         dw = torch.cat(
             [conv_weight(x, g, part, None, groups=groups, mirror=False)[0] for part in table.split(_MOST_TAPS)]
@@ -33,29 +33,29 @@ def conv_weight(
         return (dw.flip(0) if mirror else dw,)
     if pairs is None:
         (pairs,) = pair_taps(table)
-    width, slots = channels // groups, max(next_power_of_2(taps), 32)
-    launch, panels, programs = _layout(slots, depth, width, groups, dtype, tiles.precision(dtype), x.get_device())
+    c_out, slots = channels // groups, max(next_power_of_2(taps), 32)
+    launch, panels, programs = _layout(slots, c_in, c_out, groups, dtype, tiles.precision(dtype), x.get_device())
     pieces = max(min(programs // panels, cdiv(taps * rows, 8 * _GRAIN.value) + taps), 2 * taps)
-    partial = x.new_empty((pieces, depth, channels), dtype=torch.promote_types(dtype, torch.float32))
+    partial = x.new_empty((pieces, c_in, channels), dtype=torch.promote_types(dtype, torch.float32))
     counts = taps, pairs.shape[0] // (rows + 1), pieces
-    launch(pieces * panels, x, g, table, pairs, partial, rows, *counts, depth, width, groups)
-    dw, size = x.new_empty((taps, depth, channels)), depth * channels
+    launch(pieces * panels, x, g, table, pairs, partial, rows, *counts, c_in, c_out, groups)
+    dw, size = x.new_empty((taps, c_in, channels)), c_in * channels
     _add_pieces(taps * cdiv(size, 256), partial, pairs, dw, *counts, size, int(mirror), SLOTS=slots, BLOCK=256)
     return (dw,)
 
 
 @lru_cache(maxsize=1024)
 def _layout(
-    slots: int, depth: int, width: int, groups: int, dtype: torch.dtype, precision: str, device: int
+    slots: int, c_in: int, c_out: int, groups: int, dtype: torch.dtype, precision: str, device: int
 ) -> tuple[Launcher, int, int]:
     """What a launch owes to the layer alone: the kernel, its programs per piece, and the programs wanted in all."""
-    depthwise = depth == width == 1
+    depthwise = c_in == c_out == 1
     if depthwise:
         tile, programs = tiles.Tile(1, min(next_power_of_2(groups), 64), 64, 4, 1), 1024
         panels, align = cdiv(groups, tile.n), math.gcd(groups, 8)
     else:
-        tile, programs = tiles.weight_tile(depth, width, dtype, precision, device)
-        panels, align = groups * cdiv(depth, tile.m) * cdiv(width, tile.n), math.gcd(depth, width, 8)
+        tile, programs = tiles.weight_tile(c_in, c_out, dtype, precision, device)
+        panels, align = groups * cdiv(c_in, tile.m) * cdiv(c_out, tile.n), math.gcd(c_in, c_out, 8)
     constants = {
         "M": tile.m,
         "N": tile.n,
@@ -99,8 +99,8 @@ def _sum_pieces(
     taps: tl.int32,
     listed: tl.int32,
     pieces: tl.int32,
-    depth: tl.int32,
-    width: tl.int32,
+    c_in: tl.int32,
+    c_out: tl.int32,
     groups: tl.int32,
     SLOTS: tl.constexpr,
     M: tl.constexpr,
@@ -134,19 +134,19 @@ def _sum_pieces(
             products += a.to(SUM) * tl.load(g + i[:, None] * channels + c[None, :], mask, 0.0).to(SUM)
         tl.store(partial + piece * channels + c, tl.sum(products, 0), c < channels)
     else:
-        depth, width = aligned(depth, ALIGN), aligned(width, ALIGN)
-        across, group, panel = tl.cdiv(width, N), panel // (panels // groups), panel % (panels // groups)
+        c_in, c_out = aligned(c_in, ALIGN), aligned(c_out, ALIGN)
+        across, group, panel = tl.cdiv(c_out, N), panel // (panels // groups), panel % (panels // groups)
         m, n = panel // across * M + tl.arange(0, M), panel % across * N + tl.arange(0, N)
-        x, g = x + group * depth + wrapped(m, depth, ALIGN), g + group * width + wrapped(n, width, ALIGN)
+        x, g = x + group * c_in + wrapped(m, c_in, ALIGN), g + group * c_out + wrapped(n, c_out, ALIGN)
         sums = tl.zeros((M, N), SUM)
         for first in range(0, count, K):
             real = first + k < count
             j, i = _links(outputs + first + k, inputs, real, swapped)
-            a = tl.load(x[None, :] + row_offsets(j, groups * depth), real[:, None], 0.0)
-            b = tl.load(g[None, :] + row_offsets(i, groups * width), real[:, None], 0.0)
+            a = tl.load(x[None, :] + row_offsets(j, groups * c_in), real[:, None], 0.0)
+            b = tl.load(g[None, :] + row_offsets(i, groups * c_out), real[:, None], 0.0)
             sums = tl.dot(tl.trans(a), b, sums, input_precision=PRECISION, out_dtype=SUM)
-        at = (piece.to(tl.int64) * depth + m[:, None]) * (groups * width) + group * width + n[None, :]
-        tl.store(partial + at, sums, (m < depth)[:, None] & (n < width)[None, :])
+        at = (piece.to(tl.int64) * c_in + m[:, None]) * (groups * c_out) + group * c_out + n[None, :]
+        tl.store(partial + at, sums, (m < c_in)[:, None] & (n < c_out)[None, :])
 
 
 @cuda_kernel

@@ -7,6 +7,7 @@ import torch
 import triton
 import triton.language as tl
 
+from voxloom.keys.cuda import bit_length
 from voxloom.runtime.launch import Launcher, cdiv, cuda_kernel, next_power_of_2
 
 SUM, MAX, MIN, LOWEST_ROW = (tl.constexpr(code) for code in range(4))
@@ -75,7 +76,7 @@ def reduce_lists(
         return y
     length = "long" if edges > 256 * rows else "short" if splits is not None or width > 2 else "single"
     launches = _launches(how.value, dtype, channels, length, row_counts is not None)
-    operands = x, weights, None if weights is None else edge_ids, column_counts, a, b, splits, columns
+    operands = x, weights, None if weights is None else edge_ids, column_counts, row_counts, a, b, splits, columns
     partials = filled = None
     if splits is not None or width > 2 * _CHUNK.value:
         chunks = edges // _CHUNK.value
@@ -84,7 +85,7 @@ def reduce_lists(
         grid = cdiv(chunks, launches.chunks) * launches.blocks
         launches.reduce_chunks(grid, *operands, partials, filled, rows, width, chunks)
     grid = cdiv(rows, launches.rows) * launches.blocks
-    launches.reduce_rows(grid, *operands, partials, filled, row_counts, y, rows, width)
+    launches.reduce_rows(grid, *operands, partials, filled, y, rows, width)
     return y
 
 
@@ -150,11 +151,21 @@ def _collapse(held: tl.tensor, HOW: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def _divisor(row_counts: tl.tensor, i: tl.tensor, real: tl.tensor, TOTAL: tl.constexpr) -> tl.tuple:
+    # What to scale the terms of a mean by, and then to divide their sum by. The scale is a power of two, which changes
+    # no digit, and keeps the sum from overflowing.
+    count = tl.maximum(tl.load(row_counts + i, real, 1), 1)
+    scale = (127 - bit_length(count - 1) << 23).to(tl.float32, bitcast=True).to(TOTAL)
+    return scale, count.to(TOTAL) * scale
+
+
+@triton.jit
 def _reduce_edges(
     x: tl.tensor,
     weights: tl.tensor,
     edge_ids: tl.tensor,
     column_counts: tl.tensor,
+    row_counts: tl.tensor,
     a: tl.tensor,
     b: tl.tensor,
     columns: tl.tensor,
@@ -176,6 +187,8 @@ def _reduce_edges(
     label = i
     if b is not None:
         label = tl.load(b + i.to(tl.int64) * CHANNELS + c, (count > 0) & (c < CHANNELS), 0)
+    if row_counts is not None:
+        scale = _divisor(row_counts, i, count > 0, TOTAL)[0]
     for done in range(0, tl.max(count), DEPTH):
         step = done + tl.arange(0, DEPTH)[None, :, None]
         edge = first + step + tl.where(step >= gap_at, gap, 0)
@@ -194,6 +207,8 @@ def _reduce_edges(
             if edge_ids is not None:
                 edge = tl.load(edge_ids + edge, j >= 0, 0)
             value *= tl.load(weights + edge, j >= 0, 0).to(TOTAL)
+        if row_counts is not None:
+            value *= scale
         if column_counts is not None:
             value *= 1 / tl.maximum(tl.load(column_counts + j, j >= 0, 1), 1).to(TOTAL)
         held = _combine(held, tl.where(live, value, _neutral(HOW, TOTAL)), HOW)
@@ -215,6 +230,7 @@ def _reduce_chunks(
     weights: tl.tensor,
     edge_ids: tl.tensor,
     column_counts: tl.tensor,
+    row_counts: tl.tensor,
     a: tl.tensor,
     b: tl.tensor,
     splits: tl.tensor,
@@ -239,7 +255,24 @@ def _reduce_chunks(
     whole = first + _CHUNK <= list_span(splits, width, i, (chunk < chunks) & (i < rows))[1]
     count = tl.where(whole, _CHUNK, 0)
     value, highest = _reduce_edges(
-        x, weights, edge_ids, column_counts, a, b, columns, i, c, first, count, 0, 0, HOW, TOTAL, CHANNELS, DEPTH
+        x,
+        weights,
+        edge_ids,
+        column_counts,
+        row_counts,
+        a,
+        b,
+        columns,
+        i,
+        c,
+        first,
+        count,
+        0,
+        0,
+        HOW,
+        TOTAL,
+        CHANNELS,
+        DEPTH,
     )
     tl.store(partials + chunk.to(tl.int64) * CHANNELS + c, value, whole & (c < CHANNELS))
     if filled is not None:
@@ -252,13 +285,13 @@ def _reduce_rows(
     weights: tl.tensor,
     edge_ids: tl.tensor,
     column_counts: tl.tensor,
+    row_counts: tl.tensor,
     a: tl.tensor,
     b: tl.tensor,
     splits: tl.tensor,
     columns: tl.tensor,
     partials: tl.tensor,
     filled: tl.tensor,
-    row_counts: tl.tensor,
     y: tl.tensor,
     rows: tl.int32,
     width: tl.int32,
@@ -276,7 +309,7 @@ def _reduce_rows(
     chunks = 0 if partials is None else tl.maximum(last // _CHUNK - first_chunk, 0)
     gap_at, gap = first_chunk * _CHUNK - first, chunks * _CHUNK
     value, highest = _reduce_edges(
-        x, weights, edge_ids, column_counts, a, b, columns, i, c, first, last - first - gap, gap_at, gap,
+        x, weights, edge_ids, column_counts, row_counts, a, b, columns, i, c, first, last - first - gap, gap_at, gap,
         HOW, TOTAL, CHANNELS, DEPTH,
     )  # fmt: skip
     if partials is not None:  # noqa: SIM102 (only the outer test is settled when compiling)
@@ -299,6 +332,6 @@ def _reduce_rows(
     elif HOW != SUM:
         value = tl.where(highest >= 0, value, 0)
     elif row_counts is not None:
-        divisor = tl.maximum(tl.load(row_counts + i, i < rows, 1), 1).to(TOTAL)
+        divisor = _divisor(row_counts, i, i < rows, TOTAL)[1]
         value = tl.div_rn(value, tl.broadcast_to(divisor, value.shape)) if TOTAL.is_fp32() else value / divisor
     tl.store(y + i.to(tl.int64) * CHANNELS + c, value, (i < rows) & (c < CHANNELS))

@@ -30,24 +30,24 @@ def sum_type(dtype: torch.dtype) -> tl.dtype:
     return tl.float64 if dtype is torch.float64 else tl.float32
 
 
-def conv_tile(inputs: int, outputs: int, dtype: torch.dtype, precision: str, device: int) -> Tile:
+def conv_tile(c_in: int, c_out: int, dtype: torch.dtype, precision: str, device: int) -> Tile:
     """For `conv`: m output rows by n output channels, k input channels a step. Counts are per group."""
-    n = _cover(outputs, 64 if dtype is torch.float64 else 128)
+    n = _cover(c_out, 64 if dtype is torch.float64 else 128)
     if dtype.itemsize == 2:
-        ragged = inputs > 64 and inputs % 64 == 32  # such as 96, where half a step would be wasted
-        tile = Tile(128, n, 32, 4, 4) if ragged else Tile(128, n, _cover(inputs, 64), 4, 3)
+        ragged = c_in > 64 and c_in % 64 == 32  # such as 96, where half a step would be wasted
+        tile = Tile(128, n, 32, 4, 4) if ragged else Tile(128, n, _cover(c_in, 64), 4, 3)
     elif precision == "tf32":
-        tile = Tile(64, n, _cover(inputs, 32), 4, 3)
+        tile = Tile(64, n, _cover(c_in, 32), 4, 3)
     elif n > 32 and dtype is torch.float32:
-        tile = Tile(64, n, _cover(inputs, 32), 4, 2)
+        tile = Tile(64, n, _cover(c_in, 32), 4, 2)
     else:
         tile = Tile(64, n, 16, n // 16, 3)
     return _fitted(tile, dtype, device)
 
 
-def weight_tile(inputs: int, outputs: int, dtype: torch.dtype, precision: str, device: int) -> tuple[Tile, int]:
+def weight_tile(c_in: int, c_out: int, dtype: torch.dtype, precision: str, device: int) -> tuple[Tile, int]:
     """For `conv_weight`: m input by n output channels, k links a step; and how many programs fill the GPU."""
-    channels = max(inputs, outputs, 32)
+    channels = max(c_in, c_out, 32)
     side = _cover(channels, 128 if dtype.itemsize == 2 else 64)  # square, to compile few variants
     if dtype.itemsize == 2:
         tile, programs = Tile(side, side, 32 if side == 128 else 128, 4, 3), 264 if 32 < channels <= 128 else 528

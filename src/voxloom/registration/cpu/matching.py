@@ -8,7 +8,6 @@ nearly all searches. The rest are made in packets, in the order of the source tr
 import math
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from voxloom.neighbors.cpu.lanes import LEAF_VALUES, count_bits, squared_length
 from voxloom.neighbors.tree import LEAF, NO_ROW, SLOT_VALUES
@@ -16,7 +15,7 @@ from voxloom.registration.costs import dot
 from voxloom.registration.cpu.packets import BOUND, NEAREST, PACKET_VALUES, ROW, START, WIDTH, next_leaf
 from voxloom.runtime.jit import cpu_kernel
 from voxloom.runtime.threads import parallel
-from voxloom.runtime.tracing import FLOAT64, Memory, Value, maximum, minimum, traced, where
+from voxloom.runtime.tracing import FLOAT64, Memory, Value, maximum, minimum, traced, trailing_zeros, where
 
 _NOTE = 6 * WIDTH  # the notes of WIDTH slots lie as the head of a packet does
 _BEYOND = 1.5  # how far past the limit a search looks, in squares, so that a point without a match can be spared too

@@ -4,11 +4,11 @@ import math
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from voxloom.keys.cpu import sort_keys
 from voxloom.runtime.jit import cpu_kernel
 from voxloom.runtime.threads import parallel
+from voxloom.runtime.tracing import trailing_zeros
 from voxloom.sparse.cpu.index import Index, key_layout, unpack
 from voxloom.sparse.limits import check_capacity, check_table, generated_box, key_bits
 from voxloom.sparse.window import Axes, Window

@@ -7,8 +7,8 @@ import numpy as np
 
 from voxloom.keys.cpu import sort_keys
 from voxloom.runtime.jit import cpu_kernel
-from voxloom.runtime.simd import prefetch
 from voxloom.runtime.threads import parallel
+from voxloom.runtime.tracing import prefetch
 from voxloom.voxel.cpu.keys import unpack_keys, voxel_keys
 from voxloom.voxel.grid import Grid
 
