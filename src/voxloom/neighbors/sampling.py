@@ -98,6 +98,12 @@ def farthest_per_cloud(
     return (rows,)
 
 
+def _per_cloud_shapes(
+    points: Spec, batch: Spec, starts: Spec | None, counts: Spec, *, ceiling: float, repeat: bool
+) -> tuple[Spec]:
+    return (Spec((None,), "int64"),)
+
+
 def _sample_each(points: Buffer, batch: Buffer, starts: Buffer, counts: Buffer) -> tuple[Buffer]:
     xp, counts = namespace(points), cast(counts, "int64")
     batch = full((len(points),), 0, points, "int64") if batch is None else cast(batch, "int64")
@@ -121,7 +127,8 @@ def _sample_each_shapes(points: Spec, batch: Spec | None, starts: Spec | None, c
 
 
 _farthest = Op("farthest", _sample, _sample_shapes)
-_farthest_each = Op("farthest_per_cloud", _sample_each, _sample_each_shapes)
+_farthest_each = Op("farthest_each", _sample_each, _sample_each_shapes)
+sample_per_cloud = Op("farthest_per_cloud", farthest_per_cloud, _per_cloud_shapes)
 
 
 def _per_cloud(name: str, value: Any, points: Array) -> Array:
