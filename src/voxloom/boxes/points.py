@@ -64,7 +64,7 @@ def _sample_shapes(points: Spec, boxes: Spec, batch: Spec | None, box_batch: Spe
 
 
 _points_in_boxes = Op("points_in_boxes", first_box, _first_box_shapes)
-_box_points = Op("box_points", box_members, _member_shapes)
+list_members = Op("box_points", box_members, _member_shapes)
 _sample_box_points = Op("sample_box_points", _sample, _sample_shapes)
 
 
@@ -97,7 +97,7 @@ def box_points(points: Array, boxes: Array, *, batch: Array = None, box_batch: A
     >>> found.indices.tolist(), found.splits.tolist()
     ([0, 2, 1, 2], [0, 2, 4])
     """
-    return BoxPoints(*_box_points(*points_and_boxes("box_points", points, boxes, batch, box_batch)))
+    return BoxPoints(*list_members(*points_and_boxes("box_points", points, boxes, batch, box_batch)))
 
 
 def sample_box_points(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from voxloom.boxes.arguments import points_and_boxes
-from voxloom.boxes.points import box_members, check_members
+from voxloom.boxes.points import check_members, list_members
 from voxloom.frameworks import Array, Op, Spec, common_framework
 from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import MAX_ROWS, as_integer, as_integers, check_array, check_choice, check_same_rows
@@ -26,10 +26,9 @@ def _cells(points: Buffer, boxes: Buffer, grid: Sequence[int]) -> Buffer:
 
 
 def _group(
-    points: Buffer, boxes: Buffer, batch: Buffer, box_batch: Buffer, *, grid: tuple[int, ...], max_points: int
+    points: Buffer, boxes: Buffer, rows: Buffer, splits: Buffer, *, grid: tuple[int, ...], max_points: int
 ) -> tuple[Buffer, Buffer]:
     xp, total = namespace(points), check_members(len(boxes) * math.prod(grid))
-    rows, splits = box_members(points, boxes, batch, box_batch)
     owners = repeat(arange(len(boxes), points, "int64"), splits, len(rows))
     cells = owners * math.prod(grid) + _cells(points[rows], boxes[owners], grid)
     order = cells.argsort(stable=True)
@@ -43,13 +42,15 @@ def _group(
 
 
 def _group_shapes(
-    points: Spec, boxes: Spec, batch: Spec | None, box_batch: Spec | None, *, grid: tuple[int, ...], max_points: int
+    points: Spec, boxes: Spec, rows: Spec, splits: Spec, *, grid: tuple[int, ...], max_points: int
 ) -> tuple[Spec, Spec]:
-    splits = None if boxes.shape[0] is None else boxes.shape[0] * math.prod(grid) + 1
-    return Spec((splits,), "int32"), Spec((None,), "int32")
+    size = None if boxes.shape[0] is None else boxes.shape[0] * math.prod(grid) + 1
+    return Spec((size,), "int32"), Spec((None,), "int32")
 
 
-# (points, boxes, batch, box_batch, grid, max_points) -> (splits, columns): the first points in each cell of each box.
+# (points, boxes, rows, splits, grid, max_points) -> (splits, columns)
+#
+# Deals the points that `list_members` found in each box into its cells, and keeps the first of each cell.
 group_in_cells = Op("box_cells", _group, _group_shapes)
 
 
@@ -92,6 +93,6 @@ def box_pool(
     check_choice(caller, "reduce", reduce, REDUCTIONS)
     grid = as_integers(caller, "grid", grid, 3, 1)
     most = MAX_ROWS if max_points is None else as_integer(caller, "max_points", max_points, 1)
-    splits, rows = group_in_cells(*arrays, grid=grid, max_points=most)
+    splits, rows = group_in_cells(*arrays[:2], *list_members(*arrays), grid=grid, max_points=most)
     pooled = reduce_rows(features, Adjacency(CSR(splits, rows), features), reduce, splits[1:] - splits[:-1])
     return framework.reshape(pooled, (framework.rows(boxes), *grid, features.shape[1]))
