@@ -13,10 +13,20 @@ PACKAGES = {
 EXTENSIONS = {
     "mmcv": {
         "mmcv._ext": "extensions.mmcv",
+        # These three only wrap operators, and call CUDA whatever the tensors' device.
+        "mmcv.ops.furthest_point_sample": "mmcv.ops.points_sampler",
+        "mmcv.ops.knn": "mmcv.ops.searches",
+        "mmcv.ops.points_in_boxes": "extensions.mmcv.points_in_boxes",
     },
     "open3d": {
-        "open3d.ml.contrib": "extensions.open3d.contrib",
-        "open3d.ml.torch.ops": "extensions.open3d.ops",
+        "open3d.ml": "extensions.open3d.ml",
+        "open3d.ml.tf": "extensions.open3d.tf",
+        "open3d.ml.tf.layers": "open3d.ml.tf.layers",
+        "open3d.ml.tf.ops": "open3d.ml.tf.ops",
+        "open3d.ml.torch": "extensions.open3d.torch",
+        "open3d.ml.torch.classes": "open3d.ml.torch.classes",
+        "open3d.ml.torch.layers": "open3d.ml.torch.layers",
+        "open3d.ml.torch.ops": "open3d.ml.torch.ops",
     },
     "openpcdet": {
         "*.bev_pool_ext": "extensions.openpcdet.bev_pool_ext",

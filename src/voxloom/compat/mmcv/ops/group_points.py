@@ -35,7 +35,11 @@ def _stacked_rows(indices: Buffer, features: Buffer, counts: Buffer, index_count
     return (cast(xp.where((rows >= spans[:, :1]) & (rows < spans[:, 1:]), rows, -1), "int32"),)
 
 
-_rows = Op("mmcv_stacked_rows", _stacked_rows, lambda indices, *_: (Spec(indices.shape, "int32"),), strided=(1,))
+def _row_shapes(indices: Spec, features: Spec, counts: Spec, index_counts: Spec) -> tuple[Spec]:
+    return (Spec(indices.shape, "int32"),)
+
+
+_rows = Op("mmcv_stacked_rows", _stacked_rows, _row_shapes, strided=(1,))
 
 
 def grouping_operation(

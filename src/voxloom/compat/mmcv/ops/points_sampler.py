@@ -43,7 +43,11 @@ def _sample(array: Buffer, *, count: int, matrix: bool) -> tuple[Buffer]:
     return (cast(order[places.clip(0)], "int32"),)
 
 
-_furthest = Op("mmcv_furthest", _sample, lambda array, count, matrix: (Spec((array.shape[0], count), "int32"),))
+def _sample_shapes(array: Spec, *, count: int, matrix: bool) -> tuple[Spec]:
+    return (Spec((array.shape[0], count), "int32"),)
+
+
+_furthest = Op("mmcv_furthest", _sample, _sample_shapes)
 
 
 def _count(caller: str, num_points: int, array: Tensor) -> int:

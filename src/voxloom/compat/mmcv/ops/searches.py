@@ -1,19 +1,14 @@
 """`three_nn`, `knn` and `ball_query`."""
 
-import math
-from typing import Any
-
-import numpy as np
 import torch
 from torch import Tensor
 
+from voxloom.compat._pointnet2 import first_in_balls
 from voxloom.compat.mmcv.ops._stacks import check_counts, stacked_spans
 from voxloom.frameworks import Op, Spec, common_framework
 from voxloom.frameworks.checks import as_integer
-from voxloom.neighbors.arguments import as_length, check_cloud, check_pairs, search_dtype
+from voxloom.neighbors.arguments import as_length, check_cloud, search_dtype
 from voxloom.neighbors.items import item_clouds, nearest_in_items
-from voxloom.neighbors.search import ball_query as ball_query_kernel
-from voxloom.runtime.buffers import arange, namespace
 from voxloom.runtime.dispatch import Buffer
 
 
@@ -42,29 +37,15 @@ def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool 
     return nearest_in_items(points, queries, as_integer("knn", "k", k, 1), root=False)[1].mT.contiguous()
 
 
-def _ball(
-    queries: Buffer, points: Buffer, counts: Buffer, query_counts: Buffer, *, count: int, radii: tuple[float, float]
-) -> tuple[Buffer]:
-    xp, shape, real = namespace(points), queries.shape[:-1], np.dtype(f"f{points.itemsize}").type
-    check_pairs(math.prod(shape) * count)
-    if counts is None:
-        firsts = arange(math.prod(shape), points, "int64") // max(shape[1], 1) * points.shape[1]
-        spans = xp.stack([firsts, firsts + points.shape[1]], 1)
-    else:
-        spans = stacked_spans("ball_query", points, counts, queries, query_counts)
-    with np.errstate(over="ignore"):
-        low, high = float(real(radii[0]) ** 2), float(np.nextafter(real(radii[1]) ** 2, real(0)))
-    options = {"count": count, "low": low, "high": high, "absent": 0 if counts is None else -1}
-    return (
-        ball_query_kernel(queries.reshape(-1, 3), points.reshape(-1, 3), spans, **options)[0].reshape(*shape, count),
-    )
+def _span_shapes(points: Spec, counts: Spec, queries: Spec, query_counts: Spec) -> tuple[Spec]:
+    return (Spec((queries.shape[0], 2), "int64"),)
 
 
-def _ball_shapes(queries: Spec, *_: Spec | None, count: int, **options: Any) -> tuple[Spec]:
-    return (Spec((*queries.shape[:-1], count), "int32"),)
+def _spans_forward(points: Buffer, counts: Buffer, queries: Buffer, query_counts: Buffer) -> tuple[Buffer]:
+    return (stacked_spans("ball_query", points, counts, queries, query_counts),)
 
 
-_ball_query = Op("mmcv_ball_query", _ball, _ball_shapes)
+_spans = Op("mmcv_stacked_spans", _spans_forward, _span_shapes, strided=(0, 2))
 
 
 def ball_query(
@@ -93,11 +74,12 @@ def ball_query(
     count = as_integer(caller, "sample_num", sample_num, 1)
     if xyz_batch_cnt is None and center_xyz_batch_cnt is None:
         points, queries = item_clouds(caller, xyz=xyz, center_xyz=center_xyz)
-        return _ball_query(queries, points, None, None, count=count, radii=radii)[0]
+        return first_in_balls(queries, points, None, count=count, min_radius=radii[0], max_radius=radii[1])[0]
     counts = {"xyz_batch_cnt": xyz_batch_cnt, "center_xyz_batch_cnt": center_xyz_batch_cnt}
     framework = common_framework(caller, xyz=xyz, center_xyz=center_xyz, **counts)
     check_counts(caller, framework, **counts)
     check_cloud(caller, framework, "xyz", xyz)
     check_cloud(caller, framework, "center_xyz", center_xyz)
     clouds = [framework.astype(cloud, search_dtype(framework.dtype(xyz))) for cloud in (center_xyz, xyz)]
-    return _ball_query(*clouds, *counts.values(), count=count, radii=(0.0, radii[1]))[0]
+    (spans,) = _spans(xyz, xyz_batch_cnt, center_xyz, center_xyz_batch_cnt)
+    return first_in_balls(*clouds, spans, count=count, min_radius=0.0, max_radius=radii[1])[0]

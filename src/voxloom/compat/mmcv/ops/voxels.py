@@ -10,8 +10,8 @@ from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import check_array, check_choice, check_same_rows
 from voxloom.runtime.buffers import cast, namespace
 from voxloom.runtime.dispatch import Buffer
-from voxloom.voxel.grid import Grid
-from voxloom.voxel.grouping import group_points, widened
+from voxloom.voxel.grid import Axes, Grid
+from voxloom.voxel.grouping import Groups, group_points, widened
 from voxloom.voxel.pooling import reduce_groups
 
 __all__ = ["DynamicScatter", "Voxelization", "dynamic_scatter", "voxelization"]
@@ -34,23 +34,33 @@ def voxelization(
     if -1 not in (max_points, max_voxels):
         voxels = detector_voxels(caller, points, grid, max_points, max_voxels)
         return voxels.features, voxels.coords, voxels.counts
-    return _locate(widened(check_scan(caller, points, grid), points), grid=tuple(grid))[0]
+    points = widened(check_scan(caller, points, grid), points)
+    return _locate(points, size=grid.size, origin=grid.origin, shape=grid.shape)[0]
 
 
-def _locate_forward(points: Buffer, *, grid: tuple[Any, ...]) -> tuple[Buffer]:
-    cells = Grid(*grid).cells("voxelization", points)
+def _locate_forward(points: Buffer, *, size: Axes, origin: Axes, shape: tuple[int, ...]) -> tuple[Buffer]:
+    cells = Grid(size, origin, shape, reverse_axes=True).cells("voxelization", points)
     return (cast(namespace(cells).nan_to_num(cells, nan=-1), "int32"),)
 
 
-_locate = Op(
-    "mmcv_locate", _locate_forward, lambda points, grid: (Spec((points.shape[0], len(Grid(*grid).size)), "int32"),)
-)
+def _locate_shapes(points: Spec, *, size: Axes, origin: Axes, shape: tuple[int, ...]) -> tuple[Spec]:
+    return (Spec((points.shape[0], len(size)), "int32"),)
+
+
+_locate = Op("mmcv_locate", _locate_forward, _locate_shapes)
 
 
 def dynamic_scatter(
     feats: torch.Tensor, coors: torch.Tensor, reduce_type: str = "max"
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Merge the rows of `feats` with equal `coors`, skipping those with a negative entry. The result is sorted."""
+    return scatter_with_groups(feats, coors, reduce_type)[:2]
+
+
+def scatter_with_groups(
+    feats: torch.Tensor, coors: torch.Tensor, reduce_type: str
+) -> tuple[torch.Tensor, torch.Tensor, Groups]:
+    """The results of `dynamic_scatter`, and which rows it merged."""
     caller = "dynamic_scatter"
     framework = common_framework(caller, feats=feats, coors=coors)
     check_array(caller, "feats", framework, feats, ("N", "C"), FLOAT_TYPES)
@@ -62,7 +72,7 @@ def dynamic_scatter(
         raise ValueError(f"{caller}: coors has shape {tuple(coors.shape)}. Pass 1 to 8 columns.")
     grid = Grid((1.0,) * axes, (0.0,) * axes, upper=(2.0**63,) * axes)
     groups = group_points(caller, framework, framework.astype(coors, "float64"), None, grid)
-    return reduce_groups(framework, feats, groups, reduce_type), framework.astype(groups.coords, framework.dtype(coors))
+    return reduce_groups(framework, feats, groups, reduce_type), groups.coords.to(coors.dtype), groups
 
 
 class Voxelization(torch.nn.Module):

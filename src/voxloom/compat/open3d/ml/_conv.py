@@ -187,10 +187,10 @@ def invert_neighbors_list(
         count = framework.reshape(num_points, (1,))
     else:
         count = framework.from_buffer(np.array([as_integer(caller, "num_points", num_points, 0, MAX_ROWS)]), index)
-    payload = [] if attributes.shape[0] == 0 else [attributes]
-    common_framework(caller, inp_neighbors_index=index, inp_neighbors_attributes=payload[0] if payload else None)
-    splits, rows, *payload = _invert(inp_neighbors_row_splits, index, count, *payload)
-    return InvertedNeighbors(rows, splits, payload[0] if payload else attributes)
+    payload = index if attributes.shape[0] == 0 else attributes  # the operator always moves something
+    common_framework(caller, inp_neighbors_index=index, inp_neighbors_attributes=payload)
+    splits, rows, moved = _invert(inp_neighbors_row_splits, index, count, payload)
+    return InvertedNeighbors(rows, splits, attributes if attributes.shape[0] == 0 else moved)
 
 
 def _check_list_shapes(caller: str, *arrays: Array) -> None:
@@ -224,15 +224,19 @@ def _input_totals_forward(x: Buffer, splits: Buffer, sums: Buffer, *, caller: st
     return (csr_blocks.as_divisors(sums),)
 
 
-def _invert_forward(splits: Buffer, index: Buffer, count: Buffer, *payload: Buffer) -> tuple[Buffer, ...]:
+def _input_totals_shapes(x: Spec, splits: Spec, sums: Spec | None, *, caller: str) -> tuple[Spec]:
+    return (Spec(x.shape[:1], weight_dtype(x.dtype)),)
+
+
+def _invert_forward(splits: Buffer, index: Buffer, count: Buffer, payload: Buffer) -> tuple[Buffer, Buffer, Buffer]:
     caller = "invert_neighbors_list"
     source = full((as_integer(caller, "num_points", count.item(), 0, MAX_ROWS), 0), 0, index)
-    splits, rows, *moved = csr_blocks.reverse_lists(splits, index, source, *payload, caller=caller)
-    return cast(splits, "int64"), cast(rows, "int64" if index.itemsize == 8 else "int32"), *moved
+    splits, rows, moved = csr_blocks.reverse_lists(splits, index, source, payload, caller=caller)
+    return cast(splits, "int64"), cast(rows, "int64" if index.itemsize == 8 else "int32"), moved
 
 
-def _invert_shapes(splits: Spec, index: Spec, count: Spec, *payload: Spec) -> tuple[Spec, ...]:
-    return Spec((None,), "int64"), Spec(index.shape, "int64" if index.dtype == "int64" else "int32"), *payload
+def _invert_shapes(splits: Spec, index: Spec, count: Spec, payload: Spec) -> tuple[Spec, Spec, Spec]:
+    return Spec((None,), "int64"), Spec(index.shape, "int64" if index.dtype == "int64" else "int32"), payload
 
 
 def _row_sums_forward(values: Buffer, splits: Buffer) -> tuple[Buffer]:
@@ -241,11 +245,10 @@ def _row_sums_forward(values: Buffer, splits: Buffer) -> tuple[Buffer]:
     return (csr_blocks.list_sums("reduce_subarrays_sum", values, splits, _SUMMING_SCRATCH),)
 
 
-_input_totals = Op(
-    "open3d_input_totals",
-    _input_totals_forward,
-    lambda x, splits, sums, caller: (Spec(x.shape[:1], weight_dtype(x.dtype)),),
-    strided=(0,),
-)
+def _row_sums_shapes(values: Spec, splits: Spec) -> tuple[Spec]:
+    return (Spec((None,), values.dtype),)
+
+
+_input_totals = Op("open3d_input_totals", _input_totals_forward, _input_totals_shapes, strided=(0,))
 _invert = Op("open3d_invert_lists", _invert_forward, _invert_shapes)
-_row_sums = Op("open3d_row_sums", _row_sums_forward, lambda values, splits: (Spec((None,), values.dtype),))
+_row_sums = Op("open3d_row_sums", _row_sums_forward, _row_sums_shapes)

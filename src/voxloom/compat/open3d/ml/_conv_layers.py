@@ -126,7 +126,17 @@ def _clouds(caller: str, splits: Buffer, positions: Buffer) -> Buffer:
     return list_owners(splits, len(positions))
 
 
-def _plan_shapes(centers: Spec, *_: Spec | None, **options: Any) -> tuple[Spec, ...]:
+def _plan_shapes(
+    centers: Spec,
+    points: Spec,
+    center_splits: Spec | None,
+    point_splits: Spec | None,
+    voxel_size: Spec,
+    offset: Spec,
+    *,
+    caller: str,
+    side: int,
+) -> tuple[Spec, Spec, Spec]:
     rows = centers.shape[0]
     return Spec((None if rows is None else rows + 1,), "int64"), Spec((None,), "int32"), Spec((None,), "int16")
 

@@ -1,4 +1,4 @@
-"""Open3D-ML's searches and three-point interpolation, for the arrays of any framework.
+"""Open3D-ML's searches, for the arrays of any framework.
 
 Row splits may be None for a single cloud. L2 distances are squared, as Open3D's are; radii are not.
 """
@@ -13,11 +13,10 @@ from voxloom.frameworks import Array, Op, Spec, common_framework
 from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES
 from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array, check_choice, check_same_rows
 from voxloom.frameworks.lookup import find_framework
-from voxloom.neighbors import items, tree
+from voxloom.neighbors import tree
 from voxloom.neighbors.arguments import as_length, check_cloud, search_dtype
 from voxloom.neighbors.search import list_owners, list_specs, within
-from voxloom.primitives import Adjacency, spmm
-from voxloom.runtime.buffers import arange, cast, full, namespace
+from voxloom.runtime.buffers import arange, cast, namespace
 from voxloom.runtime.dispatch import Buffer
 
 _METRICS = {"L2": tree.L2, "L1": tree.L1, "Linf": tree.LINF}
@@ -35,11 +34,6 @@ class HashTable(NamedTuple):
     hash_table_index: Array
     hash_table_cell_splits: Array
     hash_table_splits: Array
-
-
-class ThreeNN(NamedTuple):
-    dist: Array
-    idx: Array
 
 
 def _labels(caller: str, name: str, rows: Buffer, splits: Buffer) -> tuple[int, Buffer]:
@@ -222,11 +216,11 @@ def _one_cell_each(points: Buffer, splits: Buffer) -> tuple[Buffer, ...]:
     return arange(len(points), points), cast(splits, "int32") + 0, arange(len(splits), points)
 
 
-_hash_table = Op(
-    "open3d_hash_table",
-    _one_cell_each,
-    lambda points, splits: (Spec(points.shape[:1], "int32"), *[Spec(splits.shape, "int32")] * 2),
-)
+def _hash_table_shapes(points: Spec, splits: Spec) -> tuple[Spec, Spec, Spec]:
+    return Spec(points.shape[:1], "int32"), Spec(splits.shape, "int32"), Spec(splits.shape, "int32")
+
+
+_hash_table = Op("open3d_hash_table", _one_cell_each, _hash_table_shapes)
 
 
 def build_spatial_hash_table(
@@ -242,39 +236,3 @@ def build_spatial_hash_table(
     check_cloud(caller, framework, "points", points)
     check_array(caller, "points_row_splits", framework, points_row_splits, ("B + 1",), INTEGER_TYPES)
     return HashTable(*_hash_table(points, points_row_splits))
-
-
-def three_nn(query_pts: Array, data_pts: Array) -> ThreeNN:
-    """Find the three nearest of `data_pts` (B, M, 3) for each of `query_pts` (B, N, 3), with squared distances."""
-    points, queries = items.item_clouds("three_nn", data_pts=data_pts, query_pts=query_pts)
-    squared, indices = items.nearest_in_items(points, queries, 3, root=False)
-    spare = float(np.finfo(np.float32).max)
-    return ThreeNN(common_framework("three_nn", dist=squared).where(squared < math.inf, squared, spare), indices)
-
-
-def three_interpolate(points: Array, idx: Array, weights: Array) -> Array:
-    """Sum the features `points` (B, C, M) at `idx` (B, N, 3), times `weights` (B, N, 3), into (B, C, N)."""
-    return items.weighted_gather("three_interpolate", points, idx, weights)
-
-
-_blank = Op(
-    "open3d_blank_features",
-    lambda like, size: (full((len(like), 1, size), 0, like, "float32"),),
-    lambda like, size: (Spec((like.shape[0], 1, size), "float32"),),
-)
-
-
-def three_interpolate_grad(points: Array, idx: Array, weights: Array, N: int) -> Array:
-    """Carry `points`, the gradient of the result of `three_interpolate`, back to its (B, C, N) features."""
-    caller = "three_interpolate_grad"
-    framework = common_framework(caller, points=points, idx=idx)
-    check_array(caller, "idx", framework, idx, ("B", "N", "k"), INTEGER_TYPES)
-    check_array(caller, "points", framework, points, ("B", "C", idx.shape[1] or "N"), FLOAT_TYPES)
-    size = as_integer(caller, "N", N, 0, MAX_ROWS // (points.shape[0] or 1))
-    blank = framework.astype(_blank(points, size=size)[0], framework.dtype(points))
-    edges, weights = items.item_edges(caller, blank, idx, weights)
-    rows = items.channels_last(framework.stop_gradient(points))
-    check_same_rows(caller, "points", rows, "idx", framework.reshape(idx, (-1, idx.shape[2])))
-    return items.channels_first(
-        spmm(rows, weights, Adjacency(edges.backward, rows)), framework.permute(blank, (0, 2, 1))
-    )

@@ -159,5 +159,23 @@ def _group_shapes(points: Spec, size: Spec, *, caller: str) -> GroupSpecs:
     return group_specs(points, means=False)
 
 
+def _spread_shapes(
+    features: Spec,
+    gradient: Spec,
+    given: Spec,
+    pooled: Spec,
+    size: Spec,
+    nearest: Spec | None,
+    splits: Spec,
+    order: Spec,
+    inverse: Spec,
+    coords: Spec,
+    counts: Spec,
+    *,
+    reduce: str,
+) -> tuple[Spec]:
+    return (features,)
+
+
 _group = Op("open3d_group_points", _group_forward, _group_shapes)
-_spread = Op("open3d_voxel_pooling_grad", _spread_forward, lambda features, *_, reduce: (features,))
+_spread = Op("open3d_voxel_pooling_grad", _spread_forward, _spread_shapes)

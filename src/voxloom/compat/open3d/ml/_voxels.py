@@ -94,7 +94,9 @@ def _voxelize_forward(
     )
 
 
-def _voxelize_shapes(points: Spec, splits: Spec, *_: Spec, **options: int) -> tuple[Spec, ...]:
+def _voxelize_shapes(
+    points: Spec, splits: Spec, size: Spec, low: Spec, high: Spec, *, width: int, most: int
+) -> tuple[Spec, Spec, Spec, Spec]:
     lists = Spec((None,), "int64")
     return Spec((None, points.shape[1]), "int32"), lists, lists, splits
 
@@ -123,7 +125,7 @@ def _pad_forward(values: Buffer, splits: Buffer, default: Buffer, size: Buffer, 
     return (xp.concat([values, default.reshape(1, *values.shape[1:])])[xp.where(rows < splits[1:, None], rows, -1)],)
 
 
-def _pad_shapes(values: Spec, splits: Spec, *_: Spec | None, width: int | None) -> tuple[Spec]:
+def _pad_shapes(values: Spec, splits: Spec, default: Spec, size: Spec | None, *, width: int | None) -> tuple[Spec]:
     return (Spec((output_rows(splits, values), width, *values.shape[1:]), values.dtype),)
 
 

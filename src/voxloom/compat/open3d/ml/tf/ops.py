@@ -3,21 +3,27 @@
 import inspect
 from collections.abc import Callable
 from functools import wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from voxloom.compat.open3d.ml import _conv, _search, _voxel_pooling, _voxels
+from voxloom.compat.open3d.ml import _boxes, _conv, _pointnet, _search, _voxel_pooling, _voxels, contrib
 from voxloom.frameworks import Array
 from voxloom.frameworks.checks import check_choice
 
 __all__ = [
+    "ball_query",
+    "batch_grid_subsampling",
     "build_spatial_hash_table",
     "fixed_radius_search",
+    "furthest_point_sampling",
+    "grid_subsampling",
     "invert_neighbors_list",
     "knn_search",
+    "nms",
     "radius_search",
     "reduce_subarrays_sum",
+    "roi_pool",
     "sparse_conv",
     "sparse_conv_backprop_filter",
     "sparse_conv_transpose",
@@ -25,6 +31,8 @@ __all__ = [
     "three_interpolate",
     "three_interpolate_grad",
     "three_nn",
+    "trilinear_devoxelize",
+    "trilinear_devoxelize_grad",
     "voxel_pooling",
     "voxel_pooling_grad",
     "voxelize",
@@ -36,6 +44,11 @@ _OUTPUT_TYPE = _Parameter("output_type", _Parameter.POSITIONAL_OR_KEYWORD, defau
 
 # These may be tensors too, but plain numbers are better left alone: a tensor would round them to float32.
 _NUMBERS = ("voxel_size", "points_range_min", "points_range_max", "num_points", "radius")
+
+
+class SubsampledBatch(NamedTuple):
+    sub_points: Array
+    sub_batches: Array
 
 
 def _translated(name: str, kind: Any, value: Any) -> Any:
@@ -83,7 +96,25 @@ def _convolution(function: Callable[..., Array]) -> Callable[..., Array]:
 @_operator
 def three_interpolate_grad(grad_out: Array, idx: Array, weights: Array, M: int) -> Array:
     """Carry the gradient of the result of `three_interpolate` back to its (B, C, M) features."""
-    return _search.three_interpolate_grad(grad_out, idx, weights, M)
+    return _pointnet.three_interpolate_grad(grad_out, idx, weights, M)
+
+
+@_operator
+def batch_grid_subsampling(points: Array, batches: Array, dl: Array) -> SubsampledBatch:
+    """The mean point of each voxel of edge `dl`, in clouds of the lengths `batches`; and their new lengths."""
+
+    def on_host(points: Array, batches: Array, size: Array) -> tuple[Array, ...]:
+        return contrib.subsample_batch(points, batches, sampleDl=size.reshape(-1))
+
+    arrays = [tf.convert_to_tensor(array) for array in (points, batches, dl)]
+    thinned, lengths = tf.numpy_function(on_host, arrays, [tf.float32, tf.int32], stateful=False)
+    return SubsampledBatch(tf.ensure_shape(thinned, (None, 3)), tf.ensure_shape(lengths, batches.shape))
+
+
+@_operator
+def grid_subsampling(points: Array, dl: Array) -> Array:
+    """The mean point of each voxel of edge `dl`."""
+    return batch_grid_subsampling(points, tf.shape(points)[:1], dl).sub_points
 
 
 sparse_conv = _convolution(_conv.sparse_conv)
@@ -99,5 +130,11 @@ build_spatial_hash_table = _operator(_search.build_spatial_hash_table)
 fixed_radius_search = _operator(_search.fixed_radius_search)
 knn_search = _operator(_search.knn_search)
 radius_search = _operator(_search.radius_search)
-three_nn = _operator(_search.three_nn)
-three_interpolate = _operator(_search.three_interpolate)
+three_nn = _operator(_pointnet.three_nn)
+three_interpolate = _operator(_pointnet.three_interpolate)
+ball_query = _operator(_pointnet.ball_query)
+furthest_point_sampling = _operator(_pointnet.furthest_point_sampling)
+trilinear_devoxelize = _operator(_pointnet.trilinear_devoxelize)
+trilinear_devoxelize_grad = _operator(_pointnet.trilinear_devoxelize_grad)
+nms = _operator(_boxes.nms)
+roi_pool = _operator(_boxes.roi_pool)

@@ -1,0 +1,181 @@
+"""mmcv's own sparse convolution, a copy of spconv 1.
+
+A map reaches callers as `pairs`, (K, 2, N): for each tap, its input rows and their output rows, padded with -1.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
+
+from voxloom.compat._distinct import Distinct
+from voxloom.compat.extensions.mmcv._backward import fill_gradients
+from voxloom.primitives import Taps, conv, conv_weight, segment_max, spmm
+from voxloom.sparse.convolution import prepare
+
+__all__ = [
+    "fused_indice_conv_forward",
+    "get_indice_pairs_2d_backward",
+    "get_indice_pairs_2d_forward",
+    "get_indice_pairs_3d_backward",
+    "get_indice_pairs_3d_forward",
+    "get_indice_pairs_4d_forward",
+    "indice_conv_backward",
+    "indice_conv_forward",
+    "indice_maxpool_backward",
+    "indice_maxpool_forward",
+]
+
+
+class _Map(NamedTuple):
+    """The taps behind some pairs, and on each side that has repeated sites, which rows those are."""
+
+    taps: Taps
+    inputs: Distinct | None = None
+    outputs: Distinct | None = None
+
+    def reversed(self) -> "_Map":
+        return _Map(self.taps.reversed(), self.outputs, self.inputs)
+
+    def convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        y = conv(_summed(x, self.inputs), weight, self.taps, bias=bias)
+        return y if self.outputs is None else self.outputs.spread(y)
+
+
+def _summed(x: Tensor, rows: Distinct | None) -> Tensor:
+    return x if rows is None else spmm(x, None, rows.copies())
+
+
+_MAPS = WeakTensorKeyDictionary()  # from pairs to their map, which thus lives as long as they do
+
+
+def get_indice_pairs_3d_forward(
+    indices: Tensor,
+    batch_size: int,
+    out_shape: Sequence[int],
+    shape: Sequence[int],
+    kernel: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    out_padding: Sequence[int],
+    subm: int,
+    transpose: int,
+) -> list[Tensor]:
+    """Returns the output's indices, the pairs, and the number of them for each tap."""
+    rows = Distinct.of("get_indice_pairs", indices[:, 1:], indices[:, 0], [int(n) for n in shape], int(batch_size))
+    window = {"stride": stride, "padding": padding, "dilation": dilation}
+    if subm:
+        found = rows.sites.subm_map(kernel, dilation=dilation)
+    elif transpose:
+        found = rows.sites.transpose_map(kernel, output_padding=out_padding, **window)
+    else:
+        found = rows.sites.conv_map(kernel, **window)
+    fed, repeats = found._taps.reversed().table, None if rows.lowest is None else rows
+    pairs, counts = _as_pairs(fed if repeats is None else fed[:, rows.lowest])
+    _MAPS[pairs] = _Map(found._taps, repeats, repeats if subm else None)
+    return [indices if subm else torch.column_stack([found.sites.batch, found.sites.coords]), pairs, counts]
+
+
+def get_indice_pairs_3d_backward(indices: Tensor, grid: Tensor, *rest: Any) -> list[Tensor]:
+    """Despite its name, the same with a dense grid to work in, which is not needed."""
+    return get_indice_pairs_3d_forward(indices, *rest)
+
+
+get_indice_pairs_2d_forward = get_indice_pairs_4d_forward = get_indice_pairs_3d_forward
+get_indice_pairs_2d_backward = get_indice_pairs_3d_backward
+
+
+def _as_pairs(fed: Tensor) -> tuple[Tensor, Tensor]:
+    """From the (K, N) output row that each input feeds through each tap."""
+    (taps, size), linked = fed.shape, fed >= 0
+    places = linked.cumsum(1).where(linked, 0)  # what is not linked lands in a spare first column
+    inputs = torch.arange(size, dtype=fed.dtype, device=fed.device).expand_as(fed)
+    pairs = fed.new_full((taps, 2, 1 + size), -1)
+    pairs.scatter_(2, places[:, None].expand(-1, 2, -1), torch.stack([inputs, fed], 1))
+    return pairs[..., 1:].contiguous(), linked.sum(1, dtype=torch.int32)
+
+
+def _map_of(caller: str, pairs: Tensor, x: Tensor, outputs: int, inverse: int) -> _Map:
+    """The map from the rows of `x` to so many outputs."""
+    if (found := _MAPS.get(pairs)) is None:
+        return _rebuilt(caller, *pairs.unbind(1)[:: -1 if inverse else 1], x, outputs)
+    found = found.reversed() if inverse else found
+    sizes = found.taps.reversed().table.shape[1], found.taps.table.shape[1]
+    if sizes != (len(x), outputs):
+        raise ValueError(
+            f"{caller}: the pairs take {sizes[0]} rows to {sizes[1]}, but are asked to take {len(x)} to {outputs}. "
+            "Other indices need another indice_key."
+        )
+    return found
+
+
+def _rebuilt(caller: str, sources: Tensor, targets: Tensor, x: Tensor, outputs: int) -> _Map:
+    """From a copy of some pairs, such as checkpointing makes."""
+    table = sources.new_full((len(sources), 1 + outputs), -1)
+    inside = (sources >= 0) & (sources < len(x)) & (targets >= 0) & (targets < outputs)
+    taps = Taps.from_table(table.scatter_(1, targets.long().where(inside, -1) + 1, sources)[:, 1:].contiguous(), x)
+    if (taps.reversed().table >= 0).sum() != (sources >= 0).sum():
+        raise ValueError(
+            f"{caller}: the pairs name a row twice in one tap, or one beyond {len(x)} inputs and {outputs} outputs. "
+            "Pass the very tensor that get_indice_pairs returned for these indices."
+        )
+    return _Map(taps)
+
+
+def _flat(caller: str, x: Tensor, filters: Tensor, bias: Tensor | None, pairs: Tensor) -> tuple[Tensor, Tensor]:
+    x, weight = prepare(caller, x, filters.to(x.dtype), bias, 1)
+    if len(weight) != len(pairs):
+        raise ValueError(
+            f"{caller}: the kernel has {len(weight)} taps, but the pairs have {len(pairs)}. "
+            "Another kernel size needs another indice_key."
+        )
+    return x, weight
+
+
+def fused_indice_conv_forward(
+    x: Tensor,
+    filters: Tensor,
+    bias: Tensor | None,
+    pairs: Tensor,
+    counts: Tensor,
+    outputs: int,
+    inverse: int,
+    subm: int,
+) -> Tensor:
+    x, weight = _flat("indice_conv", x, filters, bias, pairs)
+    return _map_of("indice_conv", pairs, x, outputs, inverse).convolve(x, weight, bias)
+
+
+def indice_conv_forward(
+    x: Tensor, filters: Tensor, pairs: Tensor, counts: Tensor, outputs: int, inverse: int, subm: int
+) -> Tensor:
+    return fused_indice_conv_forward(x, filters, None, pairs, counts, outputs, inverse, subm)
+
+
+def indice_conv_backward(
+    x: Tensor, filters: Tensor, grad_out: Tensor, pairs: Tensor, counts: Tensor, inverse: int, subm: int
+) -> list[Tensor]:
+    """Returns the gradients of the features and of the filters."""
+    caller = "indice_conv_backward"
+    x, weight = _flat(caller, x.to(grad_out.dtype), filters, None, pairs)
+    found, grad_out = _map_of(caller, pairs, x, len(grad_out), inverse), grad_out.to(x.dtype)
+    grad_weight = conv_weight(_summed(x, found.inputs), _summed(grad_out, found.outputs), found.taps)
+    return [found.reversed().convolve(grad_out, weight.mT), grad_weight.view(filters.shape)]
+
+
+def indice_maxpool_forward(x: Tensor, pairs: Tensor, counts: Tensor, outputs: int) -> Tensor:
+    """The largest value in each window, or 0 if that is larger. Every tied row gets the whole gradient."""
+    found = _map_of("indice_maxpool", pairs, x, outputs, False)
+    if found.inputs is not None:
+        x = segment_max(x, found.inputs.copies(), every_tie=True)
+    y = segment_max(x, found.taps.edges(reversible=torch.is_grad_enabled()), every_tie=True).clamp(min=0)
+    return y if found.outputs is None else found.outputs.spread(y)
+
+
+def indice_maxpool_backward(x: Tensor, out: Tensor, grad_out: Tensor, pairs: Tensor, counts: Tensor) -> Tensor:
+    grad_in = torch.empty_like(x)
+    fill_gradients([grad_in], lambda x: indice_maxpool_forward(x, pairs, counts, len(out)), [x], grad_out)
+    return grad_in
