@@ -3,12 +3,12 @@
 import os
 import sys
 from importlib import import_module
-from importlib.machinery import ModuleSpec
-from importlib.util import find_spec
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec, spec_from_file_location
 from types import ModuleType
 from typing import Any
 
-from voxloom.compat._names import NAMES, drop_in_for
+from voxloom.compat._names import COMPLETED, NAMES, UNBUILT, drop_in_for
 
 # A new process finds this folder first on its path, and the `sitecustomize` there installs the names in the variable.
 _STARTUP = os.path.join(os.path.dirname(__file__), "_startup")
@@ -27,6 +27,10 @@ class _Aliases:
                 loader: Any = self
                 is_package = found.submodule_search_locations is not None
                 return ModuleSpec(fullname, loader, origin=found.origin, loader_state=ours, is_package=is_package)
+            if folder := UNBUILT.get(name, {}).get(fullname):
+                return _in_checkout(fullname, folder)
+            if ours := COMPLETED.get(name, {}).get(fullname):
+                return _completed(PathFinder.find_spec(fullname, path), ours)
         return None
 
     def create_module(self, spec: ModuleSpec) -> None:
@@ -35,6 +39,27 @@ class _Aliases:
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__ is not None
         sys.modules[module.__name__] = import_module(module.__spec__.loader_state)
+
+
+def _in_checkout(package: str, folder: str) -> ModuleSpec | None:
+    """The package in this folder of a checkout, which is the working folder or one on the path."""
+    files = (os.path.join(root, folder, "__init__.py") for root in (*sys.path, os.getcwd()))
+    file = next(filter(os.path.isfile, files), None)
+    return None if file is None else spec_from_file_location(package, os.path.abspath(file))
+
+
+def _completed(spec: ModuleSpec | None, ours: str) -> ModuleSpec | None:
+    """Have the `complete` of our module called on the one that `spec` loads."""
+    if spec is not None:
+        loader: Any = spec.loader
+        load = loader.exec_module
+
+        def load_and_complete(module: ModuleType) -> None:
+            load(module)
+            import_module(ours).complete(module)
+
+        loader.exec_module = load_and_complete
+    return spec
 
 
 _FINDER = _Aliases()

@@ -42,6 +42,12 @@ EXTENSIONS = {
     },
 }
 
+# Python packages that only a project's build would install, each with its folder in the project's checkout.
+UNBUILT = {"pointops": {"pointops": "libs/pointops/functions"}}
+
+# Modules that stay themselves, each with the module of ours whose `complete` is called on it once it is loaded.
+COMPLETED = {"torch_cluster": {"torch_geometric.typing": "voxloom.compat.extensions.pyg"}}
+
 NAMES = (*PACKAGES, *EXTENSIONS)
 
 
