@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
+from unittest import mock
 
 from typer.testing import CliRunner
 
@@ -21,6 +23,16 @@ def refused(*arguments):
     [line] = result.stderr.splitlines()
     assert line.startswith("error: ")
     return line
+
+
+@contextmanager
+def local_cluster(**options):
+    from distributed import LocalCluster
+
+    addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    options = {"n_workers": 1, "threads_per_worker": 3, "protocol": "tcp://", **addresses, **options}
+    with mock.patch.dict(os.environ), LocalCluster(**options) as cluster:  # Dask sets its workers' variables here too
+        yield cluster
 
 
 def writing(folder, *arguments):

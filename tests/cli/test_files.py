@@ -13,7 +13,6 @@ import voxloom as vl
 from tests.cli.helpers import refused, run, writing
 from tests.io.helpers import las_settings, lists, survey
 from voxloom.cli import COMMANDS
-from voxloom.cli.clouds import check_lengths
 
 
 @pytest.fixture(autouse=True)
@@ -82,6 +81,13 @@ def test_an_input_is_overwritten_only_when_asked(tmp_path, command):
     assert (tmp_path / "a.ply").stat().st_ino == before
     assert run(*command, "a.ply", "a.ply", "--overwrite").exit_code == 0
     assert (tmp_path / "a.ply").stat().st_ino != before
+
+
+@pytest.mark.parametrize("command", [["convert"], ["downsample", "--voxel-size", "1"]])
+def test_a_pattern_that_matches_two_files_destroys_neither(tmp_path, command):
+    (tmp_path / "b.ply").write_text("precious")
+    assert "b.ply: this file exists already" in refused(*command, "a.ply", "b.ply")
+    assert (tmp_path / "b.ply").read_text() == "precious"
 
 
 def test_convert_keeps_what_it_can_and_warns_of_the_rest(tmp_path):
@@ -163,7 +169,7 @@ def test_downsample_keeps_a_las_header_and_can_keep_its_records(tmp_path, size):
     for options in ([], ["--keep-original", "--overwrite"]):
         assert run("downsample", source, "-o", "b.laz", "--voxel-size", size, *options).stderr == ""
         assert las_settings("b.laz") == las_settings(source)
-        assert len(laspy.read("b.laz")) == len(np.unique(np.floor(original.xyz / size), axis=0))
+        assert len(laspy.read("b.laz")) == len(np.unique(np.floor(original.xyz[original.withheld == 0] / size), axis=0))
     rows = [row.tobytes() for row in original.points.array]
     kept = [rows.index(row.tobytes()) for row in laspy.read("b.laz").points.array]
     assert kept == sorted(set(kept))
@@ -177,12 +183,6 @@ def test_downsample_refuses_what_has_no_meaning(tmp_path):
     assert refused("downsample", "stray.ply", "b.ply", "--voxel-size", 1).startswith("error: stray.ply: ")
     for size in ("0", "-1", "nan", "inf"):
         assert "--voxel-size" in refused("downsample", "a.ply", "b.ply", "--voxel-size", size)
-
-
-def test_clouds_in_different_coordinate_systems_are_refused_with_both_names():
-    clouds = {f"{code}.las": vl.PointCloud(np.eye(3), crs=f"EPSG:{code}") for code in (26910, 2903)}
-    with pytest.raises(ValueError, match=r"26910\.las is in .*zone 10N.*metre.*2903\.las is in .*US survey foot"):
-        check_lengths(clouds)
 
 
 @pytest.mark.parametrize(("stop", "output"), [(signal.SIGINT, "out/b.laz"), (signal.SIGTERM, "out/b.csv")])

@@ -7,8 +7,10 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import voxloom as vl
+from tests.cli.helpers import local_cluster
 from tests.segmentation.reference import BUSH, GROUND, WALL, share_right, yard, yard_model
 from voxloom.cli import app
+from voxloom.segmentation import train
 
 CLOUD = yard(1)
 
@@ -53,6 +55,33 @@ def test_a_scan_is_scored_against_its_own_labels_and_keeps_them():
     np.testing.assert_array_equal(out["original_label"], truth)
 
 
+@pytest.mark.parametrize("suffix", ["ply", "laz", "csv"])
+def test_predictions_are_never_the_truth(suffix):
+    run(f"model scan.npy -o once.{suffix} --views 1")
+    assert "accuracy" not in json.loads(run(f"model once.{suffix} -o twice.{suffix} --views 2 --json").stdout)
+    assert "accuracy" not in json.loads(run(f"model twice.{suffix} -o thrice.ply --views 1 --json").stdout)
+    result = run(f"model scan.npy -o out.ply --labels once.{suffix}")
+    cause = "every label is 0" if suffix == "laz" else "a model's predictions"  # LAS always has a classification
+    assert cause in result.stderr and "Accuracy" not in result.stdout
+
+
+def test_true_labels_still_count_once_predictions_have_their_name_but_not_at_withheld_points(monkeypatch):
+    monkeypatch.setattr("voxloom.cli.clouds.CHUNK_ROWS", 400)
+    truth, withheld = np.where(np.arange(1500) % 2, 7, CLOUD.attributes["label"]), np.arange(1500) % 5 == 0
+    vl.write("own.npy", vl.PointCloud(CLOUD.points, attributes={"label": truth, "withheld": withheld}))
+    run("model own.npy -o once.npy --views 1")
+    facts, out = json.loads(run("model once.npy -o out.npy --views 1 --json").stdout), vl.read("out.npy").attributes
+    assert facts["truth"] == "original_label" and facts["accuracy"] == (out["label"] == truth)[~withheld].mean() > 0.4
+    assert not out["label"][withheld].any() and not out["label_confidence"][withheld].any()
+
+
+def test_a_batch_is_redone_for_another_model_of_the_same_name():
+    line = "model scan.npy -o done/ --views 1"
+    assert run(line).stdout.startswith("1 done") and run(line).stdout.startswith("0 done")
+    train(CLOUD.with_attribute("label", np.full(1500, 9)), steps=1, device="cpu").save("model")
+    assert run(line).stdout.startswith("1 done") and set(vl.read("done/scan.npy").attributes["label"]) == {9}
+
+
 def test_las_files_lose_nothing():
     attributes = {"gps_time": np.arange(1500) / 7, "classification": np.ones(1500, np.uint8)}
     vl.write("in.laz", vl.PointCloud(CLOUD.points + np.array([5e5, 4e6, 100]), attributes=attributes, crs="EPSG:26910"))
@@ -76,9 +105,7 @@ def test_a_bad_file_does_not_stop_the_rest_and_finished_ones_are_skipped():
 
 
 def test_on_a_dask_cluster():
-    from distributed import LocalCluster
-
-    with LocalCluster(n_workers=1, threads_per_worker=1, processes=False, dashboard_address=None) as cluster:
+    with local_cluster(processes=False) as cluster:
         result = run(f"model scan.npy -o out.ply --labels truth.npy --scheduler {cluster.scheduler_address}")
     assert "Accuracy" in result.stdout and share_right(vl.read("out.ply").attributes["label"], CLOUD) > 0.95
 
@@ -92,6 +119,9 @@ def test_on_a_dask_cluster():
         ("model absent.ply -o out.ply", "absent.ply: No such file"),
         ("model scan.npy -o out.ply --labels short.npy", "number 1,499, but there are 1,500 points"),
         ("model scan.npy -o scan.npy", "also an input"),
+        ("model scan.npy -o short.npy", "exists already"),
+        ("model scan.npy -o out.ply --plot cut", "exists already"),
+        ("model scan.npy -o out.ply --scale 0", "scale is 0"),
         ("model scan.npy -o out.doc", "no known format"),
         ("model scan.npy -o out.bin", "no place for labels"),
         ("model scan.npy short.npy -o folder --format pts", "no place for labels. Choose another with --format"),

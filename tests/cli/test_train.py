@@ -35,6 +35,12 @@ def test_labels_from_an_attribute():
     assert "1, 2\n" in run("kinds.ply -o other --attribute kind").stdout
 
 
+def test_the_attribute_with_the_labels_is_no_input():
+    cloud = yard(0, 300)
+    vl.write("a.pcd", vl.PointCloud(cloud.points, attributes={"intensity": cloud.attributes["label"].astype("f4")}))
+    assert json.loads(run("a.pcd -o model --attribute intensity --json").stdout)["inputs"] == []
+
+
 def test_a_folder_of_scans(tmp_path):
     (tmp_path / "scans").mkdir()
     (tmp_path / "labelled.ply").rename("scans/A.PLY")
@@ -55,7 +61,8 @@ def test_a_label_file_for_each_scan():
         ("bare.npy bare.npy --labels labels.npy -o model", "2 scan(s) and 1 --labels"),
         ("bare.npy --labels bare.npy -o model", "shape (300, 3)"),
         ("bare.npy --labels zeros.npy -o model", "every label is 0"),
-        ("bare.npy --labels labels.npy -o labels.npy", "also an input"),
+        ("bare.npy --labels scan.label -o scan.label", "also an input"),
+        ("labelled.ply -o scan.label", "exists already"),
         ("labelled.ply -o absent/model", "no folder absent"),
         ("labelled.ply -o model --voxel-size -1", "Pass a length"),
         ("labelled.ply -o model --voxel-size 200", "no cloud is wider than one voxel"),

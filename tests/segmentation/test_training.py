@@ -63,6 +63,25 @@ def test_a_model_made_in_metres_labels_a_scan_in_feet():
     assert len(set(labels)) > 1 and (model.predict(feet) == labels).mean() > 0.995
 
 
+def test_heights_in_feet_withheld_points_and_no_data_train_the_same_model(tmp_path):
+    cloud, extra = yard(0, 300), yard(1, 90)
+    labels, intensity = cloud.attributes["label"], np.where(np.arange(300) % 4, np.arange(300), np.nan)
+    plain = {"label": np.where(np.arange(300) % 7, labels, 0), "intensity": intensity}
+    marked = {
+        "label": np.r_[np.where(plain["label"], labels, 99), np.full(90, 18)],
+        "intensity": np.r_[np.nan_to_num(intensity, nan=-9999), np.zeros(90)],
+        "withheld": np.arange(390) >= 300,
+    }
+    feet, no_data = np.r_[cloud.points, extra.points] / (1, 1, 0.3048), {"label": 99, "intensity": -9999}
+    clouds = (
+        vl.PointCloud(feet[:300] * (1, 1, 0.3048), attributes=plain, crs="EPSG:26910"),
+        vl.PointCloud(feet, attributes=marked, crs="EPSG:26910+8228", metadata={"no_data": no_data}),
+    )
+    for name, cloud in zip("ab", clouds):
+        train(cloud, steps=2, device="cpu").save(tmp_path / name)
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+
+
 @pytest.mark.parametrize(
     "points", [np.zeros((1, 3)), np.ones((9, 3)), np.float16([[0, 0, 0], [np.nan, 0, 0], [9, 9, 9]])]
 )

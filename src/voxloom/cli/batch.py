@@ -2,22 +2,31 @@
 
 import os
 import traceback
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import typer
 
 from voxloom.cli.clouds import check_folder, check_output, expand, identities, is_cloud_name
 from voxloom.cli.errors import debugging, explain
-from voxloom.cli.output import note, print_json, printable, progress
+from voxloom.cli.output import Bar, note, print_json, printable, progress
+from voxloom.cli.record import Record
+from voxloom.processing.progress import Report, unreported
 
-Job: TypeAlias = Callable[[Path, Path], dict[str, Any]]
+Job: TypeAlias = Callable[[Path, Path, Report], dict[str, Any]]
 """Reads one file, writes another, and returns facts for the summary. A cluster needs it to be picklable."""
 Outcome: TypeAlias = dict[str, Any]
 Pairs: TypeAlias = Sequence[tuple[Path, Path]]
+
+
+class Cluster(NamedTuple):
+    """The options --scheduler and --wait. Without a scheduler, the work is done here."""
+
+    scheduler: str | None
+    wait: float
 
 
 def is_batch(inputs: Sequence[Path], output: str | Path, scheduler: str | None = None) -> bool:
@@ -64,60 +73,80 @@ def _into_folder(inputs: Sequence[Path], folder: Path, suffix: str | None, overw
     return [(path, output) for output, path in sources.items()]
 
 
-def _finished(source: Path, output: Path) -> bool:
-    """Writes are atomic, so an output that exists is whole."""
-    return output.is_file() and source.is_file() and output.stat().st_mtime_ns >= source.stat().st_mtime_ns
-
-
-def _attempt(job: Job, source: Path, output: Path) -> Outcome:
+def _attempt(job: Job, source: Path, output: Path, report: Report = unreported) -> Outcome:
     try:
-        return {"status": "done", **job(source, output)}
+        return {"status": "done", **job(source, output, report)}
     except Exception as error:
         if debugging():
             traceback.print_exc()
         return {"status": "failed", "error": explain(error)}
 
 
-def _outcomes(job: Job, pairs: Pairs, scheduler: str | None) -> Generator[tuple[int, Outcome], None, None]:
-    if scheduler is not None and pairs:
+def _recorded(
+    job: Job, settings: Mapping[str, Any], overwrite: bool, source: Path, output: Path, report: Report
+) -> dict[str, Any]:
+    """Run a job, unless it would destroy another's file, and put its output on record."""
+    record = Record(source, output, settings)
+    if not overwrite:
+        record.check_replaceable()
+    with record.writing():
+        return job(source, output, report)
+
+
+def _outcomes(job: Job, pairs: Pairs, cluster: Cluster, bar: Bar) -> Generator[tuple[int, Outcome], None, None]:
+    if cluster.scheduler is not None and pairs:
         from voxloom.cli.cluster import run_on_cluster
 
-        yield from run_on_cluster(partial(_attempt, job), pairs, scheduler)
-    else:
-        yield from enumerate(_attempt(job, *pair) for pair in pairs)
+        yield from run_on_cluster(partial(_attempt, job), pairs, cluster.scheduler, cluster.wait)
+        return
+    for index, (source, output) in enumerate(pairs):
+        yield index, _attempt(job, source, output, partial(bar.report_part, source.name))
 
 
-def run_one(job: Job, source: Path, output: Path, scheduler: str | None = None) -> dict[str, Any]:
+def run_one(job: Job, source: Path, output: Path, *, description: str, cluster: Cluster) -> dict[str, Any]:
     """Run a job on one file, and raise if it fails."""
-    if scheduler is None:
-        return job(source, output)
-    [(_, outcome)] = _outcomes(job, [(source, output)], scheduler)
+    with progress(f"{description} {source.name}") as bar:
+        if cluster.scheduler is None:
+            return job(source, output, bar.report)
+        [(_, outcome)] = _outcomes(job, [(source, output)], cluster, bar)
     if outcome.pop("status") == "failed":
         raise ValueError(outcome["error"])
     return outcome
 
 
 def run_batch(
-    job: Job, pairs: Pairs, *, description: str, scheduler: str | None, overwrite: bool, as_json: bool
+    job: Job,
+    pairs: Pairs,
+    settings: Mapping[str, Any],
+    *,
+    description: str,
+    cluster: Cluster,
+    overwrite: bool,
+    as_json: bool,
 ) -> None:
     """Run a job on every input, print a summary, and exit with status 1 if any failed.
 
-    An output that is no older than its input is skipped, unless `overwrite` is set.
+    `settings` are the command's name and all that its outputs depend on. Work that is on record with the same
+    ones is skipped, unless `overwrite` is set.
     """
     pairs[0][1].parent.mkdir(parents=True, exist_ok=True)
     check_folder(pairs[0][1])
     files: list[Outcome] = [{"input": source, "output": output, "status": "skipped"} for source, output in pairs]
-    waiting = [index for index, pair in enumerate(pairs) if overwrite or not _finished(*pair)]
-    todo = [pairs[index] for index in waiting]
-    with closing(_outcomes(job, todo, scheduler)) as outcomes, progress(description, len(todo)) as advance:
+    waiting = [index for index, pair in enumerate(pairs) if overwrite or not Record(*pair, settings).is_done()]
+    todo, job = [pairs[index] for index in waiting], partial(_recorded, job, settings, overwrite)
+    with progress(description, len(todo)) as bar, closing(_outcomes(job, todo, cluster, bar)) as outcomes:
         for index, outcome in outcomes:
             files[waiting[index]].update(outcome)
-            advance(status=todo[index][0].name)
+            bar(status=todo[index][0].name)
+    _print_summary(files, as_json)
+
+
+def _print_summary(files: list[Outcome], as_json: bool) -> None:
     counts = {status: sum(file["status"] == status for file in files) for status in ("done", "skipped", "failed")}
     if as_json:
         print_json({**counts, "files": files})
     else:
-        hint = " (already there; --overwrite redoes them)" if counts["skipped"] else ""
+        hint = " (done before; --overwrite redoes them)" if counts["skipped"] else ""
         print(f"{counts['done']} done, {counts['skipped']} skipped{hint}, {counts['failed']} failed")
     for file in files:
         if file["status"] == "failed":

@@ -1,26 +1,52 @@
 """Reading a command's inputs, and the checks that it makes before any slow work."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from voxloom.cli.output import note
+from voxloom.processing.progress import Report, unreported
 
 if TYPE_CHECKING:
     from voxloom.cloud import PointCloud
 
+CHUNK_ROWS = 500_000
 
-def load(path: Path, **options: Any) -> "PointCloud":
-    """Read a cloud, given the options of `read`, and refuse one without a finite point."""
-    import numpy as np
 
+def stream(path: Path, reading: Mapping[str, Any], report: Report, stage: str = "reading") -> Iterator["PointCloud"]:
+    """Yield a file's chunks, given the options of `read`, and at the end refuse one without a finite point."""
     from voxloom.io import read
+    from voxloom.processing.chunks import finite
 
-    cloud = read(path, **options)
-    if not any(np.isfinite(points).all(1).any() for points in (cloud.points[:1024], cloud.points)):
-        raise ValueError(f"{path}: it holds no {'finite ' * bool(len(cloud))}points.")
-    return cloud
+    total, done, any_finite = None, 0, False
+    for chunk in [read(path, **reading)]:
+        any_finite = any_finite or bool(finite(chunk.points).any())
+        report(stage, done := done + len(chunk), total)
+        yield chunk
+    if not any_finite:
+        raise ValueError(f"{path}: it holds no {'finite ' * bool(done)}points.")
+
+
+def load(path: Path, **reading: Any) -> "PointCloud":
+    """Read a whole cloud, and refuse one without a finite point."""
+    from voxloom.cloud import PointCloud
+
+    return PointCloud.concatenate(stream(path, reading, unreported))
+
+
+def save(path: Path, chunks: Iterable["PointCloud"], report: Report, **options: Any) -> int:
+    """Write chunks, given the options of `write`, and return the number of their points."""
+    from voxloom.cloud import PointCloud
+    from voxloom.io import write
+
+    write(path, cloud := PointCloud.concatenate(chunks), **options)
+    return len(cloud)
+
+
+def spill_folder(output: Path) -> Path:
+    """Return where to put temporary data: beside the output, as /tmp may be small or in memory, or in TMPDIR."""
+    return Path(os.environ.get("TMPDIR") or output.parent)
 
 
 def is_cloud_name(path: Path) -> bool:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from voxloom.cli import options
-from voxloom.cli.clouds import check_output, load
+from voxloom.cli.clouds import check_output, save, stream
 from voxloom.cli.output import note, print_json, printable, progress
 
 
@@ -38,21 +38,22 @@ def command(
     from dataclasses import replace
 
     from voxloom.cloud import crs as systems
-    from voxloom.io import write
+    from voxloom.processing.chunks import peek
 
     check_output(output, [source], overwrite)
     if crs is not None:
         systems.require(crs)
-    with progress(f"Converting {source.name}", 2) as advance:
-        cloud = load(source, columns=columns, delimiter=delimiter, decimal=decimal)
-        advance()
-        if crs and cloud.crs and not systems.same_system(crs, cloud.crs):
+    reading = {"columns": columns, "delimiter": delimiter, "decimal": decimal}
+    with progress(f"Converting {source.name}") as bar:
+        empty, chunks = peek(stream(source, reading, bar.report))
+        if crs and empty.crs and not systems.same_system(crs, empty.crs):
             note(
-                f"warning: {source} says that it is in {systems.describe(cloud.crs)}. --crs only replaces that name: "
+                f"warning: {source} says that it is in {systems.describe(empty.crs)}. --crs only replaces that name: "
                 "no point is moved. To reproject, use PDAL or QGIS."
             )
-        write(output, cloud if crs is None else replace(cloud, crs=crs), encoding=encoding)
+        declared = (replace(chunk, crs=crs or chunk.crs) for chunk in chunks)
+        points = save(output, declared, bar.report, encoding=encoding)
     if as_json:
-        print_json({"input": source, "output": output, "points": len(cloud)})
+        print_json({"input": source, "output": output, "points": points})
     else:
-        print(f"Wrote {len(cloud):,} points to {printable(output)}")
+        print(f"Wrote {points:,} points to {printable(output)}")

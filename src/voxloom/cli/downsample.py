@@ -8,24 +8,24 @@ from typing import Annotated, Any
 import typer
 
 from voxloom.cli import options
-from voxloom.cli.batch import is_batch, pair_up, run_batch, run_one
-from voxloom.cli.clouds import check_lengths, load
+from voxloom.cli.batch import Cluster, is_batch, pair_up, run_batch, run_one
+from voxloom.cli.clouds import save, spill_folder, stream
 from voxloom.cli.errors import naming
-from voxloom.cli.output import print_json, printable, progress
+from voxloom.cli.output import print_json, printable
+from voxloom.processing.progress import Report
 
 
 def _downsample(
-    source: Path, output: Path, *, voxel_size: float, keep_original: bool, **reading: Any
+    source: Path, output: Path, report: Report, *, voxel_size: float, keep_original: bool, **reading: Any
 ) -> dict[str, Any]:
-    from voxloom.io import write
+    from voxloom.processing.chunks import in_lengths
     from voxloom.processing.thinning import thin
 
-    cloud = load(source, **reading)
-    check_lengths({source: cloud})
+    chunks = in_lengths(stream(source, reading, report), source)
     with naming(source):
-        thinned = thin(cloud, voxel_size, keep_original)
-    write(output, thinned)
-    return {"input_points": len(cloud), "points": len(thinned)}
+        thinned = thin(chunks, voxel_size, keep_original=keep_original, folder=spill_folder(output), report=report)
+    points = save(output, thinned.chunks, report)
+    return {"input_points": thinned.input_points, "withheld_points": thinned.withheld_points, "points": points}
 
 
 def command(
@@ -33,7 +33,7 @@ def command(
         list[str],
         typer.Argument(metavar="IN... OUT", help="Files or folders to read, then the file or folder to write."),
     ],
-    voxel_size: Annotated[float, typer.Option(metavar="S", help="A voxel's edge, in the file's units.")],
+    voxel_size: Annotated[float, typer.Option(metavar="S", help="A voxel's edge, in the unit of x and y.")],
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="OUT", help="Another way to name the output.")
     ] = None,
@@ -42,6 +42,7 @@ def command(
     ] = False,
     format: options.Format = None,
     scheduler: options.Scheduler = None,
+    wait: options.Wait = options.WAIT,
     columns: options.Columns = None,
     delimiter: options.Delimiter = None,
     decimal: options.Decimal = None,
@@ -51,8 +52,8 @@ def command(
     """Thin clouds to one point per voxel.
 
     Positions, normals, colours and intensities are averaged. Class codes never are: a voxel gets
-    its commonest. With several inputs, one bad file does not stop the rest, and running again
-    skips finished outputs.
+    its commonest. Withheld points are left out. With several inputs, one bad file does not stop
+    the rest, and running again skips what has been done with the same settings.
 
     \b
     Examples:
@@ -65,17 +66,18 @@ def command(
         raise ValueError(f"{output} is the only path. Name the output after the input.")
     if not 0 < voxel_size < math.inf:
         raise ValueError(f"--voxel-size is {voxel_size}. Give a positive length.")
-    inputs = list(map(Path, paths))
-    reading: dict[str, Any] = {"columns": columns, "delimiter": delimiter, "decimal": decimal}
-    job = partial(_downsample, voxel_size=voxel_size, keep_original=keep_original, **reading)
-    many = is_batch(inputs, output, scheduler)
+    inputs, cluster = list(map(Path, paths)), Cluster(scheduler, wait)
+    reading = {"columns": columns, "delimiter": delimiter, "decimal": decimal}
+    settings: dict[str, Any] = {"voxel_size": voxel_size, "keep_original": keep_original, **reading}
+    job, many = partial(_downsample, **settings), is_batch(inputs, output, scheduler)
     pairs = pair_up(inputs, Path(output), many=many, format=format, overwrite=overwrite)
     if many:
-        run_batch(job, pairs, description="Downsampling", scheduler=scheduler, overwrite=overwrite, as_json=as_json)
+        work = {"command": "downsample", **settings}
+        run_batch(job, pairs, work, description="Downsampling", cluster=cluster, overwrite=overwrite, as_json=as_json)
         return
-    with progress(f"Downsampling {inputs[0].name}"):
-        facts = run_one(job, *pairs[0], scheduler)
+    facts = run_one(job, *pairs[0], description="Downsampling", cluster=cluster)
     if as_json:
         print_json({"input": inputs[0], "output": output, **facts})
     else:
-        print(f"Wrote {facts['points']:,} points to {printable(output)}, from {facts['input_points']:,}")
+        withheld = f", of which {facts['withheld_points']:,} were withheld" if facts["withheld_points"] else ""
+        print(f"Wrote {facts['points']:,} points to {printable(output)}, from {facts['input_points']:,}{withheld}")

@@ -30,6 +30,8 @@ def naming(path: Path) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
+        if str(error).startswith(f"{path}: "):  # from reading it
+            raise
         raise ValueError(f"{path}: {error}") from error
 
 

@@ -15,6 +15,10 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that
 Scheduler = Annotated[
     str | None, typer.Option("--scheduler", metavar="ADDRESS", help="Share the files out over this Dask cluster.")
 ]
+Wait = Annotated[
+    float, typer.Option("--wait", min=0, metavar="SECONDS", help="How long the cluster may be without workers.")
+]
+WAIT = 15
 Format = Annotated[
     str | None,
     typer.Option("--format", metavar="EXT", help="The format of files written to a folder; by default each input's."),

@@ -7,7 +7,7 @@ import math
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
@@ -55,32 +55,51 @@ def print_fields(fields: Mapping[str, object]) -> None:
             label = ""
 
 
-@contextmanager
-def progress(description: str, total: int | None = None) -> Iterator[Callable[..., None]]:
-    """Show a bar with the time left on stderr, or an occasional line if that is no terminal.
+class Bar:
+    """Progress with the time left: a bar on stderr, or an occasional line if that is no terminal."""
 
-    Yields `advance(steps=1, *, total=None, status="")`; a `total` replaces the one given here.
-    """
+    def __init__(self, display: Any, description: str, total: int | None) -> None:
+        self._display, self._description, self._stage = display, description, ""
+        self._id = display.add_task(printable(description), total=total, remark="")
+        self._start = self._updated = self._logged = time.monotonic()
+
+    def __call__(self, steps: int = 1, *, total: int | None = None, status: str = "") -> None:
+        """Advance by some steps. A `total` replaces the earlier one."""
+        self._display.update(self._id, advance=steps, total=total)
+        self._show(self._display.tasks[0].percentage / 100, status)
+
+    def report(self, stage: str, done: int, total: int | None) -> None:
+        """Follow work that has stages, each of which starts the bar and its estimate afresh."""
+        if stage != self._stage:
+            self._stage, self._start = stage, self._updated
+        share = min(done / total, 1) if total else 0
+        self._display.update(self._id, completed=share, total=1)
+        self._show(share, stage)
+
+    def report_part(self, name: str, stage: str, done: int, total: int | None) -> None:
+        """Follow such work within one step."""
+        self(0, status=f"{name}, {stage}{f' {min(done / total, 1):.0%}' if total else ''}")
+
+    def _show(self, share: float, status: str) -> None:
+        now = self._updated = time.monotonic()
+        left = f"{timedelta(seconds=round((now - self._start) * (1 - share) / share))} left" if share else ""
+        remark = ", ".join(filter(None, (printable(status), left)))
+        self._display.update(self._id, remark=remark)
+        if self._display.disable and now - self._logged >= _LOG_INTERVAL:
+            self._logged = now
+            note(f"{self._description}: {f'{share:.0%}, ' if share else ''}{remark}")
+
+
+@contextmanager
+def progress(description: str, total: int | None = None) -> Iterator[Bar]:
+    """Show the progress of the block, which has `total` steps if that is known."""
     from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
     console = Console(stderr=True)
     label, remark = (TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[remark]}"))
-    columns = (label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), remark)
-    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal)
-    task = bar.add_task(printable(description), total=total, remark="")
-    start = logged = time.monotonic()
-
-    def advance(steps: float = 1, *, total: float | None = None, status: str = "") -> None:
-        nonlocal logged
-        bar.update(task, advance=steps, total=total)
-        now, share = time.monotonic(), bar.tasks[0].percentage / 100
-        left = f"{timedelta(seconds=round((now - start) * (1 - share) / share))} left" if share else ""
-        remarks = [text for text in (left, printable(status)) if text]
-        bar.update(task, remark=", ".join(remarks))
-        if bar.disable and now - logged >= _LOG_INTERVAL:
-            logged = now
-            note(f"{description}: {', '.join([f'{share:.0%}', *remarks] if share else remarks or ['working'])}")
-
-    with bar:
-        yield advance
+    columns = (label, BarColumn(), TaskProgressColumn(), remark)
+    with Progress(
+        *columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal
+    ) as display:
+        yield Bar(display, description, total)

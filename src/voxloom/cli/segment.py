@@ -1,27 +1,29 @@
 """`voxloom segment`."""
 
-import functools
 import time
 import warnings
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import asdict, replace
-from itertools import count
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from voxloom.cli import options
-from voxloom.cli.batch import Pairs, is_batch, pair_up, run_batch, run_one
-from voxloom.cli.clouds import check_lengths, check_output, is_cloud_name, load
+from voxloom.cli.batch import Cluster, Pairs, is_batch, pair_up, run_batch, run_one
+from voxloom.cli.clouds import check_output, is_cloud_name, save, spill_folder, stream
 from voxloom.cli.errors import naming
-from voxloom.cli.output import print_fields, print_json, progress
+from voxloom.cli.output import print_fields, print_json
+from voxloom.cli.record import digest
+from voxloom.processing.progress import Report
 
 if TYPE_CHECKING:
     import numpy as np
 
     from voxloom.cloud import PointCloud
+
+_DRAWN_POINTS = 400_000
 
 
 def command(
@@ -40,9 +42,14 @@ def command(
     views: Annotated[
         int, typer.Option(min=1, max=16, metavar="N", help="Turned copies to average; 1 is fastest, and less accurate.")
     ] = 4,
+    scale: Annotated[
+        float | None,
+        typer.Option(metavar="F", help="The scans' unit in that of the training scans, if the files do not say."),
+    ] = None,
     device: options.Device = "auto",
     format: options.Format = None,
     scheduler: options.Scheduler = None,
+    wait: options.Wait = options.WAIT,
     columns: options.Columns = None,
     delimiter: options.Delimiter = None,
     decimal: options.Decimal = None,
@@ -51,8 +58,8 @@ def command(
 ) -> None:
     """Label every point of a scan with a trained model.
 
-    The output is the scan with a label attribute. True labels, from --labels or the scan's own
-    label or classification attribute, are scored by accuracy and IoU.
+    The output is the scan with a label attribute and its confidence. True labels, from --labels or
+    the scan's own label or classification attribute, are scored by accuracy and IoU.
 
     \b
     Examples:
@@ -84,21 +91,14 @@ def command(
     else:
         model, labels, plot = model.absolute(), labels and labels.absolute(), plot and plot.absolute()
     reading = {"columns": columns, "delimiter": delimiter, "decimal": decimal}
-    job = functools.partial(
-        _segment,
-        model=model,
-        labels=labels,
-        plot=plot,
-        attribute=attribute,
-        views=views,
-        device=device,
-        reading=reading,
-    )
+    settings: dict[str, Any] = {"attribute": attribute, "views": views, "scale": scale, "reading": reading}
+    job = partial(_segment, model=model, labels=labels, plot=plot, device=device, **settings)
+    cluster = Cluster(scheduler, wait)
     if many:
-        run_batch(job, pairs, description="Labelling", scheduler=scheduler, overwrite=overwrite, as_json=as_json)
+        work = {"command": "segment", "model": digest(model), **settings}
+        run_batch(job, pairs, work, description="Labelling", cluster=cluster, overwrite=overwrite, as_json=as_json)
         return
-    with progress(f"Labelling {scans[0].name}") as advance:
-        facts = run_one(job if scheduler else functools.partial(job, advance=advance), *pairs[0], scheduler)
+    facts = run_one(job, *pairs[0], description="Labelling", cluster=cluster)
     if as_json:
         print_json({"input": scans[0], "output": output, **facts})
     else:
@@ -117,75 +117,60 @@ def _check_formats(pairs: Pairs, many: bool) -> None:
 def _segment(
     source: Path,
     output: Path,
+    report: Report,
     *,
     model: Path,
     labels: Path | None,
     plot: Path | None,
+    device: str,
     attribute: str,
     views: int,
-    device: str,
+    scale: float | None,
     reading: Mapping[str, Any],
-    advance: Callable[..., None] = lambda *_, **__: None,
 ) -> dict[str, Any]:
-    from voxloom.io import write
-    from voxloom.segmentation import Model, evaluate
-    from voxloom.segmentation.labels import label_attribute
+    """Read the scan once to label it, and again to write it with its labels."""
+    import torch
 
-    start, device = time.perf_counter(), options.choose_device(device)
-    cloud = load(source, **reading)
-    check_lengths({source: cloud})
-    network = Model.load(model)
-    truth = _truth(cloud, labels, network.classes)
+    from voxloom.cloud.units import axis_scale
+    from voxloom.processing.chunks import in_lengths, peek, usable
+    from voxloom.processing.tables import Sample, take
+    from voxloom.runtime.threads import get_num_threads
+    from voxloom.segmentation.labels import spare_name, with_labels
+    from voxloom.segmentation.model import Model, labeller
+    from voxloom.segmentation.scoring import Scorer
+
+    torch.set_num_threads(get_num_threads())
+    start, device, network = time.perf_counter(), options.choose_device(device), Model.load(model)
+    work = labeller(network, views, scale, device, spill_folder(output), report)
+    count = sum(map(len, stream(source, reading, report, "counting"))) if labels else 0
+    empty, chunks = peek(in_lengths(stream(source, reading, report), source))
+    scorer, drawn = Scorer(empty, labels, count), Sample(_DRAWN_POINTS)
     with naming(source):
-        predicted = network.predict(
-            cloud, views=views, device=device, callback=lambda new, total: advance(new, total=total)
-        )
-    write(output, _with_labels(source, cloud, attribute, predicted))
+        predictions = work.label(chunks)
+    if attribute in empty.attributes:
+        spare = spare_name(empty, attribute)
+        warnings.warn(f"{source}: it has an attribute {attribute!r} already, which is kept as {spare!r}.", stacklevel=1)
+
+    def labelled() -> Iterator["PointCloud"]:
+        for chunk, prediction in zip(stream(source, reading, report, "adding labels"), predictions, strict=True):
+            truth = scorer.add(chunk, prediction.labels)
+            if plot:
+                shown = {"points": chunk.points * axis_scale(empty), "predicted": prediction.labels, "true": truth}
+                drawn.add(take(shown, usable(chunk)))
+            yield with_labels(chunk, attribute, network.classes, *prediction)
+
+    points, score = save(output, labelled(), report), scorer.score(network.classes)
     if plot:
-        _draw(plot, cloud.points, predicted, truth)
-    score = (
-        {} if truth is None else {"truth": str(labels or label_attribute(cloud)), **asdict(evaluate(predicted, truth))}
-    )
-    return {"points": len(cloud), **score, "device": device, "seconds": time.perf_counter() - start}
+        _draw(plot, drawn.table, scored=score is not None)
+    facts = {} if score is None else {"truth": scorer.source, **asdict(score)}
+    return {"points": points, **facts, "device": device, "seconds": time.perf_counter() - start}
 
 
-def _truth(cloud: "PointCloud", labels: Path | None, classes: tuple[int, ...]) -> "np.ndarray | None":
-    """Return the labels to score against, if there are any."""
-    import numpy as np
-
-    from voxloom.segmentation.labels import labels_of, read_labels
-
-    if labels is None:
-        with suppress(ValueError):
-            own = labels_of("it", cloud)
-            if np.isin(classes, own).any():  # not so in a LAS file whose points are all "unclassified"
-                return own
-    elif (given := read_labels(labels, len(cloud))).any():
-        return given
-    else:
-        warnings.warn(f"{labels}: every label is 0, which means unlabelled, so nothing is scored.", stacklevel=1)
-    return None
-
-
-def _with_labels(source: Path, cloud: "PointCloud", name: str, codes: "np.ndarray") -> "PointCloud":
-    """Add the labels. Values that had their name are kept under another."""
-    attributes = dict(cloud.attributes)
-    if (old := attributes.get(name)) is not None:
-        spares = (f"original_{name}{number if number > 1 else ''}" for number in count(1))
-        spare = next(spare for spare in spares if spare not in attributes)
-        warnings.warn(f"{source}: it has an attribute {name!r} already, which is kept as {spare!r}.", stacklevel=1)
-        attributes[spare] = old
-        if old.dtype.kind in "iu" and (codes.astype(old.dtype) == codes).all():
-            codes = codes.astype(old.dtype)
-    return replace(cloud, attributes={**attributes, name: codes})
-
-
-def _draw(path: Path, points: "np.ndarray", predicted: "np.ndarray", truth: "np.ndarray | None") -> None:
+def _draw(path: Path, sample: Mapping[str, "np.ndarray"], *, scored: bool) -> None:
     from voxloom.cli.pictures import Panel, by_label, save_picture
 
-    panels = [Panel("Predicted", by_label(points, predicted))]
-    if truth is not None:
-        panels.append(Panel("True", by_label(points, truth)))
+    names = ("predicted", "true") if scored else ("predicted",)
+    panels = [Panel(name.capitalize(), by_label(sample["points"], sample[name])) for name in names]
     save_picture(path, panels, colors={"unlabelled": "0.85"})
 
 

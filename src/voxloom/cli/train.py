@@ -1,14 +1,16 @@
 """`voxloom train`."""
 
 import time
+import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from voxloom.cli import options
-from voxloom.cli.clouds import check_lengths, check_output, expand, is_cloud_name, load
+from voxloom.cli.clouds import check_output, expand, is_cloud_name, load
 from voxloom.cli.output import print_fields, print_json, progress
 
 if TYPE_CHECKING:
@@ -59,9 +61,9 @@ def command(
         raise ValueError("--labels and --attribute both say where the labels are. Give one of them.")
     for path in (*scans, *(labels or ())):
         path.stat()
-    check_output(output, [*scans, *(labels or ())], overwrite, cloud=False)
     if is_cloud_name(output):  # as when a pattern such as *.laz follows -o
         raise ValueError(f"{output}: this is a point cloud's name. Give the model another, such as model.safetensors.")
+    check_output(output, [*scans, *(labels or ())], overwrite, cloud=False)
 
     from voxloom.segmentation import train
 
@@ -100,12 +102,19 @@ def _labelled(
     scans: list[Path], labels: list[Path] | None, attribute: str | None, **reading: Any
 ) -> Iterator["PointCloud"]:
     """Read the scans one at a time, with their labels in `label`."""
-    from voxloom.segmentation.labels import labels_of, read_labels
+    from voxloom.cloud.units import axis_scale
+    from voxloom.segmentation.labels import is_predicted, label_attribute, labels_of, read_labels
 
     for number, path in enumerate(scans):
         cloud = load(path, **reading)
-        check_lengths({path: cloud})
-        codes = read_labels(labels[number], len(cloud)) if labels else labels_of(f"{path}: it", cloud, attribute)
+        axis_scale(cloud, path)  # refuses degrees
+        name = None if labels else attribute or label_attribute(cloud)
+        codes = read_labels(labels[number], len(cloud)) if labels else labels_of(f"{path}: it", cloud, name)
         if not codes.any():
             raise ValueError(f"{path}: every label is 0, which means unlabelled. Label some points, or leave it out.")
-        yield cloud.with_attribute("label", codes)
+        if name and not attribute and is_predicted(cloud, name):
+            warnings.warn(f"{path}: learning from {name!r}, which `voxloom segment` wrote.", stacklevel=1)
+        # Labels that were kept in, say, the intensity must not be an input as well.
+        others = {key: values for key, values in cloud.attributes.items() if key != name}
+        no_data = {key: value for key, value in cloud.no_data.items() if key != "label"}
+        yield replace(cloud, attributes={**others, "label": codes}, metadata={"no_data": no_data})

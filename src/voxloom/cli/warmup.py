@@ -9,6 +9,7 @@ import numpy as np
 
 import voxloom as vl
 from voxloom.cli.output import progress
+from voxloom.processing.thinning import thin
 
 _CHANNELS = 16
 
@@ -18,6 +19,8 @@ def _voxels(points: Any, features: Any, weight: Any) -> list[Any]:
     codes = voxels[0].coords[voxels[0].inverse]
     for reduce in ("nearest", "majority"):
         vl.voxel_pool(points, codes, 0.2, reduce=reduce)
+    cloud = vl.PointCloud(points, normals=points, colors=points).numpy()
+    thin([cloud], 0.2)
     return [pooled.features for pooled in voxels]
 
 

@@ -1,1 +1,1 @@
-"""Work on whole clouds and files, as the commands do it."""
+"""Work on clouds that come in chunks, in memory that does not grow with their size."""

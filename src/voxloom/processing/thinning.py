@@ -1,12 +1,17 @@
 """Reduces a cloud to one point per voxel, treating each attribute as what it is."""
 
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
-from voxloom.cloud import PointCloud
+from voxloom.cloud import PointCloud, units
 from voxloom.cloud.names import meaning
-from voxloom.voxel import Pooled, voxel_pool
+from voxloom.processing.chunks import peek, usable
+from voxloom.processing.progress import Report, unreported
+from voxloom.processing.tables import Table, length, take
+from voxloom.processing.voxels import Rules, merge_by_voxel
 
 # Only these are averaged. Type alone cannot tell: many files store class codes as floats.
 _MEASURES = {
@@ -26,66 +31,77 @@ _PULSE = {
     *("scannerchannel", "pointsourceid", "gpstime", "time", "timestamp", "ring"),
     *("wavepacketindex", "wavepacketoffset", "wavepacketsize"),
 }
+_VECTORS = ("points", "normals", "colors")
 
 
-def _origin(points: np.ndarray, voxel_size: float) -> np.ndarray | int:
-    """Return a corner of the grid through zero from which int32 can number the voxels."""
-    sample = points[:: len(points) // 1024 + 1].astype(np.float64)
-    if abs(sample).max() < 2**30 * voxel_size:
-        return 0
-    middle = np.median(sample, 0)
-    return middle - middle % voxel_size
+@dataclass(frozen=True)
+class Thinned:
+    """A thinned cloud, in chunks that can be read once, with the counts of the points that went in."""
+
+    chunks: Iterator[PointCloud]
+    input_points: int
+    withheld_points: int
 
 
-def _is_category(values: np.ndarray) -> bool:
-    if values.dtype.kind == "f":
-        return bool(((values == np.rint(values)) | np.isnan(values)).all())
-    return True
+def _column(attribute: str) -> str:
+    """Return an attribute's name in a table, where it must clash with no other column."""
+    return f".{attribute}"
 
 
-def _known_mean(column: np.ndarray, pooled: Pooled) -> np.ndarray:
-    """Return each voxel's mean of the values that are not NaN."""
-    if not (missing := np.isnan(column)).any():
-        return np.bincount(pooled.inverse, column) / pooled.counts
-    with np.errstate(invalid="ignore"):
-        return np.bincount(pooled.inverse, np.where(missing, 0, column)) / np.bincount(pooled.inverse, ~missing)
-
-
-def thin(cloud: PointCloud, voxel_size: float, keep_original: bool) -> PointCloud:
-    """Merge the points of each voxel, or keep the record nearest to its centre. Non-finite points are dropped."""
-    if not np.isfinite(cloud.points).all():
-        cloud = cloud.select(np.isfinite(cloud.points).all(1))
-    origin = _origin(cloud.points, voxel_size)
-    rows = np.arange(len(cloud), dtype=np.int32)[:, None]
-    pooled = voxel_pool(cloud.points, rows, voxel_size, reduce="nearest", origin=origin)
-    if keep_original:
-        return cloud.select(np.sort(pooled.features[:, 0]))
-    nearest = cloud.select(pooled.features[:, 0])
-
-    def mean(values: np.ndarray) -> np.ndarray:
-        means = np.stack([_known_mean(part, pooled) for part in np.atleast_2d(values.T)], 1)
-        rounded = means if values.dtype.kind == "f" else np.rint(means)
-        return rounded.astype(values.dtype).reshape(-1, *values.shape[1:])
-
-    def commonest(values: np.ndarray) -> np.ndarray:
-        if (values == values[0]).all():
-            return values[: len(nearest)]
-        kinds, codes = np.unique(values, return_inverse=True)
-        votes = voxel_pool(cloud.points, codes.astype(np.int32)[:, None], voxel_size, reduce="majority", origin=origin)
-        return kinds[votes.features[:, 0]]
-
-    attributes = dict(nearest.attributes)
+def _rules(cloud: PointCloud) -> Rules:
+    rules = Rules(no_data={_column(name): value for name, value in cloud.no_data.items()})
+    rules.measures += ["colors"] * (cloud.colors is not None)
     for name, values in cloud.attributes.items():
-        if meaning(name) in _MEASURES and values.dtype.kind in "iuf" and values.size:
-            attributes[name] = mean(values)
-        elif meaning(name) not in _PULSE and values.ndim == 1 and _is_category(values):
-            attributes[name] = commonest(values)
-    normals = nearest.normals
-    if cloud.normals is not None:
-        # The sign of a normal is often arbitrary, so each first agrees with its voxel's nearest.
-        opposed = np.einsum("ij,ij->i", cloud.normals, nearest.normals[pooled.inverse]) < 0  # type: ignore[index]
-        normals = mean(np.nan_to_num(np.where(opposed[:, None], -cloud.normals, cloud.normals)))
-        lengths = np.linalg.norm(normals, axis=1, keepdims=True)
-        normals = np.where(lengths > 0, normals / np.where(lengths > 0, lengths, 1), nearest.normals)
-    colors = None if cloud.colors is None else mean(cloud.colors)
-    return replace(nearest, points=pooled.points, normals=normals, colors=colors, attributes=attributes)
+        if meaning(name) in _MEASURES and values.dtype.kind in "iuf":
+            rules.measures.append(_column(name))
+            if name not in cloud.metadata.get("guessed", ()):  # else whole numbers may as well be class codes
+                continue
+        if meaning(name) not in _PULSE and values.ndim == 1 and values.dtype.kind in "biufSUT":
+            rules.categories.append(_column(name))
+    return rules
+
+
+def thin(
+    chunks: Iterable[PointCloud],
+    voxel_size: float,
+    *,
+    keep_original: bool = False,
+    folder: Path | None = None,
+    report: Report = unreported,
+) -> Thinned:
+    """Merge the points of each voxel, or keep the record nearest to its centre. Only `usable` points count.
+
+    Args:
+        chunks: The cloud. They have all been read when this returns.
+        voxel_size: A voxel's edge, in the unit of x and y.
+        keep_original: Keep records unchanged and in their order.
+        folder: Where to spill what memory should not hold.
+        report: Told of the progress that follows the reading.
+    """
+    empty, chunks = peek(chunks)
+    vectors = [name for name in _VECTORS if getattr(empty, name) is not None]
+    seen = withheld = 0
+
+    def tables() -> Iterator[Table]:
+        nonlocal seen, withheld
+        for chunk in chunks:
+            table = {name: getattr(chunk, name) for name in vectors}
+            table |= {_column(name): values for name, values in chunk.attributes.items()}
+            if keep_original:
+                table["row"] = np.arange(seen, seen + len(chunk))
+            seen, withheld = seen + len(chunk), withheld + int(np.count_nonzero(chunk.withheld()))
+            yield take(table, usable(chunk))
+
+    rules = Rules(keep_original=True) if keep_original else _rules(empty)
+    merged = merge_by_voxel(tables(), voxel_size / units.axis_scale(empty), rules, folder, report)
+    if not len(merged):
+        raise ValueError("it holds no finite point that is not withheld, so nothing would be left.")
+
+    def clouds() -> Iterator[PointCloud]:
+        done = 0
+        for table in merged:
+            attributes = {name: table[_column(name)] for name in empty.attributes}
+            yield replace(empty, **{name: table[name] for name in vectors}, attributes=attributes)
+            report("sorting", done := done + length(table), len(merged))
+
+    return Thinned(clouds(), seen, withheld)

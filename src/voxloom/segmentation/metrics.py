@@ -1,12 +1,13 @@
 """Compares predicted labels with true ones."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from voxloom.segmentation.labels import as_codes
+from voxloom.segmentation.labels import as_codes, count_codes
 
 
 @dataclass(frozen=True)
@@ -39,16 +40,27 @@ def evaluate(predicted: Any, truth: Any) -> Score:
     (0.75, 0.5)
     """
     predicted = as_codes("evaluate: the predicted labels", predicted)
-    truth = as_codes("evaluate: the true labels", truth, len(predicted))
-    predicted, truth = predicted[truth != 0], truth[truth != 0]
-    true, chosen, right = _count(truth), _count(predicted), _count(truth[truth == predicted])
-    counts = {code: true.get(code, 0) for code in sorted({*true, *chosen} - {0})}
-    iou = {code: right.get(code, 0) / (n + chosen.get(code, 0) - right.get(code, 0)) for code, n in counts.items()}
-    if not iou:
-        return Score(math.nan, math.nan, {}, {})
-    return Score(sum(right.values()) / len(truth), sum(iou.values()) / len(iou), iou, counts)
+    tally = Tally()
+    tally.add(predicted, as_codes("evaluate: the true labels", truth, len(predicted)))
+    return tally.score()
 
 
-def _count(codes: np.ndarray) -> dict[int, int]:
-    found, counts = np.unique(codes, return_counts=True)
-    return dict(zip(found.tolist(), counts.tolist()))
+class Tally:
+    """Counts by class how often it is true, predicted, and both, over any number of chunks."""
+
+    def __init__(self) -> None:
+        self.true, self._chosen, self._right = (Counter[int]() for _ in range(3))
+
+    def add(self, predicted: np.ndarray, truth: np.ndarray) -> None:
+        predicted, truth = predicted[truth != 0], truth[truth != 0]
+        self.true.update(count_codes(truth))
+        self._chosen.update(count_codes(predicted))
+        self._right.update(count_codes(truth[truth == predicted]))
+
+    def score(self) -> Score:
+        true, chosen, right = self.true, self._chosen, self._right
+        counts = {code: true[code] for code in sorted({*true, *chosen} - {0})}
+        iou = {code: right[code] / (count + chosen[code] - right[code]) for code, count in counts.items()}
+        if not iou:
+            return Score(math.nan, math.nan, {}, {})
+        return Score(right.total() / true.total(), sum(iou.values()) / len(iou), iou, counts)

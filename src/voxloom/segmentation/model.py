@@ -1,26 +1,27 @@
-"""A trained labeller, and how it works through a cloud."""
+"""A trained labeller."""
 
-import copy
+import numbers
 import os
-import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from voxloom.frameworks.checks import as_integer
-from voxloom.neighbors import interpolate
-from voxloom.segmentation.features import MARGIN
-from voxloom.segmentation.inputs import gather_inputs
-from voxloom.segmentation.model_file import Settings, damaged, read_model, write_model
+from voxloom.processing.progress import Report
+from voxloom.segmentation.labelling import Labeller
+from voxloom.segmentation.model_file import LENGTHS, Settings, damaged, read_model, write_model
 from voxloom.segmentation.network import Network
-from voxloom.segmentation.scan import Scan, as_cloud, converted, unit_of
-from voxloom.segmentation.spacing import check_voxel_size
-from voxloom.segmentation.tiles import cut_tiles
+from voxloom.segmentation.scan import as_cloud
 
-_TILE_POINTS = 1_000_000
-_MOST_SCORES = 1 << 25  # values in an array with a column for each class
+
+def check_length(caller: str, name: str, value: Any) -> None:
+    """Refuse what is neither None nor a length that a model file could hold."""
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if value is not None and not (is_number and LENGTHS[0] <= value <= LENGTHS[1]):
+        raise ValueError(f"{caller}: {name} is {value!r}. Pass a length from 1e-12 to 1e12, or leave it out.")
 
 
 def as_device(caller: str, device: Any) -> torch.device:
@@ -94,58 +95,46 @@ class Model:
         return cls._of(settings, network)
 
     def predict(
-        self, cloud: Any, *, views: int = 4, device: Any = None, callback: Callable[[int, int], object] | None = None
+        self,
+        cloud: Any,
+        *,
+        views: int = 4,
+        scale: float | None = None,
+        device: Any = None,
+        callback: Callable[[int, int], object] | None = None,
     ) -> np.ndarray:
         """Label every point. A large cloud goes through the network in overlapping tiles.
 
         Args:
-            cloud: A `PointCloud` or (N, 3) points, with z up, anywhere. Its unit must be that of the
-                training scans, unless both it and they name a coordinate system.
+            cloud: A `PointCloud` or (N, 3) points, with z up, anywhere.
             views: How many turned and shifted copies of the cloud to average, up to 16. One is fastest.
+            scale: The length of the cloud's unit in that of the training scans, such as 0.001 for millimetres
+                under a model in metres. By default their coordinate systems tell, and else it is 1.
             device: The PyTorch device to work on; by default the GPU if there is one.
-            callback: Called after each tile, with the number of points in it and in the cloud.
+            callback: Called as the work goes on, with the number of points newly done and the number in all.
 
         Returns:
-            (N,) class codes in NumPy, int32 unless they need int64. A point that is not finite gets 0.
-        """
-        views = as_integer("predict", "views", views, 1, 16)
-        cloud, device, classes = (
-            as_cloud("predict", cloud),
-            as_device("predict", device),
-            np.array(self.classes, np.int64),
-        )
-        labels = np.zeros(len(cloud), np.int32 if (classes.astype(np.int32) == classes).all() else np.int64)
-        if not np.isfinite(cloud.points).all(1).any():
-            return labels
-        size = converted(self.voxel_size, self._settings.unit, cloud)
-        check_voxel_size(size, cloud.points, unit_of(cloud))
-        scan = Scan(cloud.points, size, gather_inputs(cloud, self.inputs))
-        if missing := [name for name in self.inputs if name not in scan.inputs]:
-            warnings.warn(
-                f"the model learnt from {', '.join(missing)}, which this cloud lacks, so expect more mistakes.",
-                stacklevel=2,
-            )
-        network = copy.deepcopy(self._network).to(device)
-        most = _MOST_SCORES // max(len(classes), 32)
-        with torch.no_grad():
-            for rows, asked in cut_tiles(
-                scan.points, cloud.points, MARGIN * size, min(_TILE_POINTS, 8 * most // views)
-            ):
-                scored = [self._score(network, scan, rows, device, view) for view in range(views)]
-                for part in np.split(asked, range(most, len(asked), most)):
-                    shares: Any = sum(
-                        interpolate(*voxels, scan.local(cloud.points[part], rows, device, view))
-                        for view, voxels in enumerate(scored)
-                    )
-                    labels[part] = classes[shares.argmax(1).cpu().numpy()]
-                if callback is not None:
-                    callback(len(asked), len(cloud))
-        return labels
+            (N,) class codes in NumPy, int32 unless they need int64. A point that is withheld or not finite gets 0.
 
-    def _score(
-        self, network: Network, scan: Scan, rows: np.ndarray, device: torch.device, view: int
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Return the mean point of each voxel in one view of a tile, and its probability of each class."""
-        points = scan.local(scan.points[rows], rows, device, view)
-        logits, voxels = network(points, network.standardized(scan.features(rows, points, self.inputs)))
-        return voxels.points, logits.softmax(1)
+        Raises:
+            ValueError: If the cloud is in degrees, or nothing states its scale and its density is far from the model's.
+        """
+        told = 0
+
+        def report(stage: str, done: int, total: Any) -> None:
+            nonlocal told
+            if callback is not None and stage == "labelling" and done > told:
+                callback(done - told, total)
+                told = done
+
+        [prediction] = labeller(self, views, scale, device, None, report).label([as_cloud("predict", cloud)])
+        return prediction.labels
+
+
+def labeller(
+    model: Model, views: int, scale: float | None, device: Any, folder: Path | None, report: Report
+) -> Labeller:
+    """Check the options of `Model.predict`, and return what applies the model to a cloud in chunks."""
+    views = as_integer("predict", "views", views, 1, 16)
+    check_length("predict", "scale", scale)
+    return Labeller(model._settings, model._network, views, scale, as_device("predict", device), folder, report)

@@ -30,7 +30,7 @@ class Settings:
 
     Attributes:
         voxel_size: The edge of the network's voxels, in the unit of the training scans.
-        unit: That unit in metres, or None if they named no coordinate system.
+        unit: That unit in metres, or None if none of them named a coordinate system.
         classes: The class code of each of the network's outputs.
         inputs: What it reads besides shape, out of "color", "intensity" and "returns".
         channels: The width of each level of the U-Net.

@@ -1,36 +1,83 @@
 """Cuts a cloud into overlapping tiles, so that the work on each takes bounded memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import numpy as np
 
+from voxloom.processing.chunks import finite
+from voxloom.processing.spill import Spill
+from voxloom.processing.tables import Table, blocks, bounds, length, take
+
 _WIDEST = 1024  # margins across a tile, which keeps float32 offsets within it precise
+_BLOCK = 1 << 18
+
+
+class Region:
+    """Rows with finite "points", spilled to `folder`, and the box around them."""
+
+    def __init__(self, folder: Path | None, tables: Iterable[Table] = ()) -> None:
+        self.folder, self._rows = folder, Spill(folder)
+        self.low, self.high = np.full(3, np.inf), np.full(3, -np.inf)
+        for table in tables:
+            self.add(table)
+
+    def __len__(self) -> int:
+        return self._rows.counts[0]
+
+    def __iter__(self) -> Iterator[Table]:
+        return blocks(self._rows.read(), _BLOCK)
+
+    def add(self, table: Table) -> None:
+        if length(table):
+            low, high = bounds(table["points"])
+            self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
+            self._rows.add(table)
+
+
+def cut_regions(points: Region, queries: Region, margin: float, budget: int) -> Iterator[tuple[Region, Region]]:
+    """Yield the `points` and the `queries` of each tile.
+
+    Each query is in one tile, which has every point within `margin` of it. A tile is halved
+    while it has more than `budget` points, unless its queries span less than the margin. Cuts are
+    upright while that helps, so that points stay with the ground below them.
+    """
+    waiting = [(points, queries)] if len(queries) else []
+    while waiting:
+        points, queries = waiting.pop()
+        spans = queries.high - queries.low
+        axis = int(spans[:2].argmax()) if spans[:2].max() > margin and spans[2] <= _WIDEST * margin else 2
+        if spans[axis] <= margin or (len(points) <= budget and spans.max() <= _WIDEST * margin):
+            yield points, queries
+        else:
+            waiting += _halves(points, queries, axis, margin)
+
+
+def _halves(points: Region, queries: Region, axis: int, margin: float) -> list[tuple[Region, Region]]:
+    halves = [(Region(points.folder), Region(queries.folder)) for _ in range(2)]
+    low, high = queries.low[axis], queries.high[axis]
+    for table in queries:
+        along = table["points"][:, axis]
+        upper = (along > low + (high - low) / 2) | (along == high)
+        for (_, asked), side in zip(halves, (upper, ~upper)):
+            asked.add(take(table, side))
+    for table in points:
+        along = table["points"][:, axis]
+        for near, asked in halves:
+            near.add(take(table, (along >= asked.low[axis] - margin) & (along <= asked.high[axis] + margin)))
+    return halves
 
 
 def cut_tiles(
     points: np.ndarray, queries: np.ndarray, margin: float, budget: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield the rows of `points` and of `queries` in each tile.
+    """As `cut_regions`, for arrays: yield the rows of the finite `points` and `queries` in each tile."""
 
-    Each finite query is in one tile, which has every point within `margin` of it. A tile is halved
-    while it has more than `budget` points, unless its queries span less than the margin. Cuts are
-    upright while that helps, so that points stay with the ground below them.
-    """
-    waiting = [(np.arange(len(points)), np.flatnonzero(np.isfinite(queries).all(1)))]
-    while waiting and len(waiting[-1][1]):
-        rows, asked = waiting.pop()
-        low, high = np.array([_bounds(queries[asked, axis]) for axis in range(3)]).T
-        spans = high - low
-        axis = int(spans[:2].argmax()) if spans[:2].max() > margin and spans[2] <= _WIDEST * margin else 2
-        if spans[axis] <= margin or (len(rows) <= budget and spans.max() <= _WIDEST * margin):
-            yield rows, asked
-            continue
-        along, across = queries[asked, axis], points[rows, axis]
-        upper = (along > low[axis] + spans[axis] / 2) | (along == high[axis])
-        for half in (upper, ~upper):
-            first, last = _bounds(along[half])
-            waiting.append((rows[(across >= first - margin) & (across <= last + margin)], asked[half]))
+    def region(points: np.ndarray) -> Region:
+        return Region(None, [take({"points": points, "row": np.arange(len(points))}, finite(points))])
 
+    def rows(region: Region) -> np.ndarray:
+        return np.concatenate([np.arange(0), *(table["row"] for table in region)])
 
-def _bounds(values: np.ndarray) -> np.ndarray:
-    return np.array([values.min(), values.max()], np.float64)
+    for near, asked in cut_regions(region(points), region(queries), margin, budget):
+        yield rows(near), rows(asked)

@@ -1,7 +1,6 @@
 """Fits a model to labelled scans."""
 
 import math
-import numbers
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -9,15 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from voxloom.cloud import PointCloud
+from voxloom.cloud import PointCloud, units
 from voxloom.frameworks.checks import as_integer
 from voxloom.segmentation.crops import Crops
 from voxloom.segmentation.inputs import WIDTHS, gather_inputs
-from voxloom.segmentation.labels import MAX_CLASSES, labels_of
-from voxloom.segmentation.model import Model, as_device
-from voxloom.segmentation.model_file import LENGTHS, Settings
+from voxloom.segmentation.labels import MAX_CLASSES, count_codes, labels_of
+from voxloom.segmentation.model import Model, as_device, check_length
+from voxloom.segmentation.model_file import Settings
 from voxloom.segmentation.network import Network
-from voxloom.segmentation.scan import Scan, as_cloud, converted, unit_of
+from voxloom.segmentation.scan import Scan, as_cloud, converted
 from voxloom.segmentation.spacing import choose_voxel_size
 
 _CHANNELS = (16, 32, 48, 64)
@@ -43,7 +42,8 @@ def train(
     Args:
         clouds: One or more clouds with z up, each with whole numbers in a `label` or `classification`
             attribute, where 0 means unlabelled. They are read once, in order, so a generator will do.
-        voxel_size: A voxel's edge, in the first cloud's unit. By default it suits that cloud's density.
+            Withheld points are left out.
+        voxel_size: A voxel's edge, in the unit of the first cloud's x and y. By default it suits its density.
         steps: Training steps, each on two crops of the clouds. By default more for more labels.
         shape_only: Ignore colour, intensity and returns, which are otherwise used if every cloud has them.
         seed: The same seed gives the same model on one machine.
@@ -53,9 +53,7 @@ def train(
     Raises:
         ValueError: If a cloud has no labelled point, or there are more than 256 classes.
     """
-    is_number = isinstance(voxel_size, numbers.Real) and not isinstance(voxel_size, bool)
-    if voxel_size is not None and not (is_number and LENGTHS[0] <= voxel_size <= LENGTHS[1]):
-        raise ValueError(f"train: voxel_size is {voxel_size!r}. Pass a length from 1e-12 to 1e12, or leave it out.")
+    check_length("train", "voxel_size", voxel_size)
     steps = None if steps is None else as_integer("train", "steps", steps, 1)
     seed, device = as_integer("train", "seed", seed, 0, 2**63 - 1), as_device("train", device)
     scans, settings, counts = _survey([clouds] if isinstance(clouds, PointCloud) else clouds, voxel_size, shape_only)
@@ -102,14 +100,16 @@ def _survey(
         if not isinstance(given, PointCloud):
             raise TypeError(f"train: cloud {number} is of type {type(given).__name__}. Pass PointClouds with labels.")
         cloud = as_cloud("train", given)
-        labels = labels_of(f"train: cloud {number}", cloud)
+        if (withheld := cloud.withheld()).any():
+            cloud = cloud.select(~withheld)
+        labels, stretch = labels_of(f"train: cloud {number}", cloud), units.axis_scale(cloud)
         if not labels[np.isfinite(cloud.points).all(1)].any():
             raise ValueError(f"train: cloud {number} has no finite point with a label other than 0. Leave it out.")
-        unit = unit if scans else unit_of(cloud)
-        voxel_size = float(voxel_size or choose_voxel_size(cloud.points, unit))
+        points, unit = cloud.points if stretch[2] == 1 else cloud.points * stretch, unit or units.metres_per_unit(cloud)
+        voxel_size = float(voxel_size or choose_voxel_size(points, unit))
         inputs = gather_inputs(cloud, () if shape_only else [*(scans[-1].inputs if scans else WIDTHS)])
-        scans.append(Scan(cloud.points, converted(voxel_size, unit, cloud), inputs, labels))
-        counts.update(dict(zip(*(part.tolist() for part in np.unique(labels[labels != 0], return_counts=True)))))
+        scans.append(Scan.labelled(points, converted(voxel_size, unit, cloud), inputs, labels))
+        counts.update(count_codes(labels[labels != 0]))
         if len(counts) > MAX_CLASSES:
             raise ValueError(
                 f"train: the labels have {len(counts):,} different values, and the limit is {MAX_CLASSES}. "
