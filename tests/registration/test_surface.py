@@ -15,7 +15,7 @@ from voxloom.registration.pyramid import Pyramid, Surface, to_host
 @pytest.mark.parametrize(
     ("count", "size"),
     [(1, 0.1), (1003, 0.3), (40_000, 0.1), (140_000, 0.001), (100, 1e-6)],
-    ids=["one", "few", "growing table", "too many to hash", "too far apart to hash"],
+    ids=["one", "few", "many", "too many to hash", "too far apart to hash"],
 )
 def test_pooled_points_are_the_means_of_sorted_cells(count, size, dtype):
     points, origin = np.random.default_rng(0).normal(size=(count, 4)).astype(dtype)[:, :3], np.array([0.3, -0.2, 0.1])

@@ -300,6 +300,25 @@ def test_many_blocks_of_rows(device, interpreted, monkeypatch, count, spread):
     assert (pooled.inverse.cpu()[~real] == -1).all()
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("count", "spread", "centre", "last"),
+    [(0, 1, 0, []), (517, 3, 0, [NAN, INF]), (40_000, 2, 4e7, [NAN]), (40_000, 2, 0, [3e6]), (40_000, 50, 0, []),
+     (40_000, 0, 0, range(1, 1900, 2))],
+    ids=["empty", "small", "map coordinates", "too far apart", "too many", "more than the sample shows"],
+)  # fmt: skip
+def test_downsampling_by_hashing(dtype, count, spread, centre, last):
+    points = np.random.default_rng(0).normal(centre, spread, (count, 3)).astype(dtype)
+    points[count - len(last) :, 1] = last
+    real = np.isfinite(points).all(1)
+    cells, inverse, counts = np.unique(np.floor(points[real]), axis=0, return_inverse=True, return_counts=True)
+    means = np.stack([np.bincount(inverse, axis) / counts for axis in points[real].T], 1)
+    pooled = vl.voxel_pool(points, None, 1)
+    np.testing.assert_array_equal(pooled.points, means.astype(dtype))
+    assert pooled.coords.tolist() == cells.tolist() and pooled.counts.tolist() == counts.tolist()
+    assert pooled.inverse[real].tolist() == inverse.tolist() and (pooled.inverse[~real] == -1).all()
+
+
 def test_bits_do_not_depend_on_threads():
     rng = np.random.default_rng(0)
     points, features = (rng.normal(size=(150_000, width)).astype("float32") for width in (3, 9))

@@ -1,18 +1,38 @@
-"""A stable radix sort of packed keys.
+"""`keys.layout` for Numba kernels, and a stable radix sort of keys.
 
-Each key shares one word with its row, and the words are sorted from their lowest digit up. If they are too many for
-the cache, a first pass deals them into buckets by their top digit, and threads then sort a bucket at a time.
+In the sort, each key shares one word with its row, and the words are sorted from their lowest digit up. If they are
+too many for the cache, a first pass partitions them into buckets by their top digit, and threads then sort a bucket at
+a time.
 """
 
 import numpy as np
 
+from voxloom.keys import layout
+from voxloom.keys.layout import Field
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.threads import get_num_threads, parallel
 
 _DIGIT_BITS = 11  # 2,048 write cursors still fit the first two cache levels
 _BUCKET_BITS = 10  # a bucket holds about 2**this words
-_ONE_BUCKET = 65536  # words that are not worth dealing
-_BLOCK = 131072  # words that a thread deals, at least
+_ONE_BUCKET = 65536  # words that are not worth partitioning
+_BLOCK = 131072  # words that a thread partitions, at least
+
+
+pack_field, unpack_field = cpu_inline(layout.pack_field), cpu_inline(layout.unpack_field)
+
+
+@cpu_kernel
+def unpack_keys(keys: np.ndarray, fields: tuple[Field, ...], coords: np.ndarray, batch: np.ndarray) -> None:
+    """Write the site of each key to the first rows of `coords` and `batch`."""
+    flat, ndim = (
+        coords.reshape(-1),
+        len(fields) - 1,
+    )  # the compiler knows a tuple's length, and unrolls the loop over it
+    for i in range(len(keys)):
+        key = keys[i]
+        batch[i] = unpack_field(key, fields[0])
+        for axis in range(ndim):
+            flat[np.uintp(i * ndim + axis)] = unpack_field(key, fields[1 + axis])
 
 
 def sort_keys(keys: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
@@ -41,7 +61,7 @@ def sort_keys(keys: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
     if top_bits:
         cursors = (counts.T.cumsum(dtype=np.uint32).reshape(-1, blocks).T - counts).copy()
         words, spare, starts = spare, keys, np.append(cursors[0], starts[1])
-        parallel(_deal, blocks, keys, words, shift, cursors)
+        parallel(_partition, blocks, keys, words, shift, cursors)
     order = np.empty(count, np.int32)
     parallel(
         _sort_buckets, count, starts, row_bits, shift, words, spare, keys, order, grain=8192 if top_bits else count
@@ -91,7 +111,7 @@ def _make_words(start: int, stop: int, keys: np.ndarray, row_bits: int, shift: i
 
 
 @cpu_kernel
-def _deal(start: int, stop: int, source: np.ndarray, target: np.ndarray, shift: int, cursors: np.ndarray) -> None:
+def _partition(start: int, stop: int, source: np.ndarray, target: np.ndarray, shift: int, cursors: np.ndarray) -> None:
     for block in range(start, stop):
         first, last = len(source) * block // len(cursors), len(source) * (block + 1) // len(cursors)
         _scatter(source, target, first, last, shift, np.intp(-1), cursors, block)

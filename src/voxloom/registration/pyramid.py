@@ -72,18 +72,12 @@ class Surface:
         return Surface(self.points, self.intensities, gradients=namespace(self.points).zeros_like(self.points))
 
     def pooled(self, size: float, origin: np.ndarray) -> "Surface":
-        """The mean of each voxel. On the CPU, hashing is quicker wherever it applies."""
+        """The mean of each voxel."""
         if self.intensities is not None:
             pooled = voxel_pool(self.points, self.intensities[:, None], size, origin=origin)
             return Surface(pooled.points, pooled.features[:, 0], neighbors=self.neighbors)
-        means = None
-        if isinstance(self.points, np.ndarray):
-            from voxloom.registration.cpu.thinning import thin
-
-            means = thin(self.points, size, origin)
-        if means is None:
-            grid = Grid((size,) * 3, tuple(origin.tolist()))
-            means = sort_into_voxels(self.points, None, caller="register", grid=grid, means=True)[-1]
+        grid = Grid((size,) * 3, tuple(origin.tolist()))
+        means = sort_into_voxels(self.points, None, caller="register", grid=grid, means=True, detail="voxels")[-1]
         return Surface(means, neighbors=self.neighbors)
 
 

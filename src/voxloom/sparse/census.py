@@ -2,9 +2,10 @@
 
 import math
 
+from voxloom.keys.layout import Field, pack_field
 from voxloom.runtime.buffers import arange, cast, full, namespace
 from voxloom.runtime.dispatch import Buffer
-from voxloom.sparse.limits import MAX_TABLE, Box, check_table, generated_box, key_bits
+from voxloom.sparse.limits import MAX_TABLE, check_table, generated_box, site_layout
 from voxloom.sparse.window import Axes, Window
 
 _LINKS = 2**20  # listed at a time
@@ -22,26 +23,26 @@ def check_generated(coords: Buffer, batch: Buffer, window: Window, transposed: b
     if not len(sites):
         return
     low, high = box = generated_box((xp.amin(sites, 0).tolist(), xp.amax(sites, 0).tolist()), window, transposed, shape)
-    key_bits(box)
+    fields = site_layout(box).fields
     if taps * math.prod(max(b - a + 1, 0) for a, b in zip(low, high)) <= MAX_TABLE:
         return
     found, first = full((0,), 0, batch, "int64"), 0
     while first < len(sites):
         stop = first + max(_LINKS, len(found)) // max(window.fan_out(transposed), *window.kernel)
-        keys = xp.concat([found, _keys(sites[first:stop], box, window, transposed)])
+        keys = xp.concat([found, _keys(sites[first:stop], fields, window, transposed)])
         found = xp.unique(keys, return_counts=True)[0]  # without the counts NumPy hashes, which is far slower
         check_table(taps, len(found))
         first = stop
 
 
-def _keys(sites: Buffer, box: Box, window: Window, transposed: bool) -> Buffer:
-    """For each link from some rows of (batch, *coords), its output's place in the box."""
-    keys, owners = sites[:, 0] - box[0][0], arange(len(sites), sites, "int64")
-    for axis, (low, high, size, stride, padding, dilation) in enumerate(zip(box[0][1:], box[1][1:], *window), 1):
+def _keys(sites: Buffer, fields: tuple[Field, ...], window: Window, transposed: bool) -> Buffer:
+    """For each link from some rows of (batch, *coords), its output's key."""
+    keys, owners = pack_field(sites[:, 0], fields[0]), arange(len(sites), sites, "int64")
+    for axis, (field, size, stride, padding, dilation) in enumerate(zip(fields[1:], *window), 1):
         values, reach = sites[:, axis, None], arange(size, sites, "int64") * dilation - padding
         outputs = values * stride + reach if transposed else (values - reach) // stride
-        linked = (outputs >= low) & (outputs <= high) & (transposed or (values - reach) % stride == 0)
+        linked = (outputs >= field[0]) & (outputs <= field[1]) & (transposed or (values - reach) % stride == 0)
         links, taps = namespace(sites).where(linked[owners])
         owners = owners[links]
-        keys = keys[links] * (high - low + 1) + (outputs[owners, taps] - low)
+        keys = keys[links] | pack_field(outputs[owners, taps], field)
     return keys

@@ -6,6 +6,7 @@ A box is two lists of Python integers, the least and the greatest value of (batc
 import operator
 from collections.abc import Sequence
 
+from voxloom.keys.layout import KeyLayout, key_layout
 from voxloom.sparse.window import Axes, Window
 
 MAX_TABLE = MAX_WEIGHTS = 2**31 - 1
@@ -37,24 +38,24 @@ def check_box(box: Box, shape: Axes | None, batch_size: int | None) -> None:
             f"Sites: coords run from {tuple(low)} to {tuple(high)}, outside shape {shape}. "
             "Shift or drop those sites, enlarge the shape, or give none."
         )
-    key_bits(box)
+    site_layout(box)
 
 
-def key_bits(box: Box) -> list[int]:
-    """How many bits the batch and each axis take in a key."""
+def site_layout(box: Box) -> KeyLayout:
+    """The keys of the sites in a box, which must fit int32 and a key."""
     low, high = box
     if min(low) not in _INT32 or max(high) not in _INT32:
         raise ValueError(
             f"Sites: coords would run from {tuple(low[1:])} to {tuple(high[1:])}, beyond int32. "
             "Move the cloud towards the origin, or use larger voxels."
         )
-    bits = [(b - a).bit_length() if b > a else 0 for a, b in zip(low, high)]
-    if sum(bits) > KEY_BITS:
+    layout = key_layout(low, high)
+    if layout.bits > KEY_BITS:
         raise ValueError(
             f"Sites: coords from {tuple(low[1:])} to {tuple(high[1:])} in clouds {low[0]} to {high[0]} need "
-            f"{sum(bits)} bits to tell apart, and the limit is {KEY_BITS}. Drop stray sites, or use larger voxels."
+            f"{layout.bits} bits to tell apart, and the limit is {KEY_BITS}. Drop stray sites, or use larger voxels."
         )
-    return bits
+    return layout
 
 
 def generated_box(box: Box, window: Window, transposed: bool, shape: Axes | None) -> Box:

@@ -1,15 +1,18 @@
 """The planner: which points share a voxel?"""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from voxloom.frameworks import Array, Framework, Op, Spec, common_framework
 from voxloom.frameworks.base import FLOAT_TYPES, HALF_TYPES, INTEGER_TYPES
 from voxloom.frameworks.checks import check_array, check_same_rows
 from voxloom.primitives.adjacency import CSR, Adjacency
+from voxloom.primitives.reduction import FEATURE_TYPES
 from voxloom.runtime.dispatch import Buffer, Kernel
 from voxloom.voxel.grid import Grid
 
-FEATURE_TYPES = (*FLOAT_TYPES, *(dtype for dtype in INTEGER_TYPES if dtype != "uint64"))
+Detail = Literal["members", "inverse", "voxels"]
+"""How much a caller wants. With means on a grid that has only a size and an origin, it may do without the members, or
+the inverse too. A kernel may then leave those empty."""
 
 
 class Groups(NamedTuple):
@@ -97,7 +100,7 @@ def _group_shapes(
     return group_specs(points, means)
 
 
-# (points, batch, *, caller, grid, means) -> (splits, order, inverse, coords, batch, counts, means), as in Groups.
-# `points` is float32 or float64, and has three columns if `means` is set. Raises as `check_extent` does.
+# (points, batch, *, caller, grid, means, detail="members") -> (splits, order, inverse, coords, batch, counts, means),
+# as in Groups. `points` is float32 or float64, and has three columns if `means` is set. Raises as `check_extent` does.
 sort_into_voxels = Kernel("sort_into_voxels", "voxloom.voxel.{}.grouping")
 _group = Op("group_points", _group_forward, _group_shapes)

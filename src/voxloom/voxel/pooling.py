@@ -7,7 +7,7 @@ from typing import Any
 from voxloom.frameworks import Array, Framework, Op, Spec, array_tree
 from voxloom.frameworks.base import FLOAT_TYPES, HALF_TYPES
 from voxloom.frameworks.checks import check_choice
-from voxloom.primitives import gather, segment_max, spmm
+from voxloom.primitives import gather, reduction, segment_max
 from voxloom.primitives.adjacency import output_rows
 from voxloom.runtime.dispatch import KERNELS, Buffer, Kernel
 from voxloom.voxel.grid import Grid, as_axes
@@ -15,9 +15,6 @@ from voxloom.voxel.grouping import Groups, check_cloud, group_points, group_spec
 
 REDUCTIONS = ("mean", "sum", "max", "min", "nearest", "majority")
 POSITIONS = ("mean", "center", "nearest")
-
-# The types that kernels take in place of the integer types that they lack.
-_WIDER = {"int8": "int32", "uint8": "int32", "int16": "int32", "uint16": "int32", "uint32": "int64"}
 
 
 @array_tree()
@@ -116,7 +113,12 @@ def _mean_forward(
     points: Buffer, features: Buffer, batch: Buffer, *, size: tuple[float, ...], origin: tuple[float, ...]
 ) -> tuple[Buffer, ...]:
     splits, order, inverse, coords, clouds, counts, means = sort_into_voxels(
-        points, batch, caller="voxel_pool", grid=Grid(size, origin), means=True
+        points,
+        batch,
+        caller="voxel_pool",
+        grid=Grid(size, origin),
+        means=True,
+        detail="inverse" if features is None else "members",
     )
     merged = means[:0] if features is None else _spmm_kernel(features, None, splits, order, None, counts, None)[0]
     return means, merged, coords, clouds, counts, inverse
@@ -146,21 +148,11 @@ def reduce_groups(framework: Framework, x: Array, groups: Groups, reduce: str, n
     """Merge the rows of `x` that share a voxel. For "nearest", that array names the row to take."""
     if len(x.shape) == 1:
         return reduce_groups(framework, x[:, None], groups, reduce, nearest)[:, 0]
+    if reduce in reduction.REDUCTIONS:
+        return reduction.reduce_rows(x, groups.adjacency(framework, x), reduce, groups.counts)
     dtype = framework.dtype(x)
-    if reduce == "sum":
-        return spmm(x if dtype in FLOAT_TYPES else framework.astype(x, "int64"), None, groups.adjacency(framework, x))
-    if reduce == "mean":
-        if dtype not in FLOAT_TYPES:
-            x = framework.astype(x, "float32" if _WIDER.get(dtype) == "int32" else "float64")
-        return spmm(x, None, groups.adjacency(framework, x), counts=groups.counts)
-    if dtype in _WIDER:
-        wide = framework.astype(x, _WIDER[dtype])
-        return framework.astype(reduce_groups(framework, wide, groups, reduce, nearest), dtype)
-    if reduce == "nearest":
-        return gather(x, nearest)
-    if reduce == "majority":
-        return _majority(framework, x, groups)
-    return segment_max(x, groups.adjacency(framework, x), smallest=reduce == "min")
+    x = framework.astype(x, reduction.WIDER.get(dtype, dtype))
+    return framework.astype(gather(x, nearest) if reduce == "nearest" else _majority(framework, x, groups), dtype)
 
 
 def _majority(framework: Framework, x: Array, groups: Groups) -> Array:

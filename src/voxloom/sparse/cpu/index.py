@@ -1,17 +1,17 @@
 """The index of a set of sites: their keys in order, and the row of each.
 
 It is one int32 array: a header of int64 (the count, then the box's least and greatest corner), the
-keys as int64, and the rows. A key packs (batch, *coords), less the least corner, batch highest.
+keys as int64, and the rows.
 """
 
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from voxloom.keys.cpu import sort_keys
+from voxloom.keys.cpu import pack_field, sort_keys
+from voxloom.keys.layout import Field, key_layout
 from voxloom.runtime.jit import cpu_kernel
-from voxloom.sparse.limits import Box, DuplicateSiteError, check_box, key_bits
+from voxloom.sparse.limits import Box, DuplicateSiteError, check_box
 from voxloom.sparse.window import Axes
 
 _HEADER = 12
@@ -38,12 +38,6 @@ def unpack(index: np.ndarray, ndim: int) -> Index:
     return Index((corners[: ndim + 1], corners[ndim + 1 : 2 * ndim + 2]), keys, index[len(index) - count :])
 
 
-def key_layout(box: Box) -> np.ndarray:
-    """Rows of the least value, the greatest value and the shift of each field of a key; a column per field."""
-    shifts = list(accumulate(reversed(key_bits(box)), initial=0))
-    return np.array([*box, shifts[-2::-1]], np.int64)
-
-
 def index_sites(
     coords: np.ndarray, batch: np.ndarray | None, *, shape: Axes | None, batch_size: int | None
 ) -> tuple[np.ndarray, ...]:
@@ -56,9 +50,9 @@ def index_sites(
     if count:
         check_box(box, shape, batch_size)
     coords, batch = coords.astype(np.int32, copy=False), batch.astype(np.int32, copy=False)
-    keys = np.empty(count, np.int64)
-    _pack(coords, batch, key_layout(box), keys)
-    keys, order = sort_keys(keys, sum(key_bits(box)))
+    keys, layout = np.empty(count, np.int64), key_layout(*box)
+    _pack(coords, batch, layout.fields, keys)
+    keys, order = sort_keys(keys, layout.bits)
     if count < rows:
         order = np.flatnonzero(batch >= 0)[order]
     repeated = keys[1:] == keys[:-1]
@@ -84,12 +78,12 @@ def _bounds(coords: np.ndarray, batch: np.ndarray, corners: np.ndarray) -> int:
 
 
 @cpu_kernel
-def _pack(coords: np.ndarray, batch: np.ndarray, layout: np.ndarray, keys: np.ndarray) -> None:
+def _pack(coords: np.ndarray, batch: np.ndarray, fields: tuple[Field, ...], keys: np.ndarray) -> None:
     count = np.uintp(0)
     for i in range(len(coords)):
         if batch[i] >= 0:
-            key = (batch[i] - layout[0, 0]) << layout[2, 0]
-            for axis in range(coords.shape[1]):
-                key |= (coords[i, axis] - layout[0, axis + 1]) << layout[2, axis + 1]
+            key = pack_field(batch[i], fields[0])
+            for axis in range(len(fields) - 1):
+                key |= pack_field(coords[i, axis], fields[1 + axis])
             keys[count] = key
             count += np.uintp(1)

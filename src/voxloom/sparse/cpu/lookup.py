@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from voxloom.keys.cpu import pack_field
+from voxloom.keys.layout import Field, key_layout
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.threads import parallel
-from voxloom.sparse.cpu.index import key_layout, unpack
+from voxloom.sparse.cpu.index import unpack
 from voxloom.sparse.limits import check_table
 
 
@@ -35,7 +37,7 @@ def _plan(
     lines = np.array(list(np.ndindex(*kernel[:-1], 1)), np.int64) * window[3]  # each line's first tap, in voxels
     if symmetric:  # the later half of the lines mirrors the earlier
         lines = lines[: len(lines) // 2 + 1]
-    arrays = keys, order, key_layout(box), targets, coords, batch, np.array(window, np.int64), lines
+    arrays = keys, order, key_layout(*box).fields, targets, coords, batch, np.array(window, np.int64), lines
     if len(keys):
         parallel(_sweep, len(targets), *arrays, symmetric, table, grain=1 + 8192 // len(lines))
     return (table,)
@@ -66,7 +68,7 @@ def _sweep(
     stop: int,
     keys: np.ndarray,
     order: np.ndarray,
-    layout: np.ndarray,
+    fields: tuple[Field, ...],
     targets: np.ndarray,
     coords: np.ndarray,
     batch: np.ndarray,
@@ -75,31 +77,31 @@ def _sweep(
     symmetric: bool,
     table: np.ndarray,
 ) -> None:
-    last, taps = coords.shape[1] - 1, len(table)
+    last, taps = len(fields) - 2, len(table)
     length, spacing = window[0, last], window[3, last]
     cursors, corner = np.zeros(len(lines), np.intp), np.empty(last + 1, np.int64)
     for rank in range(start, stop):
         i = targets[rank]
-        if not layout[0, 0] <= batch[i] <= layout[1, 0]:
+        if not fields[0][0] <= batch[i] <= fields[0][1]:
             continue
         for axis in range(last + 1):
-            corner[axis] = coords[i, axis] * window[1, axis] - window[2, axis] - layout[0, axis + 1]
-        cloud = (batch[i] - layout[0, 0]) << layout[2, 0]
-        low, high = max(corner[last], 0), min(corner[last] + (length - 1) * spacing, layout[1, -1] - layout[0, -1])
+            corner[axis] = coords[i, axis] * window[1, axis] - window[2, axis]
+        low, high = max(corner[last], fields[-1][0]), min(corner[last] + (length - 1) * spacing, fields[-1][1])
         if low > high:
             continue
+        cloud, first = pack_field(batch[i], fields[0]), corner[last] - fields[-1][0]  # the last field has no shift
+        low, high = low - fields[-1][0], high - fields[-1][0]
         for line in range(np.uintp(len(lines))):
             key, inside = cloud, True
-            for axis in range(np.uintp(last)):
-                field = axis + np.uintp(1)
-                value = corner[axis] + lines[line, axis]
-                inside &= (value >= 0) & (value <= layout[1, field] - layout[0, field])
-                key |= value << layout[2, field]
+            for axis in range(last):
+                value, field = corner[axis] + lines[line, axis], fields[1 + axis]
+                inside &= (value >= field[0]) & (value <= field[1])
+                key |= pack_field(value, field)
             if not inside:
                 continue
             at = cursors[line] = _advance(keys, cursors[line], key + low)
             while at < len(keys) and keys[np.uintp(at)] <= key + high:
-                step, j = keys[np.uintp(at)] - key - corner[last], order[np.uintp(at)]
+                step, j = keys[np.uintp(at)] - key - first, order[np.uintp(at)]
                 at += 1
                 if spacing > 1:
                     if step % spacing:

@@ -13,7 +13,7 @@ import triton.language as tl
 from voxloom.runtime.launch import Launcher, cdiv, cuda_kernel
 from voxloom.sparse.cuda.index import BLOCK, allocate, box_of, insert, slot_mask, with_box
 from voxloom.sparse.cuda.lookup import look_up
-from voxloom.sparse.limits import check_capacity, check_table, generated_box, key_bits
+from voxloom.sparse.limits import check_capacity, check_table, generated_box, site_layout
 from voxloom.sparse.window import Axes, Window
 
 _KEYS = 1024  # listed by one program
@@ -31,7 +31,7 @@ def plan_generated(
 ) -> tuple[torch.Tensor, ...]:
     rows, ndim = coords.shape
     low, high = box = generated_box(box_of(index, ndim), Window(*window), transposed, shape)
-    key_bits(box)
+    site_layout(box)
     sizes, unused = [max(b - a + 1, 0) for a, b in zip(low, high)], [0] * (4 - ndim)
     words = 1 if math.prod(sizes) <= 2**31 else 2
     frame = words, *low, *unused, *sizes, *unused

@@ -6,25 +6,30 @@ Neighbouring rows of a scan often share a voxel, so what is sorted is runs of su
 import numpy as np
 
 from voxloom.keys.cpu import sort_keys
+from voxloom.primitives.cpu.adjacency import NO_INDICES
 from voxloom.runtime.jit import cpu_kernel
 from voxloom.runtime.threads import parallel
 from voxloom.runtime.tracing import prefetch
-from voxloom.voxel.cpu.keys import unpack_keys, voxel_keys
+from voxloom.voxel.cpu.hashing import voxel_means
+from voxloom.voxel.cpu.keys import key_cells, voxel_keys
 from voxloom.voxel.grid import Grid
+from voxloom.voxel.grouping import Detail
 
 _AHEAD = 32  # steps between a prefetch and its use
 
 
 def sort_into_voxels(
-    points: np.ndarray, batch: np.ndarray | None, *, caller: str, grid: Grid, means: bool
+    points: np.ndarray, batch: np.ndarray | None, *, caller: str, grid: Grid, means: bool, detail: Detail = "members"
 ) -> tuple[np.ndarray, ...]:
-    rows = len(points)
+    rows, points = len(points), np.ascontiguousarray(points)
+    if detail != "members" and batch is None and (hashed := voxel_means(points, caller, grid, detail == "inverse")):
+        return NO_INDICES, NO_INDICES, *hashed
     keys, skipped, packing = voxel_keys(points, batch, caller, grid)
     heads, order = np.empty(rows + 1, np.int32), np.empty(rows, np.int32)
     sorted_keys, runs = sort_keys(keys[: _merge_runs(keys, heads)], skipped.bit_length())
     voxels = _merge_voxels(sorted_keys, runs, heads, skipped, order)
     del heads
-    coords, clouds = unpack_keys(sorted_keys[:voxels], packing)
+    coords, clouds = key_cells(sorted_keys[:voxels], packing)
     splits, counts = np.zeros(voxels + 1, np.int32), np.empty(voxels, np.int32)
     splits[1:], inverse = runs[:voxels], keys  # which have served
     positions = np.empty((voxels if means else 0, 3), points.dtype)

@@ -4,6 +4,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from voxloom.keys.cpu import pack_field, unpack_keys
+from voxloom.keys.layout import Field, key_layout
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.threads import parallel
 from voxloom.voxel.grid import CELL_LIMIT, Grid
@@ -14,10 +16,7 @@ from voxloom.voxel.limits import check_extent, ranked_keys
 Rule = tuple[tuple[float, ...], ...]
 """For each axis, its column of `Grid.table`."""
 
-Fields = tuple[tuple[int, int, int], ...]
-"""For each column of (cloud, *cell): its least value, and the shift and mask of its bits in a key."""
-
-Packing = Fields | np.ndarray
+Packing = tuple[Field, ...] | np.ndarray
 """How keys unpack: by fields or, where 62 bits are too few, as the rows of a table of (cloud, *cell)."""
 
 _BLOCK = 131072  # rows with bounds of their own
@@ -26,7 +25,7 @@ _ONE_CLOUD = np.empty(0, np.int64)
 
 
 @lru_cache(64)
-def _rule(caller: str, grid: Grid, dtype: np.dtype) -> Rule:
+def grid_rule(caller: str, grid: Grid, dtype: np.dtype) -> Rule:
     return tuple(map(tuple, grid.table(caller, dtype.name).T.tolist()))
 
 
@@ -34,7 +33,7 @@ def voxel_keys(
     points: np.ndarray, batch: np.ndarray | None, caller: str, grid: Grid
 ) -> tuple[np.ndarray, int, Packing]:
     """Return the keys, the key of skipped points, which is above the rest, and their packing."""
-    (rows, axes), rule = points.shape, _rule(caller, grid, points.dtype)
+    (rows, axes), rule = points.shape, grid_rule(caller, grid, points.dtype)
     flat, clouds = points.ravel(), _ONE_CLOUD if batch is None else batch.astype(np.int64, copy=False)
     blocks = rows // _BLOCK + 1
     bounds = np.zeros((blocks, 2, 1 + axes), np.int64)
@@ -44,28 +43,24 @@ def voxel_keys(
     if len(clouds):
         lows[0], highs[0] = int(clouds.min()), int(clouds.max())
     packable = check_extent(caller, points, batch, grid, lows, highs)
-    fields, shift, skipped = [(0, 0, 0)] * (1 + axes), 0, 1
-    for column in (*range(1, 1 + axes), 0) if grid.reverse_axes else range(axes, -1, -1):
-        span = max(highs[column] - lows[column], 0)
-        bits = span.bit_length()
-        fields[column] = lows[column], shift, (1 << bits) - 1
-        shift, skipped = shift + bits, skipped + (span << shift)
-    if shift > 62 or not packable:
+    step = -1 if grid.reverse_axes else 1
+    fields, bits, skipped = key_layout(lows[:1] + lows[1:][::step], highs[:1] + highs[1:][::step])
+    if bits > 62 or not packable:
         cells = grid.cells(caller, points)
         keys, table = ranked_keys(cells, batch), np.zeros((rows + 1, 1 + axes), np.int32)
         table[keys, 0], table[keys, 1:] = clouds if len(clouds) else 0, np.nan_to_num(cells)
         return keys, rows, table
-    keys, packing = np.empty(rows, np.int64), tuple(fields)
-    parallel(_pack, rows, flat, clouds, rule, grid.reciprocal, packing, skipped, keys, grain=16384)
-    return keys, skipped, (fields[0], *fields[:0:-1]) if grid.reverse_axes else packing
+    keys, by_axis = np.empty(rows, np.int64), fields[:1] + fields[1:][::step]
+    parallel(_pack, rows, flat, clouds, rule, grid.reciprocal, by_axis, skipped, keys, grain=16384)
+    return keys, skipped, fields
 
 
-def unpack_keys(keys: np.ndarray, packing: Packing) -> tuple[np.ndarray, np.ndarray]:
+def key_cells(keys: np.ndarray, packing: Packing) -> tuple[np.ndarray, np.ndarray]:
     """The cell and the cloud of each key, in int32."""
     if isinstance(packing, np.ndarray):
         return packing[keys, 1:], packing[keys, 0]
     coords, clouds = np.empty((len(keys), len(packing) - 1), np.int32), np.empty(len(keys), np.int32)
-    _unpack(keys, packing, coords.ravel(), clouds)
+    unpack_keys(keys, packing, coords, clouds)
     return coords, clouds
 
 
@@ -111,7 +106,7 @@ def _pack(
     batch: np.ndarray,
     rule: Rule,
     reciprocal: bool,
-    fields: Fields,
+    fields: tuple[Field, ...],
     skipped: int,
     keys: np.ndarray,
 ) -> None:
@@ -122,20 +117,9 @@ def _pack(
             p, (origin, scale, least, greatest, last) = flat[i * axes + np.uintp(axis)], rule[axis]
             cell = _cell(p, number(origin), number(scale), reciprocal)
             within = (p >= number(least)) & (p <= number(greatest)) & (cell <= number(last))
-            low, shift, _ = fields[1 + axis]
-            key |= int(np.int32(cell if within else number(0)) - low) << shift
+            key |= pack_field(np.int32(cell if within else number(0)), fields[1 + axis])
             inside &= within
         keys[i] = key if inside else skipped
     if len(batch):
         for i in range(np.uintp(start), np.uintp(stop)):
-            keys[i] = skipped if keys[i] == skipped else keys[i] | (batch[i] - fields[0][0]) << fields[0][1]
-
-
-@cpu_kernel
-def _unpack(keys: np.ndarray, fields: Fields, coords: np.ndarray, clouds: np.ndarray) -> None:
-    for i in range(len(keys)):
-        key = keys[i]
-        clouds[i] = fields[0][0] + (key >> fields[0][1])
-        for axis in range(len(fields) - 1):
-            low, shift, mask = fields[1 + axis]
-            coords[np.uintp(i * (len(fields) - 1) + axis)] = low + (key >> shift & mask)
+            keys[i] = skipped if keys[i] == skipped else keys[i] | pack_field(batch[i], fields[0])

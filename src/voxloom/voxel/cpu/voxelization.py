@@ -5,11 +5,10 @@ import numpy as np
 from voxloom.frameworks.numpy import kernel_view
 from voxloom.keys.cpu import sort_keys
 from voxloom.runtime.jit import cpu_kernel
-from voxloom.voxel.cpu.keys import unpack_keys, voxel_keys
+from voxloom.voxel.cpu.hashing import number_keys
+from voxloom.voxel.cpu.keys import key_cells, voxel_keys
 from voxloom.voxel.grid import Grid
 from voxloom.voxel.limits import check_slots, within_cap
-
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
 
 
 def hard_voxelize(
@@ -23,10 +22,8 @@ def hard_voxelize(
     first_seen: bool,
 ) -> tuple[np.ndarray, ...]:
     keys, skipped, packing = voxel_keys(kernel_view(points[:, : len(grid.size)]), batch, caller, grid)
-    room = min(len(keys), skipped) + 1
-    distinct, table_bits = np.empty(room, np.int64), room.bit_length() + 1
-    distinct = distinct[: _number_voxels(keys, skipped, np.zeros(1 << table_bits, np.int32), table_bits, distinct)]
-    coords, clouds = unpack_keys(distinct, packing)
+    distinct = number_keys(keys, skipped)
+    coords, clouds = key_cells(distinct, packing)
     if batch is None or len(distinct) <= max_voxels:
         kept = np.arange(min(len(distinct), max_voxels))
     else:
@@ -46,28 +43,6 @@ def fill_slots(x: np.ndarray, slots: np.ndarray, counts: np.ndarray, *, max_poin
     y = np.zeros((len(counts) * max_points, x.shape[1]), x.dtype)
     _fill(x, slots, y)
     return (y,)
-
-
-@cpu_kernel
-def _number_voxels(keys: np.ndarray, skipped: int, table: np.ndarray, table_bits: int, distinct: np.ndarray) -> int:
-    # Replaces each key by the number of its voxel in the order first seen, or by -1, and lists the voxels' keys.
-    # `table` is a hash table, at most half full, of those numbers plus 1.
-    voxels, previous, number = 0, skipped, -1
-    for row in range(len(keys)):
-        key = keys[row]
-        if key == skipped:
-            number = -1
-        elif key != previous:
-            mixed = np.uint64(key) * _GOLDEN
-            at = (mixed ^ mixed >> np.uint64(32)) * _GOLDEN >> np.uint64(64 - table_bits)
-            while table[at] and distinct[table[at] - 1] != key:
-                at = (at + np.uint64(1)) & np.uint64(len(table) - 1)
-            if not table[at]:
-                distinct[voxels], table[at] = key, voxels + 1
-                voxels += 1
-            number = table[at] - 1
-        keys[row], previous = number, key
-    return voxels
 
 
 @cpu_kernel

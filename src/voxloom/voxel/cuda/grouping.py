@@ -7,13 +7,20 @@ from voxloom.primitives.cuda.reduce import SUM, reduce_lists
 from voxloom.runtime.launch import cdiv, cuda_kernel
 from voxloom.voxel.cuda.keys import device_grid, first_position, locate, read_sorted, store_cells, voxel_keys
 from voxloom.voxel.grid import Grid
+from voxloom.voxel.grouping import Detail
 
 _BLOCK = tl.constexpr(256)
 _PROGRAMS = tl.constexpr(2048)  # at most, so that each can add up the counts of those before it in one step
 
 
 def sort_into_voxels(
-    points: torch.Tensor, batch: torch.Tensor | None, *, caller: str, grid: Grid, means: bool
+    points: torch.Tensor,
+    batch: torch.Tensor | None,
+    *,
+    caller: str,
+    grid: Grid,
+    means: bool,
+    detail: Detail = "members",
 ) -> tuple[torch.Tensor, ...]:
     (rows, axes), on_device = points.shape, device_grid(caller, grid, points.dtype, points.device)
     keys, skipped = voxel_keys(points, batch, caller, grid, on_device)

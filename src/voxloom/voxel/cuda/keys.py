@@ -1,6 +1,5 @@
 """Giving each point a key that sorts as its (cloud, *cell) does."""
 
-import math
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -8,6 +7,8 @@ import torch
 import triton
 import triton.language as tl
 
+from voxloom.keys.cuda import field_bits, pack_rows
+from voxloom.keys.layout import key_layout
 from voxloom.primitives.cuda.reduce import owning_list
 from voxloom.runtime.launch import cdiv, cuda_kernel, next_power_of_2
 from voxloom.voxel.grid import CELL_LIMIT, Grid
@@ -24,45 +25,46 @@ class DeviceGrid(NamedTuple):
         rule: `Grid.table`.
         constants: What `locate` needs to know when it is compiled.
         bounds: Those of a grid with a shape, as `_find_bounds` would find them if one cloud filled it.
+        end: The end of the keys within those bounds.
     """
 
     rule: torch.Tensor
     constants: dict[str, Any]
     bounds: torch.Tensor | None
+    end: int
 
 
 @lru_cache(64)
 def device_grid(caller: str, grid: Grid, dtype: torch.dtype, device: torch.device) -> DeviceGrid:
-    axes, bounds = len(grid.size), None
+    axes, bounds, end = len(grid.size), None, 0
     table = grid.table(caller, "float64" if dtype == torch.float64 else "float32")
     if grid.shape is not None:
         last = [cells - 1 for cells in (grid.shape[::-1] if grid.reverse_axes else grid.shape)]
         bounds = torch.tensor([0] * (axes + 2) + last, dtype=torch.int32, device=device)
+        end = key_layout([0] * axes, last).end
     columns = next_power_of_2(1 + axes)
     constants = {"AXES": axes, "COLUMNS": columns, "REVERSE_AXES": grid.reverse_axes, "RECIPROCAL": grid.reciprocal}
-    return DeviceGrid(torch.from_numpy(table).to(device), constants, bounds)
+    return DeviceGrid(torch.from_numpy(table).to(device), constants, bounds, end)
 
 
 def voxel_keys(
     points: torch.Tensor, batch: torch.Tensor | None, caller: str, grid: Grid, on_device: DeviceGrid
 ) -> tuple[torch.Tensor, int]:
     """Return the keys, and the key of skipped points, which is above the rest."""
-    (rows, stride), (rule, constants, bounds), columns = points.shape, on_device, 1 + len(grid.size)
+    (rows, stride), (rule, constants, bounds, skipped), columns = points.shape, on_device, 1 + len(grid.size)
     programs = cdiv(rows, _BLOCK.value)
-    if grid.shape is not None and batch is None:
-        volume = math.prod(grid.shape)
-    else:
+    if bounds is None or batch is not None:
         bounds = points.new_full((2 * columns,), -CELL_LIMIT, dtype=torch.int32)
         _find_bounds(programs, points, batch, rule, bounds, rows, stride, **constants)
         maxima = bounds.tolist()
         lows, highs = [-negated for negated in maxima[:columns]], maxima[columns:]
         check_extent(caller, points, batch, grid, lows, highs)
-        volume = math.prod([max(high - low + 1, 0) for low, high in zip(lows, highs)])
-    if volume >= 2**63:
+        skipped = key_layout(lows, highs).end
+    if skipped >= 2**63:
         return ranked_keys(grid.cells(caller, points), batch), rows
-    keys = points.new_empty(rows, dtype=torch.int32 if volume < 2**31 else torch.int64)  # half the passes of the sort
-    _pack(programs, points, batch, rule, bounds, keys, rows, stride, volume, **constants)
-    return keys, volume
+    keys = points.new_empty(rows, dtype=torch.int32 if skipped < 2**31 else torch.int64)  # half the passes of the sort
+    _pack(programs, points, batch, rule, bounds, keys, rows, stride, skipped, **constants)
+    return keys, skipped
 
 
 @triton.jit
@@ -158,18 +160,14 @@ def _pack(
     keys: tl.tensor,
     rows: tl.int32,
     stride: tl.int32,
-    volume: tl.int64,
+    skipped: tl.int64,
     AXES: tl.constexpr,
     COLUMNS: tl.constexpr,
     REVERSE_AXES: tl.constexpr,
     RECIPROCAL: tl.constexpr,
 ) -> None:
-    # A key is the number of a cell within the bounds, the last column counting fastest.
     i, column = tl.program_id(0).to(tl.int64) * _BLOCK + tl.arange(0, _BLOCK), tl.arange(0, COLUMNS)[None, :]
     entry, inside = locate(points, batch, rule, i, i < rows, stride, AXES, COLUMNS, REVERSE_AXES, RECIPROCAL)
-    steps = tl.full((1, COLUMNS), 1, tl.int64)
-    for later in tl.static_range(1, 1 + AXES):
-        span = tl.load(bounds + later).to(tl.int64) + tl.load(bounds + 1 + AXES + later) + 1
-        steps = tl.where(column < later, steps * span, steps)
-    key = tl.sum((entry.to(tl.int64) + tl.load(bounds + column, column <= AXES, 0)) * steps, 1, keep_dims=True)
-    tl.store(keys + i[:, None], tl.where(inside, key, volume), i[:, None] < rows)
+    low, high = -tl.load(bounds + column, column <= AXES, 0), tl.load(bounds + 1 + AXES + column, column <= AXES, 0)
+    key = pack_rows(entry, low, field_bits(low, high))
+    tl.store(keys + i[:, None], tl.where(inside, key, skipped), i[:, None] < rows)

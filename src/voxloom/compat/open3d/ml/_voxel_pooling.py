@@ -9,10 +9,10 @@ from voxloom.frameworks import Array, Framework, Op, Spec, common_framework, fra
 from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import check_array, check_choice, check_same_rows
 from voxloom.neighbors import PointIndex
+from voxloom.primitives.reduction import FEATURE_TYPES
 from voxloom.runtime.dispatch import KERNELS, Buffer
 from voxloom.voxel.grid import Grid, as_axes
 from voxloom.voxel.grouping import (
-    FEATURE_TYPES,
     Groups,
     GroupSpecs,
     check_cloud,
