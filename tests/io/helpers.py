@@ -1,6 +1,7 @@
 """Clouds and files that the tests of several formats share."""
 
 import warnings
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -9,6 +10,7 @@ import voxloom as vl
 KINDS = [
     *[(".ply", "binary"), (".ply", "text"), (".pcd", "binary"), (".pcd", "text"), (".pcd", "compressed")],
     *[(suffix, None) for suffix in (".las", ".laz", ".xyz", ".pts", ".csv", ".tsv", ".npy", ".bin", ".pcd.bin")],
+    *[(".e57", None)] * bool(find_spec("pye57")),
 ]
 
 
@@ -72,3 +74,23 @@ def las_settings(path):
     ]
     scaling = (header.scales.tolist(), header.offsets.tolist())
     return str(header.version), header.point_format.id, header.file_source_id, scaling, sorted(records), extras
+
+
+def assert_same(found, wanted):
+    """Two clouds have the same arrays, of the same types, in the same coordinate system."""
+    assert (list(found.attributes), found.crs, found.no_data) == (list(wanted.attributes), wanted.crs, wanted.no_data)
+    for part in ("points", "normals", "colors"):
+        np.testing.assert_array_equal(getattr(found, part), getattr(wanted, part), part, strict=True)
+    for name, values in wanted.attributes.items():
+        np.testing.assert_array_equal(found.attributes[name], values, name, strict=True)
+
+
+def assert_reads_alike_in_chunks(path, sizes=(1, 7, 10**6), **options):
+    whole = vl.read(path, **options)
+    for rows in sizes:
+        chunks = list(vl.read_chunks(path, rows, **options))
+        starts = range(0, len(whole) or 1, rows)
+        assert len(chunks) == len(starts)
+        for start, chunk in zip(starts, chunks):
+            assert_same(chunk, whole.select(slice(start, start + rows)))
+    return whole

@@ -32,7 +32,7 @@ def test_other_bytes_under_a_kitti_name_are_not_misread(tmp_path):
         with pytest.raises(ValueError, match="no sense as float32"):
             vl.read(saved(tmp_path, "a.bin", content))
     path = saved(tmp_path, "a.bin", values.astype("<f4").tobytes())
-    with pytest.warns(UserWarning, match="such as x,y,z"):
+    with pytest.raises(ValueError, match="3 values per point"):
         vl.read(path)
     np.testing.assert_allclose(vl.read(path, columns="x,y,z").points, values, 1e-6)
 
@@ -64,4 +64,25 @@ def test_numpy_loads_what_is_written(tmp_path):
 def test_other_arrays_are_refused_and_never_unpickled(tmp_path, array):
     np.save(tmp_path / "a.npy", array)
     with pytest.raises(ValueError, match=r"shape \(N, 3\)|Python objects"):
+        vl.read(tmp_path / "a.npy")
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+@pytest.mark.parametrize("width", [3, 4, 5, 6, 7, 8])
+def test_only_rows_of_four_floats_are_read_in_fours(tmp_path, width, shuffled):
+    random, turn = np.random.default_rng(width), np.linspace(0, 40, 1680)
+    reach = random.uniform(4, 30, len(turn))
+    rows = np.c_[reach * np.cos(turn), reach * np.sin(turn), reach / 9 - 1.7, random.random((len(turn), width - 3))]
+    rows = (random.permutation(rows) if shuffled else rows).astype("<f4")
+    path = saved(tmp_path, "a.bin", rows.tobytes())
+    if width == 4:
+        assert vl.read(path).points.tolist() == rows[:, :3].tolist()
+    else:
+        with pytest.raises(ValueError, match=f"{width} values per point.*--columns"):
+            vl.read(path)
+
+
+def test_an_array_that_begins_with_point_numbers_needs_its_columns_named(tmp_path):
+    np.save(tmp_path / "a.npy", np.c_[np.arange(9), np.random.default_rng(0).random((9, 3))])
+    with pytest.raises(ValueError, match=r"point numbers.*--columns"):
         vl.read(tmp_path / "a.npy")

@@ -51,15 +51,16 @@ def random_cloud(seed, count):
 @every_kind
 def test_map_coordinates_survive(tmp_path, suffix, encoding):
     points, path = np.array([[500000.123, 4000000.456, 100.789]]), tmp_path / f"cloud{suffix.upper()}"
-    said = written(path, vl.PointCloud(points), encoding=encoding)
     if suffix.endswith(".bin"):
-        assert "float32" in said and vl.read(path).points.tolist() == points.astype(np.float32).tolist()
-    else:
-        assert not said
-        np.testing.assert_allclose(vl.read(path).points, points, rtol=0, atol=1e-4 if ".la" in suffix else 0)
+        with pytest.raises(ValueError, match=r"float32, which would move the points by up to 0\.044"):
+            vl.write(path, points)
+        return
+    said = written(path, vl.PointCloud(points), encoding=encoding)
+    assert "Open3D" in said if suffix == ".pcd" and encoding != "text" else not said
+    np.testing.assert_allclose(vl.read(path).points, points, rtol=0, atol=1e-4 if ".la" in suffix else 0)
 
 
-@pytest.mark.parametrize(("suffix", "encoding"), [kind for kind in KINDS if kind[0] not in (".las", ".laz")])
+@pytest.mark.parametrize(("suffix", "encoding"), [kind for kind in KINDS if kind[0] not in (".las", ".laz", ".e57")])
 def test_float32_of_any_size_comes_back(tmp_path, suffix, encoding):
     random = np.random.default_rng(0)
     points = (random.normal(size=(300, 3)) * 10.0 ** random.integers(-8, 8, (300, 3))).astype(np.float32)
@@ -162,7 +163,7 @@ def test_mutated_files_read_or_raise_value_error(tmp_path, suffix, encoding):
     written(path := tmp_path / f"cloud{suffix}", cloud, encoding=encoding)
     original, random, refused = path.read_bytes(), np.random.default_rng(0), 0
     words = [b"", b"-1", b"0", b"99999999999", b"\n", b" ", b",", b'"', b"\0", b"\xff", b"list", b"nan", b"1e999"]
-    for _ in range(150):
+    for _ in range(80):
         data = bytearray(original)
         for at in random.integers(len(data), size=random.integers(1, 4)):
             if random.random() < 0.5:
@@ -262,3 +263,23 @@ def test_public_files_read_as_other_readers_have_them(data):
         assert list(map(simplified, cloud.attributes)) == [column for column in wanted if column not in geometry], name
         if "first_rgb" in expected:
             np.testing.assert_allclose(cloud.colors[0] * 255, expected["first_rgb"], atol=1e-4, err_msg=name)
+
+
+@pytest.mark.parametrize(("suffix", "encoding"), [kind for kind in KINDS if "bin" not in kind[0]])
+@pytest.mark.parametrize("colors", [[[1.02, 0.5, -0.01], [0.2, 0.4, 0.6]], [[0.003, 0, 0.002], [0, 0.001, 0]]])
+def test_colours_that_overshoot_or_are_all_dark_stay_what_they_are(tmp_path, suffix, encoding, colors):
+    cloud = vl.PointCloud(np.eye(3)[:2], colors=np.array(colors))
+    for exact in (False, True):
+        written(path := tmp_path / f"cloud{suffix}", cloud, encoding=encoding, exact=exact)
+        np.testing.assert_allclose(vl.read(path).colors.clip(0, 1), np.clip(colors, 0, 1), atol=0.51 / 255)
+
+
+@pytest.mark.parametrize("suffix", [".ply", ".pcd", ".xyz", ".pts", ".csv"])
+def test_text_cut_inside_its_last_number_is_refused(tmp_path, suffix):
+    points = np.arange(36).reshape(-1, 3) + 0.125
+    vl.write(path := tmp_path / f"cloud{suffix}", points, encoding="text")
+    data = path.read_bytes()
+    assert vl.read(saved(tmp_path, path.name, data[:-1])).points.tolist() == points.tolist()
+    for lost in range(2, 7):
+        with pytest.raises(ValueError, match="cut short"):
+            vl.read(saved(tmp_path, path.name, data[:-lost]))

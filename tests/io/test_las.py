@@ -1,7 +1,6 @@
 import dataclasses
 import multiprocessing
 import struct
-import warnings
 
 import laspy
 import numpy as np
@@ -50,7 +49,7 @@ def test_moving_selecting_and_labelling_keep_the_header(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("move", "word", "error"), [([3e6, 3e6], "new offsets", 5e-4), ([0, 9e6], "coarser scales", 5e-3)]
+    ("move", "word", "error"), [([3e6, 3e6], "new offsets", 1e-9), ([0, 4e6], "new offsets", 1e-9)]
 )
 def test_points_beyond_the_reach_of_the_header_are_kept(tmp_path, move, word, error):
     cloud = vl.read(survey(tmp_path / "a.las", count=2))
@@ -61,11 +60,12 @@ def test_points_beyond_the_reach_of_the_header_are_kept(tmp_path, move, word, er
 
 def test_values_that_a_standard_field_cannot_hold_come_back(tmp_path):
     cloud = vl.read(survey(tmp_path / "a.las", count=2))
-    values = {"intensity": np.float32([0.25, 0.5]), "classification": np.uint8([2, 64]), "depth": np.array([0.123, 1])}
+    values = {"intensity": np.float32([0.25, 0.5]), "user_data": np.int16([2, 300]), "depth": np.array([0.123, 1])}
     said = written(tmp_path / "b.las", dataclasses.replace(cloud, attributes={**cloud.attributes, **values}))
-    assert "voxloom_intensity" in said and "voxloom_classification" in said
+    assert "voxloom_intensity" in said
     back = vl.read(tmp_path / "b.las")
     assert back.attributes.keys() == cloud.attributes.keys()
+    assert list(laspy.read(tmp_path / "b.las").user_data) == [2, 0]
     for name, wanted in values.items():
         np.testing.assert_array_equal(back.attributes[name], wanted, strict=True)
 
@@ -185,11 +185,15 @@ def test_degrees_are_recognised_with_or_without_a_coordinate_system():
         assert not units.in_degrees(vl.PointCloud(unit * size + place))
 
 
-def test_points_that_the_header_does_not_count_are_reported(tmp_path):
-    data = bytearray(survey(tmp_path / "a.las").read_bytes())
-    data[107:111] = bytes(4)  # as a writer that is killed leaves it
-    with pytest.warns(UserWarning, match="more data follows"):
-        assert len(vl.read(saved(tmp_path, "b.las", data))) == 0
+@pytest.mark.parametrize("suffix", [".las", ".laz"])
+@pytest.mark.parametrize(("point_format", "position"), [(3, 107), (6, 247)])
+@pytest.mark.parametrize("count", [0, 290])
+def test_points_that_the_header_does_not_count_are_never_left_out(tmp_path, suffix, point_format, position, count):
+    path = survey(tmp_path / f"a{suffix}", point_format=point_format, version="1.4" if point_format > 5 else "1.2")
+    data = bytearray(path.read_bytes())
+    struct.pack_into("<I", data, position, count)
+    with pytest.raises(ValueError, match=f"counts {count} points, but more follow"):
+        vl.read(saved(tmp_path, path.name, data))
 
 
 def test_a_wrong_byte_in_compressed_points_is_noticed(tmp_path):
@@ -197,5 +201,125 @@ def test_a_wrong_byte_in_compressed_points_is_noticed(tmp_path):
     data = (tmp_path / "a.laz").read_bytes()
     for at in range(len(data) // 4, len(data) * 3 // 4, 500):
         path = saved(tmp_path, "b.laz", data[:at] + bytes([data[at] ^ 16]) + data[at + 1 :])
-        with warnings.catch_warnings(action="error"), pytest.raises((ValueError, UserWarning), match="damaged"):
+        with pytest.raises(ValueError, match="damaged"):
             vl.read(path)
+
+
+@pytest.mark.parametrize("factors", [(1e-3, 1e-3, 1e-3), (1, 1, 0.01), (0.3048, 0.3048, 0.3048)])
+def test_points_in_another_unit_get_a_scale_that_suits_them(tmp_path, factors):
+    cloud = vl.read(survey(tmp_path / "a.las")).transform(np.diag([*factors, 1]))
+    written(tmp_path / "b.las", cloud)
+    assert (abs(laspy.read(tmp_path / "b.las").xyz - cloud.points) <= 1e-4 * np.array(factors)).all()
+
+
+def test_moved_points_keep_the_surveys_scale_unless_asked(tmp_path):
+    cloud = vl.read(survey(tmp_path / "a.las"))
+    cloud.points[:] += 0.0004
+    for exact, error in ((False, 4e-4), (True, 0)):
+        vl.write(tmp_path / "b.las", cloud, exact=exact)
+        np.testing.assert_allclose(abs(laspy.read(tmp_path / "b.las").xyz - cloud.points), error, atol=1e-6)
+
+
+def test_a_stray_point_does_not_coarsen_the_others(tmp_path):
+    with pytest.raises(ValueError, match=r"coarse scales.*stray"):
+        vl.write(tmp_path / "a.las", np.array([[0.123, 0, 0], [4e9, 0, 0]]))
+
+
+def test_degrees_keep_centimetres_across_a_continent(tmp_path):
+    points = np.array([[-123.12345678, 25.12345678, 10], [-70.87654321, 48.87654321, 20]])
+    written(tmp_path / "a.las", vl.PointCloud(points, crs="EPSG:4326"))
+    np.testing.assert_allclose(laspy.read(tmp_path / "a.las").xyz, points, rtol=0, atol=1e-7)
+
+
+@pytest.mark.parametrize(("name", "value"), [("classification", 40), ("return_number", 9)])
+@pytest.mark.parametrize(("old", "new"), [(0, 6), (3, 7), (4, 9)])
+def test_values_beyond_an_old_point_format_get_a_new_one(tmp_path, name, value, old, new):
+    cloud = vl.read(survey(tmp_path / "a.las", point_format=old, version="1.3", count=2))
+    cloud = cloud.with_attribute(name, np.uint8([2, value]))
+    assert f"point format {new} for {name!r}" in written(tmp_path / "b.las", cloud)
+    las, back = laspy.read(tmp_path / "b.las"), vl.read(tmp_path / "b.las")
+    assert (
+        list(las[name]) == [2, value] and las.header.global_encoding.wkt and las.header.parse_crs().to_epsg() == 26910
+    )
+    np.testing.assert_allclose(las.scan_angle * 0.006, cloud.attributes["scan_angle_rank"], atol=0.003)
+    assert lists(cloud).items() <= lists(back).items() and back.no_data == cloud.no_data
+
+
+@pytest.mark.parametrize("classes", [[2, 300], [-1, 2], [2, 2.5]])
+def test_classes_that_no_point_format_holds_are_refused(tmp_path, classes):
+    with pytest.raises(ValueError, match="classes 0 to 255"):
+        vl.write(tmp_path / "a.las", vl.PointCloud(np.eye(3)[:2], attributes={"classification": np.array(classes)}))
+
+
+@pytest.mark.parametrize(("time", "standard"), [(5000.0, False), (3e8, True), (-2e8, True)])
+def test_the_header_says_which_kind_of_gps_time_it_holds(tmp_path, time, standard):
+    vl.write(tmp_path / "a.las", vl.PointCloud(np.eye(3), attributes={"gps_time": np.full(3, time)}))
+    assert laspy.read(tmp_path / "a.las").header.global_encoding.gps_time_type == standard
+
+
+def test_no_data_follows_its_attribute_or_is_named(tmp_path):
+    las = laspy.read(survey(tmp_path / "a.las", count=2))
+    las.points.array["depth"] = [-1, 4]
+    las.write(tmp_path / "a.las")
+    cloud = vl.read(tmp_path / "a.las")
+    assert cloud.missing("depth").tolist() == [True, False]
+    cloud.attributes["depth"][1] = 0.123  # off the field's own steps
+    vl.write(tmp_path / "b.las", cloud)
+    assert vl.read(tmp_path / "b.las").missing("depth").tolist() == [True, False]
+    assert "2.95 in 'depth' means no data" in written(tmp_path / "b.ply", cloud)
+
+
+@pytest.mark.parametrize(
+    ("records", "names"),
+    [
+        ([[("a", 3), ("b", 1), ("gone", 9)]], ["a", "b"]),
+        ([[("a", 3)], [("b", 1)]], ["a", "b"]),
+        ([[("a", 3)], [("a", 3)]], ["a", "ExtraBytes"]),
+        ([[("a", 3), ("a", 1)]], ["a", "extra_a"]),
+        ([[("intensity", 3), ("", 1)]], ["extra_intensity", "extra_"]),
+        ([[("a", 3), ("b", 77)]], ["a", "ExtraBytes"]),
+    ],
+)
+def test_odd_descriptions_of_extra_bytes(tmp_path, records, names):
+    las = laspy.create(point_format=6)
+    las.add_extra_dims([laspy.ExtraBytesParams("p", "u2"), laspy.ExtraBytesParams("q", "u1")])
+    las.x, las.p, las.q = [1.0, 2.0], [300, 301], [7, 8]
+    described = (
+        b"".join(struct.pack("2xBx32s156x", code, name.encode()) for name, code in fields) for fields in records
+    )
+    las.vlrs[:] = [laspy.VLR("LASF_Spec", 4, record_data=data) for data in described]
+    las.write(tmp_path / "a.las")
+    vl.write(tmp_path / "b.laz", vl.read(tmp_path / "a.las"))
+    for name in ("a.las", "b.laz"):
+        assert list(lists(vl.read(tmp_path / name)).items())[-2:] == list(zip(names, ([300, 301], [7, 8])))
+
+
+US_FOOT = 1200 / 3937
+
+
+@pytest.mark.parametrize(
+    ("keys", "lengths"),
+    [
+        ({3072: 26910, 3076: 9001, 4099: 9001}, (1, None)),
+        ({3072: 26910, 3076: 9002}, (0.3048, None)),
+        ({3072: 26910, 4099: 9003}, (1, US_FOOT)),
+        ({3072: 26910, 4096: 5703, 4099: 9003}, (1, US_FOOT)),
+        ({3072: 2227, 4096: 5103, 4099: 9001}, (US_FOOT, 1)),
+        ({3072: 32767, 3076: 9003, 4099: 9001}, (US_FOOT, 1)),
+    ],
+)
+def test_units_in_geotiff_keys_win_over_those_of_the_codes(tmp_path, keys, lengths):
+    las = laspy.read(survey(tmp_path / "a.las", crs=None))
+    table = [[1, 1, 0, len(keys) + 1], [1024, 0, 1, 1], *([key, 0, 1, value] for key, value in keys.items())]
+    las.vlrs.append(laspy.VLR("LASF_Projection", 34735, record_data=np.array(table, "<u2").tobytes()))
+    las.write(tmp_path / "a.las")
+    cloud = vl.read(tmp_path / "a.las")
+    vl.write(tmp_path / "b.las", dataclasses.replace(cloud, metadata={}))
+    for system in (cloud.crs, vl.read(tmp_path / "b.las").crs):
+        assert crs.unit_lengths(system) == pytest.approx(lengths)
+
+
+def test_real_surveys(data):
+    assert units.axis_scale(vl.read(data / "aerial/autzen-bmx-2023.las"))[2] == pytest.approx(US_FOOT)
+    with laspy.open(path := data / "aerial/one_stream.laz") as file:
+        np.testing.assert_allclose(vl.read(path).points.max(0), file.header.maxs)

@@ -7,6 +7,13 @@ import voxloom as vl
 from tests.io.helpers import lists, saved
 
 pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.fixture(autouse=True)
+def _small_blocks(monkeypatch):
+    monkeypatch.setattr("voxloom.io.lines.BLOCK", 2**15)
+
+
 every_format = pytest.mark.parametrize("suffix", [".ply", ".pcd"])
 
 
@@ -38,8 +45,8 @@ def test_any_line_end_across_many_blocks(tmp_path, suffix, end):
     body = printed(points, "{}").replace("\n", end)
     for text in (body, body.rstrip()):
         np.testing.assert_array_equal(read(tmp_path, suffix, text, len(points)), points)
-    with pytest.warns(UserWarning, match="more data follows"):
-        np.testing.assert_array_equal(read(tmp_path, suffix, body, len(points) - 1), points[:-1])
+    with pytest.raises(ValueError, match="more data follows"):
+        read(tmp_path, suffix, body, len(points) - 1)
 
 
 @every_format

@@ -29,6 +29,7 @@ def test_packed_colours_are_unchanged(tmp_path, encoding, alpha):
         ("F", "4.2108e+06", (128, 128, 224)),
         ("F", "1.0846e-42", (0, 3, 6)),
         ("F", "4278190854", (0, 3, 6)),
+        ("F", "16724736", (255, 51, 0)),
         ("U", "16711680", (255, 0, 0)),
         ("I", "-65536", (255, 0, 0)),
     ],
@@ -74,9 +75,21 @@ def test_a_little_data_that_claims_to_unpack_to_gigabytes_is_refused(tmp_path):
 
 
 @every_encoding
-def test_more_data_than_the_header_counts_is_reported_and_padding_is_not(tmp_path, encoding, recwarn):
+def test_more_data_than_the_header_counts_is_refused_and_padding_is_not(tmp_path, encoding, recwarn):
     vl.write(path := tmp_path / "a.pcd", np.eye(3), encoding=encoding)
     vl.read(saved(tmp_path, "b.pcd", path.read_bytes() + bytes(5000)))
     assert not recwarn
-    with pytest.warns(UserWarning, match="more data follows"):
+    with pytest.raises(ValueError, match="more data follows"):
         vl.read(saved(tmp_path, "b.pcd", path.read_bytes() * 2))
+
+
+@pytest.mark.parametrize(
+    ("size", "place", "exact", "dtype"),
+    [(50, 0, False, "f4"), (50, 0, True, "f8"), (50, 1000, False, "f8"), (0.001, 20, False, "f8")],
+)
+def test_float64_is_narrowed_only_where_that_moves_nothing_that_matters(tmp_path, size, place, exact, dtype):
+    points = np.random.default_rng(0).random((50, 3)) * size + place
+    said = written(tmp_path / "a.pcd", vl.PointCloud(points, normals=points / 2000), exact=exact)
+    back = vl.read(tmp_path / "a.pcd")
+    np.testing.assert_array_equal(back.points, points.astype(dtype), strict=True)
+    assert ("Open3D" in said) == bool(place) and back.normals.dtype == ("f8" if exact else "f4")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import voxloom as vl
-from tests.io.helpers import lists, saved
+from tests.io.helpers import lists, saved, written
 
 ENCODINGS = {"ascii": "", "binary_little_endian": "<", "binary_big_endian": ">"}
 every_encoding = pytest.mark.parametrize("encoding", ENCODINGS)
@@ -53,26 +53,43 @@ def test_lists_on_vertices_are_attributes_unless_ragged(tmp_path, encoding):
 
 
 @every_encoding
-def test_more_points_than_the_header_counts_are_reported(tmp_path, encoding):
-    with pytest.warns(UserWarning, match="more data follows"):
-        assert len(vl.read(saved(tmp_path, "a.ply", ply(encoding, VERTEX, VERTICES * 2)))) == 2
+def test_more_points_than_the_header_counts_are_refused(tmp_path, encoding):
+    with pytest.raises(ValueError, match="more data follows"):
+        vl.read(saved(tmp_path, "a.ply", ply(encoding, VERTEX, VERTICES * 2)))
 
 
-@pytest.mark.parametrize(("kind", "value", "level"), [("ushort", 100, 100 / 65535), ("float", 0.25, 0.25)])
-def test_deep_colours_keep_their_depth(tmp_path, kind, value, level):
-    vertex = "element vertex 1\n" + "".join(
-        f"property {kind} {name}\n" for name in ("x", "y", "z", "red", "green", "blue")
-    )
-    cloud = vl.read(saved(tmp_path, "a.ply", ply("ascii", vertex, [("", *[value] * 6)])))
-    np.testing.assert_allclose(cloud.colors, [[level] * 3])
-    vl.write(tmp_path / "b.ply", cloud, encoding="text")
-    assert (
-        (tmp_path / "b.ply")
-        .read_text()
-        .endswith(
-            f"property {kind} blue\nend_header\n{float(value)} " + f"{float(value)} " * 2 + f"{value} {value} {value}\n"
-        )
-    )
+@pytest.mark.parametrize(
+    ("kind", "values", "scale"),
+    [
+        ("ushort", (40000, 100, 0), 65535),
+        ("ushort", (255, 100, 0), 255),
+        ("float", (1.02, 0.25, 0), 1),
+        ("float", (200, 127.5, 0.5), 255),
+    ],
+)
+def test_colours_of_any_depth_are_written_in_8_bits_unless_asked(tmp_path, kind, values, scale):
+    vertex = "element vertex 1\n" + "".join(f"property {kind} {name}\n" for name in (*"xyz", "red", "green", "blue"))
+    cloud = vl.read(saved(tmp_path, "a.ply", ply("ascii", vertex, [("", 1, 2, 3, *values)])))
+    np.testing.assert_allclose(cloud.colors, np.divide([values], scale), 1e-6)
+    assert ("8 bits" in written(tmp_path / "b.ply", cloud)) == (scale != 255)
+    assert (tmp_path / "b.ply").read_bytes()[-3:] == bytes(min(round(value * 255 / scale), 255) for value in values)
+    assert not written(tmp_path / "b.ply", cloud, exact=True)
+    np.testing.assert_allclose(vl.read(tmp_path / "b.ply").colors, cloud.colors, atol=(scale == 255) / 500)
+
+
+@every_encoding
+@pytest.mark.parametrize("faces", [TRIANGLES, POLYGONS])
+def test_faces_stay_while_their_vertices_do(tmp_path, encoding, faces):
+    mesh, copy = saved(tmp_path, "a.ply", ply(encoding, FACE + VERTEX, faces + VERTICES)), tmp_path / "b.ply"
+    moved = vl.read(mesh).transform(np.diag([2, 2, 2, 1]))
+    for given, ours, name in ((moved, "binary", "binary_little_endian"), (vl.read_chunks(mesh, 1), "text", "ascii")):
+        assert "the faces" not in written(copy, given, encoding=ours)
+        body = ply(name, "", faces).split(b"\nend_header\n")[1].replace(b"\n\n", b"\n" if ours == "text" else b"\n\n")
+        assert copy.read_bytes().endswith(body) and f"{FACE}end_header".encode() in copy.read_bytes()
+    chunks = list(vl.read_chunks(mesh, 1))
+    for given in (moved.select([1, 0]), chunks[0], chunks[::-1], [moved, moved]):
+        assert "the faces" in written(copy, given) and b"element face" not in copy.read_bytes()
+    assert "the faces" in written(tmp_path / "b.pcd", moved)
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,17 @@ import pytest
 
 import voxloom as vl
 from tests.io.helpers import lists, saved, written
+from voxloom.cloud import units
 
 pytestmark = pytest.mark.filterwarnings("error")
 POINTS = [[289814.15, 4320978.61, -0.5], [289814.64, 4320978.8, 1170.25]]
 ROWS = "289814.15,4320978.61,-0.5,7\n289814.64,4320978.8,1170.25,1200\n"
 HEADER = "x,y,z,intensity\n"
+
+
+@pytest.fixture(autouse=True)
+def _small_blocks(monkeypatch):
+    monkeypatch.setattr("voxloom.io.text.rows._BLOCK", 2**15)
 
 
 def respelled(text, delimiter, decimal="."):
@@ -69,6 +75,8 @@ def test_files_as_people_save_them_read_like_a_clean_one(tmp_path, habit, copies
         '"1,234.5",-2.5,3',
         "1.234,5;-2,5;3",
         "1 234,5\t−2,5\t3",
+        "1\u00a0234,5 -2,5 3",
+        "1 234.5,-2.5,3",
         "1'234.5;-2.5;+3.",
         "1.2345E+03 -.25e1 3",
     ],
@@ -91,6 +99,7 @@ def test_numbers_in_other_spellings(tmp_path, row):
         ("x,y,intensity\n1,2,3\n", "columns", "x,y,z", [1, 2, 3]),
         ("Y X Z Scalar field Other field\n1 2 3 4 5\n", "columns", "y,x,z,a,b", [2, 1, 3]),
         ("Northing,Easting,Ground\n1,2,3\n", "columns", "y,x,z", [2, 1, 3]),
+        ("1.234;2,345;3,456\n", "decimal", ",", [1234, 2.345, 3.456]),
         ("1:2:3\n", "delimiter", ":", [1, 2, 3]),
     ],
 )
@@ -113,7 +122,9 @@ def test_a_damaged_row_is_refused_by_its_line(tmp_path, before, header, row):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ((HEADER + ROWS).encode("utf-16"), "UTF-8"),
+        (bytes(range(256)), "binary"),
+        ("ncols 3\nnrows 1\nxllcorner 0\nyllcorner 0\ncellsize 2\n1 2 3\n", "raster"),
+        ("3\n1 2 3\n4 5 6\n", "promises 3 points"),
         ("x;y;z\n1.5;2.5;3.5\n1,5;2.5;3.5\n", "--decimal"),
         ("x,y,z\n1,5,2,5,3,5\n", "line 2 has 6 value"),
         ("id,x,y,z\n1,1,1,1\n2,1,1,1\nTotal,2,2,2\n", "'Total'"),
@@ -184,9 +195,8 @@ def test_zeros_and_ones_are_not_taken_for_colours_out_of_255(tmp_path):
         assert vl.read(saved(tmp_path, "a.xyz", "1.5 2.5 3.5 0 0 1\n")).colors is None
 
 
-def test_column_numbers_that_may_be_a_point_are_reported(tmp_path):
-    with pytest.warns(UserWarning, match="pandas"):
-        vl.read(saved(tmp_path, "a.csv", "0,1,2\n1.5,2.5,3.5\n"))
+def test_the_column_numbers_that_pandas_writes_are_no_point(tmp_path):
+    assert vl.read(saved(tmp_path, "a.csv", "0,1,2\n1.5,2.5,3.5\n")).points.tolist() == [[1.5, 2.5, 3.5]]
     assert len(vl.read(saved(tmp_path, "a.csv", "0,1,2\n3,4,5\n"))) == 2
 
 
@@ -231,6 +241,57 @@ def test_names_and_text_never_become_formulas_and_come_back(tmp_path):
     assert lists(vl.read(path)) == {"=HYPERLINK(A1)": list(range(8)), "@note": words, "a_=b": list(range(8))}
 
 
-def test_text_in_another_encoding_is_reported(tmp_path):
-    with pytest.warns(UserWarning, match="not UTF-8"):
-        assert len(vl.read(saved(tmp_path, "a.csv", "x,y,z,code\n1,2,3,Café\n".encode("cp1252")))) == 1
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("before", [0, 9000])
+def test_text_in_the_encodings_of_windows(tmp_path, encoding, before):
+    text = "\r\nx;y;z;code\r\n" + "1;2;3;kerb\r\n" * before + "512\u00a0300,125;2;3;Café 5€\r\n"
+    cloud = vl.read(saved(tmp_path, "a.csv", text.encode(encoding)))
+    assert (cloud.points[-1].tolist(), cloud.attributes["code"][-1]) == ([512300.125, 2, 3], "Café 5€")
+
+
+@pytest.mark.parametrize(
+    ("mark", "delimiter", "decimal"), [(" ", ";", ","), (".", "\t", ","), (" ", ",", "."), ("’", " ", ".")]
+)
+def test_thousands_marks_before_three_decimals(tmp_path, mark, delimiter, decimal):
+    row = "512_300.125|4_123_400.500|100.250\n".translate(str.maketrans("_|.", mark + delimiter + decimal))
+    assert vl.read(saved(tmp_path, "a.csv", row * 3)).points.tolist() == [[512300.125, 4123400.5, 100.25]] * 3
+
+
+ROW, SPOTS = np.arange(24), np.random.default_rng(0).uniform(1, 50, (24, 3))
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        (ROW // 2, SPOTS),
+        (ROW, SPOTS.round()),
+        (ROW * 0, SPOTS, ROW),
+        (1 + ROW / 1000, SPOTS),
+        (1 + ROW[::-1] / 1000, SPOTS + np.array([5e5, 4e6, 0])),
+        (1.7e9 + ROW // 2 / 10, SPOTS[:, :2], ROW),
+        (ROW // 4, ROW % 4, SPOTS, ROW, ROW, ROW),
+    ],
+)
+def test_a_first_column_that_may_be_no_coordinate_is_not_taken_for_x(tmp_path, columns):
+    np.savetxt(tmp_path / "a.txt", np.column_stack(columns), "%.3f")
+    with pytest.raises(ValueError, match=r"not x.*--columns"):
+        vl.read(tmp_path / "a.txt")
+
+
+@pytest.mark.parametrize("columns", [(ROW // 4, ROW % 4, SPOTS[:, :2]), (np.sort(SPOTS[:, 0]), SPOTS[:, 1:], ROW * 9)])
+def test_gridded_and_sorted_points_are_no_such_case(tmp_path, columns):
+    np.savetxt(tmp_path / "a.txt", table := np.column_stack(columns))
+    assert vl.read(tmp_path / "a.txt").points.tolist() == table[:, :3].tolist()
+
+
+def test_class_codes_without_a_name_are_not_called_intensity(tmp_path):
+    np.savetxt(tmp_path / "a.txt", np.c_[SPOTS, ROW % 3 * 2])
+    with pytest.warns(UserWarning, match="--columns"):
+        assert list(vl.read(tmp_path / "a.txt").attributes) == ["column_4"]
+
+
+def test_longitude_and_latitude_stay_known_as_such(tmp_path):
+    vl.write(tmp_path / "b.xyz", vl.read(saved(tmp_path, "a.csv", "Lat,Lon,Alt\n47.3,8.5,400\n")))
+    cloud = vl.read(tmp_path / "b.xyz")
+    assert cloud.points.tolist() == [[8.5, 47.3, 400]] and units.in_degrees(cloud)
+    assert "longitude" in written(tmp_path / "c.ply", cloud)

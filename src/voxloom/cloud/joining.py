@@ -33,9 +33,10 @@ def joined_metadata(first: Mapping[str, Any], rows: int, second: Mapping[str, An
         first, second = rearranged(first), rearranged(second)
     joined = {**second, **first}
     lost = {*first.get("lost", ()), *second.get("lost", ())}
-    if first.get("viewpoint") != second.get("viewpoint"):
-        del joined["viewpoint"]
-        lost.add("the viewpoints of the clouds that were joined")
+    for key, things in (("viewpoint", "the viewpoints"), ("stations", "the poses of the stations")):
+        if first.get(key) != second.get(key):
+            del joined[key]
+            lost.add(f"{things} of the clouds that were joined")
     if first.get("color_scale") != second.get("color_scale") and joined["color_scale"] == 255:
         joined["color_scale"] = second.get("color_scale", 255)
     if "no_data" in joined:

@@ -8,6 +8,8 @@ import numpy as np
 from voxloom.frameworks.base import Array
 from voxloom.frameworks.lookup import framework_of
 
+Stations = tuple[tuple[str, tuple[float, ...]], ...]  # each one's name, and its pose by rows
+
 _SPLAT_ROTATION = ("rot_0", "rot_1", "rot_2", "rot_3")  # w, x, y, z
 _VIEWPOINTS = ("vp_x", "vp_y", "vp_z")  # PCL's, one per point
 _DIRECTIONS = (("x_t", "y_t", "z_t"), ("principal_curvature_x", "principal_curvature_y", "principal_curvature_z"))
@@ -37,6 +39,10 @@ def _turning(linear: np.ndarray) -> np.ndarray:
 def moved_viewpoint(viewpoint: Sequence[float], T: np.ndarray) -> tuple[float, ...]:
     """Move a position and a quaternion, as in a PCD header."""
     return (*(T @ (*viewpoint[:3], 1))[:3].tolist(), *(_turning(T[:3, :3]) @ viewpoint[3:]).tolist())
+
+
+def moved_stations(stations: Stations, T: np.ndarray) -> Stations:
+    return tuple((name, tuple((T @ np.reshape(pose, (4, 4))).ravel().tolist())) for name, pose in stations)
 
 
 def _harmonics(directions: np.ndarray, degree: int) -> np.ndarray:

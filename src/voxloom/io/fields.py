@@ -1,15 +1,14 @@
 """Builds a cloud from a file's named columns."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from voxloom.cloud import PointCloud
 from voxloom.cloud.names import simplified
+from voxloom.io.request import Columns, Table
 from voxloom.runtime.threads import parallel
-
-Columns = dict[str, np.ndarray]
 
 AXES = ("x", "y", "z")
 NORMALS = ("nx", "ny", "nz")
@@ -20,18 +19,20 @@ _PLANES = (
     ("easting", "northing"),
     ("east", "north"),
     ("e", "n"),
+    ("rechtswert", "hochwert"),
     ("longitude", "latitude"),
     ("lon", "lat"),
     ("long", "lat"),
     ("lng", "lat"),
 )
-_HEIGHTS = ("z", "elevation", "elev", "ele", "height", "altitude", "alt", "up", "level", "h")
+_HEIGHTS = ("z", "elevation", "elev", "ele", "height", "altitude", "alt", "up", "level", "höhe", "hoehe", "h")
 _POSITIONS: list[tuple[str, ...]] = [(*plane, height) for plane in _PLANES for height in _HEIGHTS]
 _POSITIONS += [tuple(map(form.format, AXES)) for form in ("{}m", "{}ft", "pos{}", "{}coord")]
 _POSITIONS += [("points0", "points1", "points2")]  # ParaView
 AXIS_WORDS = frozenset(word for plane in _PLANES for word in plane)
 _NORMALS = (NORMALS, ("normalx", "normaly", "normalz"))
 _COLORS = (COLORS, ("r", "g", "b"), ("diffusered", "diffusegreen", "diffuseblue"), ("rf", "gf", "bf"))
+OVERSHOOT = 0.1  # how far beyond 0 and 1 filters and renderers leave a colour
 _BLOCK = 1 << 14  # rows that stay in cache while their columns are copied
 
 
@@ -44,6 +45,13 @@ def named(pairs: Iterable[tuple[str, np.ndarray]]) -> Columns:
         if name != "_":
             columns[name] = values
     return columns
+
+
+def given_names(names: Sequence[str], parts: Sequence[np.ndarray]) -> Columns:
+    """Pair the caller's names with a file's columns."""
+    if len(names) != len(parts):
+        raise ValueError(f"it has {len(parts)} columns, but `columns` (--columns) names {len(names)}. Name each one.")
+    return named(zip(names, parts))
 
 
 def _find(names: Iterable[str], spellings: Sequence[Sequence[str]]) -> list[str] | None:
@@ -86,26 +94,41 @@ def _owned(values: np.ndarray) -> np.ndarray:
     return np.require(native, requirements=("C", "O", "W"))
 
 
-def _full_scale(parts: Sequence[np.ndarray], least: int) -> int | None:
-    """Return the value that stands for a saturated channel, or None if these are no colours."""
-    if all(part.dtype == np.uint8 for part in parts):
-        return 255
-    if not all(part.min(initial=0) >= 0 for part in parts):
-        return None
-    top = max(float(part.max(initial=0)) for part in parts)
-    least = 1 if any(part.dtype.kind == "f" for part in parts) else least
-    return next((scale for scale in (1, 255, 65535) if max(top, least) <= scale), None)
+def _numeric(columns: Columns) -> list[str]:
+    return [name for name, values in columns.items() if values.ndim == 1 and values.dtype.kind in "iuf"]
 
 
-def assemble(
-    columns: Columns, *, crs: str | None = None, metadata: Mapping[str, Any] = {}, color_scale: int = 255
-) -> PointCloud:
-    """Pick out positions, normals and colours; the other columns become attributes, with their types.
+def color_scale(blocks: Iterable[Columns], least: int) -> int | None:
+    """Return the value of a saturated channel, or None if there are no colours. It reads no more blocks than it must.
 
-    Integer colours are out of `color_scale` if they fit, and else out of the next of 255 and 65535.
+    Integers are out of the first of 1, 255 and 65535 that holds them and is at least `least`. So are floats, unless
+    most of them are fractions of 1: a few that overshoot must not darken the rest.
     """
-    rest, metadata = dict(columns), dict(metadata)
-    numeric = [name for name, values in columns.items() if values.ndim == 1 and values.dtype.kind in "iuf"]
+    top, fractions, levels = 0.0, 0, 0
+    for columns in blocks:
+        if (names := _find(_numeric(columns), _COLORS)) is None:
+            return None
+        parts = [columns[name] for name in names]
+        if all(part.dtype == np.uint8 for part in parts):
+            return 255
+        for part in parts:
+            if part.dtype.kind != "u" and np.fmin.reduce(part, initial=0) < -OVERSHOOT:
+                return None
+            top = max(top, float(np.fmax.reduce(part, initial=0)))
+            if part.dtype.kind == "f":
+                least = 1
+                fractions += np.count_nonzero((part > 0) & (part < 1 + OVERSHOOT) & (part != 1))
+                levels += np.count_nonzero(part >= 1 + OVERSHOOT)
+        if max(top, least) > 256 and all(part.dtype.name == "uint16" for part in parts):
+            break
+    if fractions > levels:
+        return 1
+    return next((scale for scale, most in ((1, 1), (255, 256), (65535, 65536)) if max(top, least) <= most), None)
+
+
+def assemble(columns: Columns, table: Table, scale: int | None) -> PointCloud:
+    """Pick out positions, normals and colours out of `scale`; the other columns become attributes, with their types."""
+    rest, metadata, numeric = dict(columns), dict(table.metadata), _numeric(columns)
     axes = position_names(numeric)
     if axes is None:
         raise ValueError(f"there are no numbers named x, y and z among its columns, {list(columns)[:20]}.")
@@ -114,54 +137,9 @@ def assemble(
     points, normals, colors = _vectors([rest.pop(name) for name in axes]), None, None
     if names := _find(numeric, _NORMALS):
         normals = _vectors([rest.pop(name) for name in names])
-    if (names := _find(numeric, _COLORS)) and (scale := _full_scale([rest[name] for name in names], color_scale)):
+    if scale and (names := _find(numeric, _COLORS)):
         parts = [rest.pop(name) for name in names]
         colors = _vectors(parts) if scale == 1 else stacked(parts, np.float32, scale)
         metadata["color_scale"] = scale
     attributes = {name: _owned(values) for name, values in rest.items()}
-    return PointCloud(points, normals=normals, colors=colors, attributes=attributes, crs=crs, metadata=metadata)
-
-
-def customary_names(parts: Sequence[np.ndarray], notes: list[str]) -> list[str]:
-    """Name the columns of a file that names none. Those whose meaning is open are called `column_N`."""
-    if len(parts) < 3:
-        raise ValueError(f"it has {len(parts)} column(s), and a point needs three: x, y and z.")
-    sample = [part[:: len(part) // 4096 + 1] for part in parts]
-
-    def fits(names: Sequence[str], start: int) -> bool:
-        if any(part.dtype.kind not in "iuf" for part in sample[start : start + 3]):
-            return False
-        with np.errstate(all="ignore"):
-            values = np.stack(sample[start : start + 3], 1).astype(np.float64)
-            lengths = np.linalg.norm(values[np.isfinite(values).all(1)], axis=1)
-            unit = bool(lengths.any() and (abs(lengths[lengths > 0] - 1) < 0.01).all())
-            whole = bool(((values >= 0) & (values <= 255) & (values % 1 == 0)).all())
-        if names is NORMALS:  # integers such as 0 0 1 may as well be colours
-            return unit and not (whole and all(part.dtype.kind != "f" for part in sample[start : start + 3]))
-        return not unit and (whole or bool(((values >= 0) & (values <= 1)).all()))
-
-    extra, layouts = len(parts) - 3, list[tuple[Sequence[str], ...]]()
-    for groups in ((), (COLORS,), (NORMALS,), (COLORS, NORMALS), (NORMALS, COLORS)):
-        if extra == 3 * len(groups):
-            layouts.append(groups)
-        elif extra == 3 * len(groups) + 1:
-            layouts += [(*groups[:at], ("intensity",), *groups[at:]) for at in range(len(groups) + 1)]
-    found = []
-    for layout in layouts:
-        names = [*AXES, *(name for group in layout for name in group)]
-        if all(len(group) == 1 or fits(group, names.index(group[0])) for group in layout):
-            found.append(names)
-    if len(found) == 1 and all(part.dtype.kind in "iuf" for part in parts):
-        return found[0]
-    notes.append(
-        "nothing says what the columns after x, y and z mean, so they are kept as column_4 and so on. "
-        "Name them with `columns` (--columns), such as x,y,z,intensity,red,green,blue."
-    )
-    return [*AXES, *(f"column_{number}" for number in range(4, len(parts) + 1))]
-
-
-def given_names(names: Sequence[str], parts: Sequence[np.ndarray]) -> Columns:
-    """Pair the caller's names with a file's columns."""
-    if len(names) != len(parts):
-        raise ValueError(f"it has {len(parts)} columns, but `columns` (--columns) names {len(names)}. Name each one.")
-    return named(zip(names, parts))
+    return PointCloud(points, normals=normals, colors=colors, attributes=attributes, crs=table.crs, metadata=metadata)

@@ -1,18 +1,20 @@
 """NumPy's `.npy` files: (N, 3) points, perhaps with more columns, or one named record per point."""
 
-import math
 import tokenize
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 
-from voxloom.cloud import PointCloud
 from voxloom.io import records
-from voxloom.io.fields import assemble, customary_names, given_names, named
-from voxloom.io.request import Source, Target
-from voxloom.io.storage import NUMBERS, attribute_columns, color_columns, geometry_columns
+from voxloom.io.clouds import Clouds
+from voxloom.io.fields import given_names
+from voxloom.io.request import Columns, Source, Table, Target
+from voxloom.io.storage import NUMBERS, as_type, attribute_fields, attributes_of, color_fields, geometry_fields
+from voxloom.io.unnamed import guess_names
+
+_TYPES = (*NUMBERS, "bool", "float16", "complex64", "complex128", "str")
 
 
 def mapped(path: Path) -> np.ndarray:
@@ -24,38 +26,49 @@ def mapped(path: Path) -> np.ndarray:
         raise ValueError(f"it is cut short, damaged, or no plain NumPy array ({str(error)[:200]}).") from None
 
 
-def read(source: Source) -> PointCloud:
+def tables(source: Source) -> list[Table]:
     array = mapped(source.path)
-    count = math.prod(array.shape[:1])
-    records.check_count(count, count)
-    if array.dtype.names and array.ndim == 1:
-        parts = records.split_fields(array)
-        columns = given_names(source.columns or array.dtype.names, parts)
-        return assemble(columns, color_scale=65535 if "red" in columns and columns["red"].dtype == np.uint16 else 255)
-    if array.ndim != 2 or not 3 <= array.shape[1] <= 1024 or array.dtype.kind not in "iuf":
+    own = array.dtype.names if array.ndim == 1 else None
+    if not own and (array.ndim != 2 or not 3 <= array.shape[1] <= 1024 or array.dtype.kind not in "iuf"):
         raise ValueError(
             f"it holds {array.dtype} of shape {array.shape}. Save the points as numbers of shape (N, 3), "
             "with any attributes as further columns."
         )
-    parts = list(array.T)
-    if source.columns:
-        return assemble(given_names(source.columns, parts))
-    return assemble(named(zip(customary_names(parts, source.notes), parts)))
+    count = len(array)
+    names = source.columns or own or guess_names(list(array[:: count // 2048 + 1].T), source)
+
+    def blocks(rows: int | None) -> Iterator[Columns]:
+        for start in range(0, count or 1, step := rows or count or 1):
+            block = mapped(source.path)[start : start + step]  # mapped anew, so that earlier pages leave memory
+            yield given_names(names, records.split_fields(block) if own else list(block.T))
+
+    return [Table(count, blocks, metadata={} if source.columns or own else {"guessed": tuple(names)})]
 
 
-def write(target: Target, cloud: PointCloud) -> None:
-    array = cloud.points
-    if cloud.attributes or cloud.normals is not None or cloud.colors is not None:
-        columns = geometry_columns(cloud) | color_columns(target, cloud, cloud.metadata.get("color_scale", 1))
-        attributes = [
-            (name, np.array(values.tolist(), str).reshape(values.shape) if values.dtype.kind == "T" else values)
-            for name, values in cloud.attributes.items()
-        ]
-        types = (*NUMBERS, "bool", "float16", "complex64", "complex128", "str")
-        columns |= attribute_columns(target, attributes, columns, types=types, widest=records.MAX_VALUES, clean=str)
-        array = np.empty(len(cloud), [(name, values.dtype, values.shape[1:]) for name, values in columns.items()])
-        for name, values in columns.items():
-            array[name] = values
+def write(target: Target, clouds: Clouds) -> None:
+    head = clouds.head
+    fields = geometry_fields(clouds)
+    fields |= color_fields(target, clouds, 255 if head.metadata.get("color_scale") == 255 else 1)
+    fields |= attribute_fields(
+        target, clouds, attributes_of(clouds), fields, types=_TYPES, widest=records.MAX_VALUES, clean=str
+    )
+    for name, field in fields.items():
+        if field(head).dtype.kind == "T":
+            longest = max((np.strings.str_len(values).max() for values in clouds.values(field)), default=0)
+            fields[name] = as_type(field, f"U{max(longest, 1)}")
+    empty = {name: field(head) for name, field in fields.items()}
+    row = np.dtype([(name, values.dtype.newbyteorder("<"), values.shape[1:]) for name, values in empty.items()])
+    plain = len(fields) == 3
+    header = {
+        "descr": row[0].str if plain else row.descr,
+        "fortran_order": False,
+        "shape": (clouds.count, 3)[: 1 + plain],
+    }
+    # NumPy's public functions write a header that is not Latin-1 only together with a whole array.
+    text = ascii(header).encode()
+    version, width = (1, 2) if len(text) < 2**16 - 128 else (2, 4)
+    text += b" " * (-(len(text) + 9 + width) % 64) + b"\n"
     with target.path.open("wb") as file:
-        # Given a real file, NumPy writes past Python, and then cannot say that the disk is full.
-        np.save(SimpleNamespace(write=file.write), array, allow_pickle=False)
+        file.write(np.lib.format.magic(version, 0) + len(text).to_bytes(width, "little") + text)
+        for columns in clouds.columns(fields):
+            records.write_binary(file, columns)

@@ -2,13 +2,12 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from voxloom.frameworks.checks import MAX_ROWS
-from voxloom.io.fields import Columns
-from voxloom.io.request import Source
+from voxloom.io.request import Columns
 
 MAX_HEADER = 2**20
 MAX_VALUES = 2**16  # per point
@@ -37,14 +36,12 @@ def bytes_left(file: BinaryIO) -> int:
 
 
 def check_count(promised: int, present: int, what: str = "points") -> None:
-    """Refuse a header that promises more than there is, or than voxloom can hold."""
+    """Refuse a header that promises more than there is."""
     if promised > present:
         raise ValueError(
             f"its header promises {promised:,} {what}, but it holds {present:,} at most, so it is cut short or "
             "damaged. Copy or export it again."
         )
-    if promised > MAX_ROWS:
-        raise ValueError(f"it has {promised:,} {what}, and the limit is {MAX_ROWS:,}. Split it into tiles.")
 
 
 def row_type(fields: Iterable[tuple[Any, int]]) -> np.dtype:
@@ -60,18 +57,26 @@ def split_fields(rows: np.ndarray) -> list[np.ndarray]:
     return [rows[name] for name in rows.dtype.names or ()]
 
 
-def read_binary(file: BinaryIO, dtype: np.dtype, count: int) -> np.ndarray:
-    """Read `count` rows, once it is clear that they are there."""
-    check_count(count, bytes_left(file) // dtype.itemsize)
-    rows = np.fromfile(file, dtype, count)
-    check_count(count, len(rows))
-    return rows
+def read_binary(path: Path, start: int, dtype: np.dtype, count: int, rows: int | None) -> Iterator[np.ndarray]:
+    """Yield the `count` rows that begin at byte `start`, so many at a time, or all at once."""
+    with path.open("rb") as file:
+        file.seek(start)
+        check_count(count, bytes_left(file) // dtype.itemsize)
+        for done in range(0, count or 1, step := rows or count or 1):
+            block = np.fromfile(file, dtype, wanted := min(step, count - done))
+            if len(block) < wanted:  # the file has shrunk meanwhile
+                check_count(count, done + len(block))
+            yield block
 
 
-def note_surplus(file: BinaryIO, source: Source) -> None:
-    """Warn unless the file ends here, perhaps in padding."""
-    if file.read(4096).strip(b"\0\r\n\t \x1a"):
-        source.notes.append("more data follows what its header describes, and is not read. The header may be wrong.")
+def check_end(file: BinaryIO) -> None:
+    """Refuse a file that goes on from here with more than padding or a closing comment."""
+    rest = file.read(4096).strip(b"\0\r\n\t \x1a")
+    if rest and not (rest.isascii() and rest.startswith((b"#", b"comment"))):
+        raise ValueError(
+            "more data follows what its header describes, so the header's count or layout is wrong. Mend the header, "
+            "or export the file again."
+        )
 
 
 def blocks(columns: Sequence[np.ndarray], values: int) -> Iterator[list[np.ndarray]]:

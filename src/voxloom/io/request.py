@@ -1,8 +1,14 @@
-"""What `read` and `write` hand to a format's module."""
+"""What passes between `read` and `write` and a format's module."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Columns = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -14,7 +20,31 @@ class Source:
     columns: list[str] | None = None
     delimiter: str | None = None
     decimal: str | None = None
-    notes: list[str] = field(default_factory=list)  # each becomes a warning
+    notes: dict[str, bool] = field(default_factory=dict)  # and whether each has become a warning yet
+
+    def note(self, text: str) -> None:
+        self.notes.setdefault(text, False)
+
+
+@dataclass(frozen=True)
+class Table:
+    """The points of a file, or of one of its stations, as named columns.
+
+    Attributes:
+        count: How many rows there are, as far as the file's head tells.
+        blocks: Reads them anew at each call, in one block or more. Given a number, it keeps the blocks near that
+            size and gives them all the same types. Given None, the caller will join them.
+        color_scale: The least that integer colours can be out of.
+        pose: A station's (4, 4) place in the file's frame.
+    """
+
+    count: int
+    blocks: Callable[[int | None], Iterator[Columns]]
+    crs: str | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    color_scale: int = 255
+    name: str | None = None
+    pose: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -24,6 +54,7 @@ class Target:
     path: Path
     suffix: str
     encoding: str
+    exact: bool
     losses: dict[str, list[str]] = field(default_factory=dict)
 
     def lose(self, how: str, things: Iterable[str]) -> None:
@@ -33,3 +64,12 @@ class Target:
 
     def drop(self, *things: str) -> None:
         self.lose("has no place for {}", things)
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Put a file's name before the message of a ValueError."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error.__cause__

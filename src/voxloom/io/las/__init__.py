@@ -1,6 +1,6 @@
 """LAS and LAZ files, through laspy."""
 
-from voxloom.io.las.reader import read
+from voxloom.io.las.reader import tables
 from voxloom.io.las.writer import write
 
-__all__ = ["read", "write"]
+__all__ = ["tables", "write"]

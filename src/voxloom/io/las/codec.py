@@ -3,21 +3,17 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
-
-import laspy
 
 from voxloom.runtime.threads import get_num_threads
 
-BLOCK = 500_000  # points per call: ten chunks of the usual size, so that threads have work and Ctrl-C gets through
 STAND_IN = "voxloom_"  # begins the name of an extra field with values that its standard namesake cannot hold
+DEEP_COLORS = ("voxloom", 1)  # a record that says: the colours are out of 65535, however dark they are
 _FIRST_PROCESS = os.getpid()
 
 
-def backend() -> Any:
+def parallel() -> bool:
     """The parallel codec's threads do not survive a fork, and a child would wait on them for ever."""
-    parallel = get_num_threads() > 1 and os.getpid() == _FIRST_PROCESS
-    return laspy.LazBackend.LazrsParallel if parallel else laspy.LazBackend.Lazrs
+    return get_num_threads() > 1 and os.getpid() == _FIRST_PROCESS
 
 
 @contextmanager

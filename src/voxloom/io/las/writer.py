@@ -2,44 +2,66 @@
 
 import copy
 import io
-import re
-from typing import Any, BinaryIO
+from typing import Any
 
 import laspy
 import numpy as np
-from laspy.point.dims import DimensionKind
 
 import voxloom
-from voxloom.cloud import PointCloud
-from voxloom.cloud.names import meaning
-from voxloom.io.fields import AXES, COLORS, Columns
+from voxloom.cloud import crs
+from voxloom.cloud.names import find_attribute
+from voxloom.io.clouds import Clouds
 from voxloom.io.las import codec
+from voxloom.io.las.dimensions import lay_out
 from voxloom.io.las.projection import read_crs, set_crs
+from voxloom.io.las.scaling import place
 from voxloom.io.request import Target
-from voxloom.io.storage import attribute_columns, color_columns, holds, vector_columns
+from voxloom.io.storage import Fields, attribute, finite_points
 
 _WITH_COLORS = {0: 2, 1: 3, 4: 5, 6: 7, 9: 10}  # point formats
-_NORMALS = ("NormalX", "NormalY", "NormalZ")  # as PDAL and CloudCompare call them
-_REACH = 2**31 - 1  # coordinates are int32
-_FINE = 1e-4
-_MAX_EXTRAS = 341  # as many descriptions as one record holds
+_WIDENED = {0: 6, 1: 6, 2: 7, 3: 7, 4: 9, 5: 10}  # with room for classes up to 255 and returns up to 15
 _WAVEFORMS = ("LASF_Spec", 65535)
+_WEEK = 604_800  # seconds
+_ROWS = 2**14  # packed at a time, which stay in cache
 
 
-def _header(target: Target, cloud: PointCloud) -> Any:
+def _change_format(header: Any, number: int, minor: int) -> None:
+    changed = laspy.PointFormat(number)
+    changed.dimensions.extend(d for d in header.point_format.extra_dimensions if d.name not in changed.dimension_names)
+    records = list(header.vlrs)  # laspy would describe the extra fields anew, and less fully
+    kept = changed.num_extra_bytes == header.point_format.num_extra_bytes
+    header.set_version_and_point_format(max(header.version, type(header.version)(1, minor)), changed)
+    if kept:
+        header.vlrs[:] = records
+
+
+def _outgrown(header: Any, clouds: Clouds) -> list[str]:
+    """Return the attributes that need a point format of LAS 1.4."""
+    names = ("classification", "return_number", "number_of_returns") if header.point_format.id in _WIDENED else ()
+    found = {name: find_attribute(clouds.head.attributes, name, name.replace("_", "")) for name in names}
+    return [
+        repr(given)
+        for name, given in found.items()
+        if given and clouds.span(attribute(given))[1] > header.point_format.dimension_by_name(name).max
+    ]
+
+
+def _header(target: Target, clouds: Clouds) -> Any:
     """Return a header with the right version, point format, records and coordinate system."""
-    if "las" in cloud.metadata:
-        header = copy.deepcopy(cloud.metadata["las"])
+    head = clouds.head
+    if "las" in head.metadata:
+        header = copy.deepcopy(head.metadata["las"])
         header.version = max(header.version, type(header.version)(1, 1))  # laspy cannot write 1.0
     else:
-        legacy = "scan_angle_rank" in cloud.attributes  # a field that formats from 6 on lack
-        header = laspy.LasHeader(version="1.4", point_format=1 if legacy else 8 if "nir" in cloud.attributes else 6)
+        legacy = "scan_angle_rank" in head.attributes  # a field that formats from 6 on lack
+        header = laspy.LasHeader(version="1.4", point_format=1 if legacy else 8 if "nir" in head.attributes else 6)
         header.generating_software = f"voxloom {voxloom.__version__}"
         header.global_encoding.wkt = not legacy
-    if cloud.colors is not None and header.point_format.id in _WITH_COLORS:
-        colored = laspy.PointFormat(_WITH_COLORS[header.point_format.id])
-        colored.dimensions.extend(header.point_format.extra_dimensions)
-        header.set_version_and_point_format(max(header.version, type(header.version)(1, 2)), colored)
+    if head.colors is not None and header.point_format.id in _WITH_COLORS:
+        _change_format(header, _WITH_COLORS[header.point_format.id], 2)
+    if outgrown := _outgrown(header, clouds):
+        _change_format(header, _WIDENED[header.point_format.id], 4)
+        target.lose(f"needs LAS 1.4 and point format {header.point_format.id} for {{}}", outgrown)
     # These two point into the old file's bytes.
     if any(record.user_id == "copc" for record in header.vlrs):
         target.drop("the COPC index")
@@ -49,158 +71,56 @@ def _header(target: Target, cloud: PointCloud) -> Any:
     header.start_of_waveform_data_packet_record = 0
     for records in (header.vlrs, header.evlrs or []):
         records[:] = [r for r in records if r.user_id != "copc" and (r.user_id, r.record_id) != _WAVEFORMS]
-    if cloud.crs != read_crs(header):
-        set_crs(header, cloud.crs)
+    if head.crs != read_crs(header) or (outgrown and not header.global_encoding.wkt and crs.parse(head.crs)):
+        set_crs(header, head.crs)
     return header
 
 
-def _place(target: Target, header: Any, points: np.ndarray, inherited: bool) -> None:
-    """Choose scales and offsets that reach every point, keeping inherited ones where they do."""
-    points = points if len(points) else header.offsets[None]
-    low, high = (np.array([bound(axis) for axis in points.T], np.float64) for bound in (np.min, np.max))
-
-    def unreached() -> np.ndarray:
-        return np.maximum(abs(low - header.offsets), abs(high - header.offsets)) > _REACH * abs(header.scales)
-
-    if max(-low.min(), high.max()) > 1e15:
-        raise ValueError(f"the points reach from {low} to {high}, which LAS cannot store. Drop the stray points.")
-    middle = np.rint((low + high) / 2)
-    if not inherited:
-        # A ten-millionth of the extent or finer, which also serves small objects and degrees.
-        across = max(*(high - low)[:2], 1e-2)
-        exponent = np.floor(np.log10([across, across, max(across, high[2] - low[2])])) - 7
-        header.offsets, header.scales = middle, np.minimum(10.0**exponent, _FINE)
-    elif unreached().any():
-        header.offsets = np.where(unreached(), middle, header.offsets)
-        target.lose("needs new offsets to reach the points: {}", [str(header.offsets.tolist())])
-    before = header.scales
-    while unreached().any():
-        header.scales = header.scales * np.where(unreached(), 10, 1)
-    if ((header.scales != before) & (inherited | (header.scales > 1.5 * _FINE))).any():
-        target.lose("needs coarser scales to span the points: {}", [str(header.scales.tolist())])
+def _write_points(file: Any, header: Any, clouds: Clouds, fields: Fields, compress: bool) -> None:
+    backend = laspy.LazBackend.LazrsParallel if codec.parallel() else laspy.LazBackend.Lazrs
+    with codec.refusing("laspy cannot write this cloud"):
+        writer = laspy.LasWriter(file, header, compress, backend, closefd=False, encoding_errors="replace")
+    for columns in clouds.columns({"": lambda cloud: cloud.points, **fields}):
+        points = columns.pop("")
+        block = laspy.PackedPointRecord.zeros(len(points), header.point_format)
+        for start in range(0, len(points), _ROWS):
+            rows = slice(start, start + _ROWS)
+            part = laspy.PackedPointRecord(block.array[rows], header.point_format)
+            for axis, name in enumerate("XYZ"):
+                part.array[name] = np.rint((points[rows, axis] - header.offsets[axis]) / header.scales[axis])
+            for name, values in columns.items():
+                (part.array if name in part.array.dtype.names else part)[name] = values[rows]
+        with codec.refusing("laspy cannot write this cloud"):
+            writer.write_points(block)
+    with codec.refusing("laspy cannot write this cloud"):
+        if header.evlrs:
+            writer.write_evlrs(header.evlrs)
+        writer.close()
 
 
-def _raw(values: np.ndarray, dimension: Any) -> np.ndarray | None:
-    """Return what to store in a field of the point format, or None if it cannot hold the values."""
-    shape = (dimension.num_elements,) if dimension.num_elements > 1 else ()
-    if values.dtype.kind not in "biuf" or values.shape[1:] != shape:
-        return None
-    dtype = np.dtype(np.uint8) if dimension.kind == DimensionKind.BitField else dimension.dtype.base
-    if dimension.is_scaled:
-        with np.errstate(all="ignore"):
-            exact = (values - dimension.offsets) / dimension.scales
-            values = exact.astype(dtype) if dtype.kind == "f" else np.rint(exact)
-        if not np.allclose(values, exact, rtol=1e-6 * (dtype.kind == "f"), atol=1e-3, equal_nan=True):
-            return None
-    if values.dtype != dtype and not holds(values, dtype):
-        return None
-    values = values.astype(dtype, copy=False)
-    return None if dimension.kind == DimensionKind.BitField and values.max(initial=0) > dimension.max else values
-
-
-def _fill_fields(target: Target, header: Any, attributes: Columns, taken: Columns) -> Columns:
-    """Move attributes into the point format's own fields, where they fit."""
-    fields: Columns = {}
-    loose = {meaning(name): values for name, values in attributes.items()}
-    for dimension in list(header.point_format.dimensions)[3:]:
-        name = dimension.name
-        if name in taken or (dimension.is_standard and name in COLORS):
-            continue
-        values = attributes.get(name)
-        if values is not None and (raw := _raw(values, dimension)) is not None:
-            if raw.dtype != values.dtype and not dimension.is_scaled:
-                if not dimension.is_standard:
-                    continue
-                target.lose("needs other types: {}", [f"{name!r} ({values.dtype.name}) is now {raw.dtype.name}"])
-            fields[name] = raw
-            del attributes[name]
-        elif not dimension.is_standard:
-            continue
-        elif values is not None and codec.STAND_IN + name not in attributes:
-            attributes[codec.STAND_IN + name] = attributes.pop(name)
-            target.lose("cannot hold these values in a standard field: {}", [f"{name!r} is in {codec.STAND_IN}{name}"])
-        elif (alike := loose.get(meaning(name))) is not None and (raw := _raw(alike, dimension)) is not None:
-            fields[name] = raw  # from CloudCompare's scalar_Classification, say, which also keeps its own name
-    return fields
-
-
-def _declare_extras(header: Any, kept: Columns, added: Columns) -> None:
-    """Make the header's extra fields those in `kept`, as they were described, and those in `added`."""
-
-    def descriptions() -> list[Any]:
-        return [item for record in header.vlrs.get("ExtraBytesVlr") for item in record.extra_bytes_structs]
-
-    old = {item.format_name(): item for item in descriptions() if item.format_name() in kept}
-    gone = [name for name in header.point_format.extra_dimension_names if name not in kept]
-    if gone or added:
-        types = {name: np.dtype((values.dtype.name, values.shape[1:])) for name, values in added.items()}
-        header.remove_extra_dims(gone)
-        header.add_extra_dims([laspy.ExtraBytesParams(name, dtype) for name, dtype in types.items()])
-    for record in header.vlrs.get("ExtraBytesVlr"):
-        record.extra_bytes_structs = [old.get(item.format_name(), item) for item in record.extra_bytes_structs]
-    for item in descriptions():
-        if item.data_type:  # laspy would give the first point's value as each field's range
-            item.options &= ~(item.MIN_BIT_MASK | item.MAX_BIT_MASK)
-
-
-def _fields(target: Target, header: Any, cloud: PointCloud) -> Columns:
-    """Return what to store in each field but the coordinates, and declare the extra ones."""
-    # Many files keep 8-bit colours in these 16-bit fields. They stay so; others get the full range.
-    narrow = "las" in cloud.metadata and cloud.metadata.get("color_scale") == 255
-    colors = color_columns(target, cloud, 255 if narrow else 65535)
-    attributes = vector_columns(_NORMALS, cloud.normals)
-    attributes |= {f"{name}_" if name in attributes else name: values for name, values in cloud.attributes.items()}
-    fields = colors | _fill_fields(target, header, attributes, colors)
-    standard = laspy.PointFormat(header.point_format.id)
-    taken = [*AXES, *fields, *standard.dimension_names, *standard.dtype().names, *laspy.point.dims.OLD_LASPY_NAMES]
-    extras = attribute_columns(
-        target, attributes.items(), taken, widest=3, clean=lambda name: re.sub(r"[^ -~]+", "_", name)[:31]
+def write(target: Target, clouds: Clouds) -> None:
+    clouds = finite_points(target, clouds)
+    header, compress = _header(target, clouds), target.encoding == "compressed"
+    place(target, header, clouds)
+    fields = lay_out(target, header, clouds)
+    if "gps_time" in fields:
+        first, last = clouds.span(fields["gps_time"])
+        # Some surveys count on past the end of their week. Only their own header can say so.
+        if first < 0 or last > _WEEK * (2 if "las" in clouds.head.metadata else 1):
+            header.global_encoding.gps_time_type = laspy.header.GpsTimeType.STANDARD
+    channels = (
+        clouds.span(fields["scanner_channel"]) if header.point_format.id > 8 and "scanner_channel" in fields else ()
     )
-    room = _MAX_EXTRAS - sum(name in fields for name in header.point_format.extra_dimension_names)
-    target.drop(*map(repr, list(extras)[room:]))
-    extras = dict(list(extras.items())[:room])
-    _declare_extras(header, fields, extras)
-    # Zero is no valid return, and some programs hide such points.
-    returns = [name for name in ("return_number", "number_of_returns") if name not in cloud.attributes]
-    return dict.fromkeys(returns, np.ones(len(cloud), np.uint8)) | fields | extras
-
-
-def write(target: Target, cloud: PointCloud) -> None:
-    if not np.isfinite(cloud.points).all():
-        finite = np.isfinite(cloud.points).all(1)
-        target.drop(f"the {len(cloud) - finite.sum():,} point(s) with NaN or infinite coordinates")
-        cloud = cloud.select(finite)
-    header = _header(target, cloud)
-    _place(target, header, cloud.points, "las" in cloud.metadata)
-    fields = _fields(target, header, cloud)
-    if (
-        target.encoding == "compressed"
-        and header.point_format.id > 8
-        and len(np.unique(fields.get("scanner_channel", ()))) > 1
-    ):
+    if compress and len(set(channels)) > 1:
         raise ValueError(
             "lazrs garbles the waveform fields of a cloud with several scanner channels. Write .las instead."
         )
-    with target.path.open("w+b") as file:
-        if target.encoding == "compressed":
-            # lazrs hides whatever a write raises, be it a full disk or Ctrl-C, so it writes to memory.
-            _write_points(memory := io.BytesIO(), header, cloud, fields, do_compress=True, laz_backend=codec.backend())
-            file.write(memory.getbuffer())
-        else:
-            _write_points(file, header, cloud, fields, do_compress=False)
-
-
-def _write_points(file: BinaryIO, header: Any, cloud: PointCloud, fields: Columns, **options: Any) -> None:
-    with (
-        codec.refusing("laspy cannot write this cloud"),
-        laspy.LasWriter(file, header, closefd=False, encoding_errors="replace", **options) as writer,
-    ):
-        for start in range(0, len(cloud), codec.BLOCK):
-            rows = slice(start, start + codec.BLOCK)
-            steps = np.rint((cloud.points[rows] - header.offsets) / header.scales)
-            block = laspy.PackedPointRecord.zeros(len(steps), header.point_format)
-            for name, values in [*zip("XYZ", steps.T), *((name, values[rows]) for name, values in fields.items())]:
-                (block.array if name in block.array.dtype.names else block)[name] = values
-            writer.write_points(block)
-        if header.evlrs:
-            writer.write_evlrs(header.evlrs)
+    # lazrs hides whatever a write raises. An unbuffered file leaves Ctrl-C for Python to raise afterwards,
+    # and a byte more shows whether the disk is full.
+    with target.path.open("w+b", buffering=0 if compress else -1) as file:
+        try:
+            _write_points(file, header, clouds, fields, compress)
+        finally:
+            size = file.seek(0, io.SEEK_END)
+            file.write(b"\0")
+            file.truncate(size)

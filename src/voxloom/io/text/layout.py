@@ -1,4 +1,4 @@
-"""Tells a text file's title, header and point count from its points."""
+"""Works out a table's layout from its first lines: which are its title, its header and its count."""
 
 import re
 from collections import Counter
@@ -8,9 +8,10 @@ from voxloom.cloud.names import simplified
 from voxloom.io.fields import AXIS_WORDS, position_names
 from voxloom.io.request import Source
 from voxloom.io.text.dialect import COMMENT, Dialect, is_missing, restored
+from voxloom.io.unnamed import NAME_THEM
 
-NAME_THEM = "Name the columns with `columns` (--columns), such as id,y,x,z."
 CUSTOMARY = ("intensity", "classification", "label", "ring", "alpha", "confidence", "curvature", "gps_time")
+_RASTER = re.compile(r"\s*(ncols\s+\d+\s+nrows|nrows\s+\d+\s+ncols|dsaa\s|north:\s.*\s+south:)", re.IGNORECASE)
 
 
 class Layout(NamedTuple):
@@ -18,6 +19,8 @@ class Layout(NamedTuple):
     header: list[str] | None
     names: list[str] | None  # None if the values must tell
     width: int
+    least: int  # the cells that a row must have; remarks at its end may be absent
+    axes: list[int]  # the columns of x, y and z
 
 
 def is_count(cells: list[str]) -> bool:
@@ -29,11 +32,19 @@ def _is_numbering(cells: list[str]) -> bool:
     return len(cells) >= 3 and all(cell == str(number) for number, cell in enumerate(cells))
 
 
+def _has_pandas_header(rows: list[list[str]]) -> bool:
+    """Whether the first row numbers the columns of an array, beside an index or above fractions."""
+    fractions = len(rows) > 1 and not any(cell.isdecimal() for row in rows[1:] for cell in row[:3])
+    return bool(rows and rows[0]) and (
+        fractions and _is_numbering(rows[0]) if rows[0][0] else _is_numbering(rows[0][1:])
+    )
+
+
 def _header_cells(line: str, dialect: Dialect) -> list[str] | None:
     """Return a line's names if x, y and z are among them. A header may be a comment, and separated its own way."""
     line = line[marker.end() :] if (marker := COMMENT.match(line)) else line
     for delimiter in (dialect.delimiter, ",", " "):
-        cells = Dialect(delimiter, ".").cells(line)
+        cells = Dialect(delimiter).cells(line)
         if delimiter == " ":  # "X [m]" is one name
             cells = [cell for cell in cells if not re.fullmatch(r"[(\[].*[)\]]", cell)]
         if cells:
@@ -50,12 +61,12 @@ def _names(header: list[str]) -> list[str]:
     return lowered if len(set(lowered)) == len(names) else names
 
 
-def _first_point(rows: list[list[str]], dialect: Dialect) -> tuple[int, int]:
-    """Return the first row that looks like the bulk of the points, and their width."""
-    patterns = [tuple(dialect.number(cell) is not None for cell in row) for row in rows]
+def _first_point(rows: list[list[str]], dialect: Dialect) -> tuple[int, int, int]:
+    """Return the first row that looks like the bulk of the points, their width, and where their numbers end."""
+    patterns = [tuple(dialect.number.fullmatch(cell) is not None for cell in row) for row in rows]
     common = Counter(pattern for pattern in reversed(patterns) if sum(pattern) >= 3).most_common(1)
     if not common:
-        return len(rows), 0
+        return len(rows), 0, 0
     usual = common[0][0]
     # A damaged first point must not pass for a title, nor "Tile 12 7" for a point.
     first = next(
@@ -65,8 +76,8 @@ def _first_point(rows: list[list[str]], dialect: Dialect) -> tuple[int, int]:
         and (len(pattern) == len(usual) or all(pattern) or pattern[:3] == usual[:3])
         and not (dialect.delimiter == " " and usual[0] and not pattern[0] and rows[at][0].rstrip(":").isalpha())
     )
-    ragged = not all(usual)  # remarks may be absent
-    return first, max(len(row) for row in rows[first:]) if ragged and dialect.delimiter != " " else len(usual)
+    width = len(usual) if all(usual) or dialect.delimiter == " " else max(map(len, rows[first:]))
+    return first, width, len(usual) - usual[::-1].index(True)
 
 
 def _check_unnamed(rows: list[list[str]], above: list[str], dialect: Dialect, source: Source) -> None:
@@ -76,16 +87,9 @@ def _check_unnamed(rows: list[list[str]], above: list[str], dialect: Dialect, so
         plain = width == 3 or dialect.delimiter == " "
         if not plain or AXIS_WORDS.intersection(map(simplified, above)):
             raise ValueError(f"its header, {above[:20]}, does not say which columns are x, y and z. {NAME_THEM}")
-        source.notes.append(f"the line {above[:20]} is taken as a title, and the first columns as x, y, z. {NAME_THEM}")
-    columns = [cells for cells in zip(*rows) if any(cells)]
-    whole = [all(cell.isdecimal() and len(cell) < 19 for cell in cells) for cells in columns]
-    numbered = len(columns) > 3 and whole[0] and len(set(columns[0])) == len(rows) > 1
-    if numbered and not any(whole[1:4]) and dialect.numbers(columns[3]) == len(rows):
-        raise ValueError(f"its first column looks like point numbers, and there is no header. {NAME_THEM}")
-    if _is_numbering(rows[0]) and rows[1:] and all(not cell.isdecimal() for row in rows[1:] for cell in row[:3]):
-        source.notes.append("its first point, 0, 1, 2, may be the column numbers that pandas writes. If so, remove it.")
-    pointless = not any("." in cell for row in rows for cell in row)
-    if dialect.delimiter == "," and source.decimal is None and pointless and width >= 6 and all(whole[1:6:2]):
+        source.note(f"the line {above[:20]} is taken as a title, and the first columns as x, y, z. {NAME_THEM}")
+    odd = (cell for row in rows for cell in row[1:6:2])
+    if dialect == Dialect(",") and width >= 6 and all(map(str.isdecimal, odd)):
         raise ValueError(
             f"the commas in {','.join(rows[0])[:80]!r} may separate whole numbers or be decimal marks. If the former, "
             "pass '.' as `decimal` (--decimal); otherwise save the file with semicolons between values."
@@ -118,25 +122,38 @@ def _find_header(lines: list[str], rows: list[list[str]], width: int, dialect: D
 
 
 def find(lines: list[str], dialect: Dialect, source: Source) -> Layout:
-    """Work out a file's layout from its first lines."""
+    if _RASTER.match("".join(lines[:3])):
+        raise ValueError("it is a raster grid, not a table of points. Make one with: gdal_translate -of XYZ IN OUT.xyz")
     rows = [[] if COMMENT.match(line) else dialect.cells(line) for line in lines]
-    if rows and rows[0][:1] == [""] and _is_numbering(rows[0][1:]):  # pandas' header for an array, beside its index
+    if dialect.delimiter != " " and _has_pandas_header(rows):
         rows[0] = []
-    first, width = _first_point(rows, dialect)
+    first, width, least = _first_point(rows, dialect)
+    above = [at for at in range(first) if rows[at]]
+    points = [row for row in rows[first:] if len(row) == width] or rows[first : first + 1]
     if found := _find_header(lines, rows, width, dialect):
         at, header = found
-        names = source.columns or _names(header)
         # Rows of words, such as one of units, may come between the header and the first point.
-        below = (row for row in range(at + 1, len(rows)) if _has_values(rows[row], dialect))
-        return Layout(next(below, at + 1), header, names, len(names))
-    above = [at for at in range(first) if rows[at]]
-    counted = bool(above) and is_count(rows[above[-1]])
-    if above and not width and not (counted and len(above) == 1):
-        raise ValueError(
-            f"none of its first lines has three numbers, x, y and z; one is {lines[above[-1]].strip()[:80]!r}. If it "
-            "is a table of points, give its `delimiter` (--delimiter) and `decimal` mark (--decimal)."
-        )
-    if source.columns is None and width:
-        points = [row for row in rows[first:] if len(row) == width] or [rows[first]]
-        _check_unnamed(points, next((rows[at] for at in above[::-1] if not is_count(rows[at])), []), dialect, source)
-    return Layout(above[-1] if counted else first, None, source.columns, len(source.columns or ()) or width or 3)
+        start = next((row for row in range(at + 1, len(rows)) if _has_values(rows[row], dialect)), at + 1)
+        names: list[str] | None = source.columns or _names(header)
+    else:
+        counted = bool(above) and is_count(rows[above[-1]])
+        if above and not width and not (counted and len(above) == 1):
+            raise ValueError(
+                f"none of its first lines has three numbers, x, y and z; one is {lines[above[-1]].strip()[:80]!r}. If "
+                "it is a table of points, give its `delimiter` (--delimiter) and `decimal` mark (--decimal)."
+            )
+        if source.columns is None and width:
+            _check_unnamed(
+                points, next((rows[at] for at in above[::-1] if not is_count(rows[at])), []), dialect, source
+            )
+        start, names = above[-1] if counted else first, source.columns
+    if names is None:
+        axes = [at for at, cells in enumerate(zip(*points)) if any(cells)][:3] or [0, 1, 2]
+        return Layout(start, None, None, width or 3, least, axes)
+    if (positions := position_names(names)) is None:
+        raise ValueError(f"`columns` (--columns) is {names[:20]}. Name three of the columns x, y and z.")
+    # Where names may have been split at spaces, or are the caller's, a column that no row reaches is a mistake.
+    if (dialect.delimiter == " " or source.columns) and all(len(row) < len(names) for row in rows[start:]):
+        least = len(names)
+    axes = [names.index(name) for name in positions]
+    return Layout(start, found and found[1], names, len(names), min(max(least, max(axes) + 1), len(names)), axes)

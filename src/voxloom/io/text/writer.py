@@ -1,16 +1,16 @@
 """Writes a table of points."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 
-from voxloom.cloud import PointCloud
+from voxloom.cloud import units
 from voxloom.cloud.names import find_attribute
-from voxloom.io.fields import AXES, NORMALS, Columns
+from voxloom.io.clouds import Clouds
+from voxloom.io.fields import AXES, NORMALS
 from voxloom.io.numerals import write_rows
 from voxloom.io.request import Target
-from voxloom.io.storage import NUMBERS, attribute_columns, color_columns, geometry_columns, vector_columns
+from voxloom.io.storage import NUMBERS, Fields, attribute_fields, attributes_of, color_fields, then, vector_fields
 from voxloom.io.text.dialect import disarmed
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
@@ -30,53 +30,64 @@ def _quoted(values: np.ndarray, delimiter: str) -> np.ndarray:
     return np.array([f'"{text}"' for text in texts], object)
 
 
-def _fixed_columns(target: Target, cloud: PointCloud) -> Columns:
+def _tidied(values: np.ndarray) -> np.ndarray:
+    """Scaling a LAS file's integers leaves noise in the last bit, which would print 17.02 as 17.020000000000003."""
+    with np.errstate(all="ignore"):
+        rounded = values.round(6)
+        return np.where(np.isclose(rounded, values, 1e-15, 1e-11), rounded, values)
+
+
+def _positions(clouds: Clouds) -> Fields:
+    head = clouds.head
+    fields = vector_fields(clouds, "points", ("lon", "lat", "z") if units.in_degrees(head) else AXES)
+    noisy = "las" in head.metadata and head.points.dtype == np.float64
+    return {name: then(field, _tidied) if noisy else field for name, field in fields.items()}
+
+
+def _fixed_fields(target: Target, clouds: Clouds) -> Fields:
     """PTS, XYZN and XYZRGB have no header, and so only the columns that their readers expect."""
-    columns, rest = vector_columns(AXES, cloud.points), dict(cloud.attributes)
+    fields, head, rest = _positions(clouds), clouds.head, attributes_of(clouds)
     wanted, other = ("normals", "colors") if target.suffix == ".xyzn" else ("colors", "normals")
     if target.suffix == ".pts":
-        if (name := find_attribute(rest, "intensity")) is not None:
-            columns |= _attributes(target, {"intensity": rest.pop(name)}, columns, " ")
-    elif getattr(cloud, wanted) is None:
+        if (name := find_attribute(head.attributes, "intensity")) is not None:
+            fields |= _attributes(target, clouds, {"intensity": rest.pop(name)}, fields, " ")
+    elif getattr(head, wanted) is None:
         raise ValueError(f"the cloud has no {wanted}, which a {target.suffix} file must have. Write .xyz instead.")
-    target.drop(*([other] if getattr(cloud, other) is not None else []), *map(repr, rest))
+    target.drop(*([other] if getattr(head, other) is not None else []), *map(repr, rest))
     if wanted == "normals":
-        return columns | vector_columns(NORMALS, cloud.normals)
-    return columns | color_columns(target, cloud, 255 if target.suffix == ".pts" else 1)
+        return fields | vector_fields(clouds, "normals", NORMALS)
+    return fields | color_fields(target, clouds, 255 if target.suffix == ".pts" else 1)
 
 
-def _attributes(target: Target, attributes: Columns, taken: Columns, delimiter: str) -> Columns:
-    columns = attribute_columns(
-        target, attributes.items(), taken, types=(*NUMBERS, "str"), clean=lambda name: _clean_name(name, delimiter)
+def _attributes(target: Target, clouds: Clouds, attributes: Fields, taken: Fields, delimiter: str) -> Fields:
+    fields = attribute_fields(
+        target,
+        clouds,
+        attributes,
+        [*AXES, *taken],
+        types=(*NUMBERS, "str"),
+        clean=lambda name: _clean_name(name, delimiter),
     )
-    numbers = {name: values.dtype.name for name, values in columns.items() if values.dtype.kind in "iuf"}
+    types = {name: field(clouds.head).dtype for name, field in fields.items()}
+    numbers = {name: dtype.name for name, dtype in types.items() if dtype.kind in "iuf"}
     narrow = [f"{name!r} ({dtype})" for name, dtype in numbers.items() if dtype not in ("int64", "float64")]
     target.lose("keeps the values but not the types of {}", narrow)
-    return {name: values if name in numbers else _quoted(values, delimiter) for name, values in columns.items()}
+    return {name: field if name in numbers else then(field, _quoted, delimiter) for name, field in fields.items()}
 
 
-def _tidied(cloud: PointCloud) -> PointCloud:
-    """Scaling a LAS file's integers leaves noise in the last bit, which would print 17.02 as 17.020000000000003."""
-    if "las" not in cloud.metadata or cloud.points.dtype != np.float64:
-        return cloud
-    with np.errstate(all="ignore"):
-        rounded = cloud.points.round(6)
-        return replace(cloud, points=np.where(np.isclose(rounded, cloud.points, 1e-15, 1e-11), rounded, cloud.points))
-
-
-def write(target: Target, cloud: PointCloud) -> None:
-    cloud = _tidied(cloud)
+def write(target: Target, clouds: Clouds) -> None:
     delimiter = _DELIMITERS.get(target.suffix, " ")
     if target.suffix in (".pts", ".xyzn", ".xyzrgb"):
-        columns = _fixed_columns(target, cloud)
-        header = f"{len(cloud)}\n" if target.suffix == ".pts" else ""
+        fields = _fixed_fields(target, clouds)
+        header = f"{clouds.count}\n" if target.suffix == ".pts" else ""
     else:
-        scale = 255 if cloud.metadata.get("color_scale", 255) == 255 else 1
-        columns = geometry_columns(cloud) | color_columns(target, cloud, scale)
-        columns |= _attributes(target, dict(cloud.attributes), columns, delimiter)
-        header = delimiter.join(map(disarmed, columns)) + "\n"
+        scale = 255 if clouds.head.metadata.get("color_scale", 1 if target.exact else 255) == 255 else 1
+        fields = _positions(clouds) | vector_fields(clouds, "normals", NORMALS) | color_fields(target, clouds, scale)
+        fields |= _attributes(target, clouds, attributes_of(clouds), fields, delimiter)
+        header = delimiter.join(map(disarmed, fields)) + "\n"
         if delimiter == " ":  # readers of these files expect no header, but skip a comment
-            header = f"# {header}" if len(columns) > 3 else ""
+            header = "" if tuple(fields) == AXES else f"# {header}"
     with target.path.open("wb") as file:
         file.write(header.encode())
-        write_rows(file, columns, delimiter)
+        for columns in clouds.columns(fields):
+            write_rows(file, columns, delimiter)

@@ -1,0 +1,133 @@
+"""Reads the stations of an E57 file. pye57's own reader holds a scan whole, and knows only some fields."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from voxloom.cloud.motion import rotation_matrix
+from voxloom.io.clouds import BLOCK
+from voxloom.io.e57.library import FIELDS, buffers, libe57
+from voxloom.io.fields import AXES, COLORS
+from voxloom.io.records import check_count
+from voxloom.io.request import Columns, Source, Table
+
+_NAMES = {field: name for name, field in FIELDS.items()}
+_INTEGERS = [np.dtype(f"{kind}{size}") for size in (1, 2, 4) for kind in "ui"] + [np.dtype(np.int64)]
+_SPHERICAL = ("sphericalRange", "sphericalAzimuth", "sphericalElevation")
+_FLAGS = {"isIntensityInvalid": ("intensity",), "isTimeStampInvalid": ("timeStamp",)}
+_FLAGS["isColorInvalid"] = tuple(FIELDS[name] for name in COLORS)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with closing(libe57.ImageFile(str(path), "r")) as image:
+            yield image
+    except (libe57.E57Exception, AttributeError, TypeError) as error:  # the last two from a node of the wrong kind
+        raise ValueError(f"it is cut short, damaged or no E57 file ({str(error).strip().splitlines()[0]}).") from None
+
+
+def _value(node: Any, path: str, default: Any = None) -> Any:
+    for name in path.split("/"):
+        if not node.isDefined(name):
+            return default
+        node = node[name]
+    return node.scaledValue() if isinstance(node, libe57.ScaledIntegerNode) else node.value()
+
+
+def _pose(scan: Any) -> np.ndarray:
+    turn = [_value(scan, f"pose/rotation/{part}", 0) for part in "wxyz"]
+    pose = np.eye(4)
+    pose[:3, 3] = [_value(scan, f"pose/translation/{axis}", 0) for axis in AXES]
+    if not np.isfinite([*turn, *pose[:3, 3]]).all():
+        raise ValueError(f"a scan has the rotation {turn} and the position {pose[:3, 3]}. Export the file again.")
+    if any(turn):
+        pose[:3, :3] = rotation_matrix(turn)
+    return pose
+
+
+def _type(node: Any) -> np.dtype:
+    if isinstance(node, libe57.IntegerNode):
+        return next(t for t in _INTEGERS if np.iinfo(t).min <= node.minimum() and node.maximum() <= np.iinfo(t).max)
+    single = isinstance(node, libe57.FloatNode) and node.precision() == libe57.E57_SINGLE
+    return np.dtype(np.float32 if single else np.float64)
+
+
+def _color_limits(scan: Any, node: Any) -> tuple[float, float]:
+    """Return the values of black and of saturation: as the scan states them, or else as the field allows."""
+    low, high = (_value(scan, f"colorLimits/{node.elementName()}{end}", 0) for end in ("Minimum", "Maximum"))
+    if low < high:
+        return low, high
+    scaled = isinstance(node, libe57.ScaledIntegerNode)
+    return (node.scaledMinimum(), node.scaledMaximum()) if scaled else (node.minimum(), node.maximum())
+
+
+def _columns(fields: Columns, limits: dict[str, tuple[float, float]]) -> Columns:
+    """Give a block's fields our names and meanings, and leave out the rows that have no position."""
+    cartesian = all(FIELDS[axis] in fields for axis in AXES)
+    states = [fields.pop(f"{system}InvalidState", None) for system in ("spherical", "cartesian")]
+    polar = [fields.pop(name).astype(np.float64) for name in _SPHERICAL if name in fields]
+    if not cartesian and len(polar) == 3:
+        reach, azimuth, elevation = polar
+        flat = reach * np.cos(elevation)
+        fields |= zip(
+            map(FIELDS.__getitem__, AXES), (flat * np.cos(azimuth), flat * np.sin(azimuth), reach * np.sin(elevation))
+        )
+    for name, (low, high) in limits.items():
+        if low == 0 and high in (255, 65535) and fields[name].dtype.kind != "f" and "isColorInvalid" not in fields:
+            fields[name] = fields[name].astype(np.min_scalar_type(int(high)))
+        elif 0 < high - low < 2**32:  # a float field need not state any
+            fields[name] = ((fields[name].astype(np.float64) - low) / (high - low)).astype(np.float32)
+    for flag, names in _FLAGS.items():
+        invalid = fields.pop(flag, None)
+        for name in (name for name in names if invalid is not None and name in fields):
+            fields[name] = np.where(invalid, np.float32("nan"), fields[name])
+    rows = slice(None) if (state := states[cartesian]) is None else state == 0
+    names = {field: _NAMES.get(field, field) for field in fields}
+    for field in (
+        field for field in fields if field not in _NAMES and field.partition(":")[2] not in ("", *names.values())
+    ):
+        names[field] = field.partition(":")[2]
+    # Poses reach map coordinates, which float32 would not hold.
+    return {
+        names[f]: v[rows].astype(np.float64 if names[f] in AXES else v.dtype, copy=False) for f, v in fields.items()
+    }
+
+
+def _blocks(path: Path, number: int, types: dict[str, np.dtype], limits: Any, rows: int | None) -> Iterator[Columns]:
+    with _opened(path) as image:
+        points = image.root()["data3D"][number]["points"]
+        count, done = points.childCount(), 0
+        arrays, views = buffers(image, types, min(rows or BLOCK, BLOCK, count or 1))
+        if not count:
+            yield _columns({name: np.empty(0, dtype) for name, dtype in types.items()}, limits)
+            return
+        with closing(points.reader(views)) as reader:
+            while done < count and (size := reader.read()):
+                done += size
+                yield _columns({name: arrays[name][:size].astype(dtype) for name, dtype in types.items()}, limits)
+        check_count(count, done)
+
+
+def tables(source: Source) -> list[Table]:
+    found = []
+    with _opened(source.path) as image:
+        root = image.root()
+        crs = _value(root, "coordinateMetadata", "").strip() or None
+        pictures = root.isDefined("images2D") and len(root["images2D"])
+        metadata = {"lost": {"the pictures of the E57 file"}} if pictures else {}
+        for number in range(len(root["data3D"]) if root.isDefined("data3D") else 0):
+            scan = root["data3D"][number]
+            nodes = {node.elementName(): node for node in libe57.StructureNode(scan["points"].prototype())}
+            types = {name: _type(node) for name, node in nodes.items() if hasattr(node, "maximum")}
+            if len(types) < len(nodes):
+                source.note(f"its fields {sorted(nodes.keys() - types.keys())} are no numbers, and are left out.")
+            limits = {name: _color_limits(scan, nodes[name]) for name in _FLAGS["isColorInvalid"] if name in types}
+            deep = any(high == 65535 for _, high in limits.values())
+            blocks, count = partial(_blocks, source.path, number, types, limits), scan["points"].childCount()
+            found.append(Table(count, blocks, crs, metadata, 65535 if deep else 255, _value(scan, "name"), _pose(scan)))
+    return found or [Table(0, lambda _: iter([dict.fromkeys(AXES, np.empty(0))]), crs, metadata)]

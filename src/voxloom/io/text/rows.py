@@ -1,0 +1,110 @@
+"""Splits the lines below a table's head into columns of cells."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice, zip_longest
+from typing import Any, NamedTuple, TextIO
+
+import pyarrow as pa
+
+from voxloom.io import numerals
+from voxloom.io.records import MAX_HEADER
+from voxloom.io.request import Source
+from voxloom.io.text.dialect import COMMENT, Dialect, detect, trimmed
+from voxloom.io.text.layout import Layout, is_count
+
+_BLOCK = numerals.BLOCK // 4  # characters
+_LONGEST_QUOTATION = 1000  # lines
+
+
+class Block(NamedTuple):
+    columns: list[Any]  # Arrow strings, or for x, y and z perhaps floats already
+    lines: Sequence[int]  # the number of each row's line
+    dialect: Dialect
+
+
+def _regular(text: str, layout: Layout, dialect: Dialect) -> list[Any] | None:
+    """Let Arrow split lines that are all points. It turns down comments, gaps and the rarer spellings of x, y and z."""
+    data, spaced, quoted = text.encode(), dialect.delimiter == " ", '"' in text
+    if not dialect.delimiter.isascii() or (quoted and not spaced and ' "' in text):
+        return None
+    spare = 0 if spaced or quoted else max(text.count(dialect.delimiter, 0, text.find("\n")) + 1 - layout.width, 0)
+    types = ["double" if at in layout.axes else "string" for at in range(layout.width + spare)]
+    marks = dialect.delimiter, dialect.decimal or "."
+    # A space too many spoils a number, but could pass for an empty string.
+    columns = numerals.parse(data, types, *marks) if not spaced or layout.width == 3 else None
+    if columns is None and spaced and ((tight := numerals.squeezed(data)) == data or not quoted):
+        columns = numerals.parse(tight, types, *marks)
+    if columns is None or (quoted and len(columns[0]) != text.count("\n")):
+        return None
+    return (
+        None if any(any(column.unique().to_pylist()) for column in columns[layout.width :]) else columns[: layout.width]
+    )
+
+
+def _misfit(found: int, line: int, layout: Layout, source: Source) -> ValueError:
+    if source.columns:
+        cause = "`columns` (--columns) names {}. Name each column."
+    elif layout.header:
+        cause = "the header names {}. Mend that line, or give the `delimiter` (--delimiter) or `columns` (--columns)."
+    else:
+        cause = "the others have {}. The file may be cut short; mend that line."
+    return ValueError(f"line {line:,} has {found} value(s), but {cause.format(layout.width)}")
+
+
+def _irregular(text: str, line: int, layout: Layout, dialect: Dialect, source: Source, counts: list[int]) -> Block:
+    """Go through lines one by one, leaving out those that are no points. Lines that count points go to `counts`."""
+    rows, lines = [], []
+    for raw in dialect.rows(part + "\n" for part in text.split("\n")):
+        cells, further = trimmed(raw), "".join(raw).split("\n")[1:]
+        number, line = line + 1, line + 1 + len(further)
+        if any(dialect.numbers(dialect.cells(part)) >= 3 for part in further):
+            raise ValueError(f"line {number:,} opens a quotation that runs over the points below. Close it.")
+        if not cells or cells in (layout.header, ["\x1a"]):  # DOS ends a file so
+            continue
+        if is_count(cells) and (counts or number == layout.start + 1):
+            counts.append(int(cells[0]))
+        elif not COMMENT.match(",".join(cells[:2])) or (len(cells) == layout.width and 0 not in layout.axes):
+            if len(cells) > layout.width or len(raw) < layout.least:
+                raise _misfit(len(cells), number, layout, source)
+            rows.append(cells)
+            lines.append(number)
+    columns = list(zip_longest(*rows, [""] * layout.width, fillvalue=""))
+    return Block([pa.chunked_array([cells[:-1]], pa.string()) for cells in columns], lines, dialect)
+
+
+def _texts(file: TextIO) -> Iterator[str]:
+    """Yield whole lines, several at a time. The first comes alone, since a count would slow its block down."""
+    text = "".join(islice(file, 1))
+    while text:
+        if '"' in text and text.count('"') % 2:
+            for line in islice(file, _LONGEST_QUOTATION):
+                text += line
+                if line.count('"') % 2:
+                    break
+        yield text.replace("\ufeff", "").removesuffix("\n") + "\n"  # joined files keep their byte order marks
+        text = file.read(_BLOCK) + file.readline(MAX_HEADER)
+
+
+def blocks(file: TextIO, layout: Layout, dialect: Dialect, source: Source) -> Iterator[Block]:
+    """Yield the points of a file that stands at its start."""
+    line, points, counts = sum(1 for _ in islice(file, layout.start)), 0, list[int]()
+    for text in _texts(file):
+        if not dialect.decimal and ("." in text or ("," in text and dialect.delimiter != ",")):
+            marked = (part for part in text.split("\n") if "." in part or "," in part)
+            dialect = detect(list(islice(marked, 200)), dialect.delimiter, None)
+        if (columns := _regular(text, layout, dialect)) is not None:
+            block = Block(columns, range(line + 1, line + 1 + len(columns[0])), dialect)
+            line += len(block.lines)
+        else:
+            block = _irregular(text, line, layout, dialect, source, counts)
+            line += text.count("\n")
+        points += len(block.lines)
+        if block.lines:
+            yield block
+    if sum(counts) > points:
+        raise ValueError(
+            f"it promises {sum(counts):,} points in line {layout.start + 1}, but holds {points:,}, so it is cut short. "
+            "Copy or export it again; or if that line is no count, remove it."
+        )
+    if counts and sum(counts) < points:
+        source.note(f"it announces {sum(counts):,} points but holds {points:,}, all of which are read.")
