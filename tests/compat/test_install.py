@@ -106,3 +106,9 @@ def test_an_unsupported_name_raises_only_when_called():
             call(1, stride=2)
     with pytest.raises(AttributeError):
         find("__path__")
+
+
+def test_importing_a_module_does_not_hide_the_function_of_its_name():
+    code = "from torch_scatter.scatter import scatter as a\nfrom torch_scatter import scatter as b\nassert a is b"
+    done = python("-m", "voxloom.compat", "torch_scatter", "-c", code)
+    assert done.returncode == 0, done.stderr

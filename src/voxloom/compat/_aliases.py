@@ -38,7 +38,11 @@ class _Aliases:
 
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__ is not None
-        sys.modules[module.__name__] = import_module(module.__spec__.loader_state)
+        alias, ours = module.__name__, module.__spec__.loader_state
+        sys.modules[alias] = import_module(ours)
+        # Importing a module binds it in its package, which would then lose a function of the same name.
+        for name in [name for name in list(sys.modules) if name.startswith(f"{ours}.")]:
+            sys.modules.setdefault(alias + name.removeprefix(ours), sys.modules[name])
 
 
 def _in_checkout(package: str, folder: str) -> ModuleSpec | None:

@@ -10,7 +10,8 @@ def unsupported(name: str, cure: str = "Use the original library for it.") -> An
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError(f"{name} is not supported by voxloom's drop-in. {cure}")
 
-    return type(name.rpartition(".")[2], (), {"__new__": refuse, "__doc__": f"Not supported. {cure}"})
+    members = {"__new__": refuse, "apply": refuse, "__doc__": f"Not supported. {cure}"}
+    return type(name.rpartition(".")[2], (), members)
 
 
 def others_unsupported(module: str) -> Callable[[str], Any]:
