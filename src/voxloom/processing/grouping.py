@@ -14,7 +14,10 @@ import numpy as np
 from voxloom.processing.spill import Spill
 from voxloom.processing.tables import Table, blocks, take
 from voxloom.runtime.jit import cpu_kernel
+from voxloom.runtime.tracing import prefetch
 
+AHEAD = 16
+"""Rows in no order meet their groups all over memory, so kernels fetch those of this many rows ahead."""
 _BLOCK = 1 << 18
 _MIXER = 0x9E3779B97F4A7C15
 
@@ -76,13 +79,16 @@ def _number(keys: np.ndarray, known: np.ndarray, count: int, slots: np.ndarray, 
     A slot holds 1 more than the number of a key in `known`, or 0.
     """
     mask, width = len(slots) - 1, keys.shape[1]
-    for row in range(len(keys)):  # apart, so that the lookups below can wait for memory side by side
+    for row in range(len(keys)):
         mixed = np.uint64(seed) * np.uint64(_MIXER)
         for axis in range(width):
             mixed = (mixed ^ np.uint64(keys[row, axis])) * np.uint64(_MIXER)
             mixed ^= mixed >> np.uint64(32)
         groups[row] = (mixed * np.uint64(_MIXER)) >> np.uint64(16)
     for row in range(len(keys)):
+        if row + 2 * AHEAD < len(keys):
+            prefetch(slots, groups[row + 2 * AHEAD] & mask)
+            prefetch(known, max(slots[groups[row + AHEAD] & mask] - 1, 0) * width)
         slot = groups[row] & mask
         while slots[slot]:
             different = 0

@@ -1,24 +1,27 @@
 """Merges the rows of tables by voxel, for points in any order and of any number."""
 
-from collections.abc import Iterable, Mapping
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from voxloom.processing.grouping import Grouping
+from voxloom.processing.grouping import AHEAD, Grouping
 from voxloom.processing.progress import Report, unreported
 from voxloom.processing.spill import Sorter
 from voxloom.processing.tables import Table, length, take
 from voxloom.processing.votes import Votes
 from voxloom.runtime.jit import cpu_kernel
+from voxloom.runtime.tracing import prefetch
 
 _VOXEL_BYTES = 1 << 27  # for the voxels that are in memory at once
 _PAIRS = 1 << 23  # of a voxel and a value, shared among the categories
 _FARTHEST = 2.0**61  # in voxels from zero
-# The columns of a voxel's state, which fills one cache line. Offsets are from its first point.
+# The columns of a voxel's state. Offsets are from its first point.
 _FIRST, _OFFSETS, _COUNT, _NEAREST = 0, 3, 6, 7
 
 
@@ -55,24 +58,31 @@ def merge_by_voxel(
         folder: Where to spill.
         report: Told of the work that is left once the tables have been read.
     """
-    grouping, rows = None, 0
-    for table in filter(length, tables):
-        table = {**table, "key": _cells(table["points"], size)}
-        rules.categories = [name for name in rules.categories if _is_whole(table[name])]
-        if grouping is None:
-            first = take(table, np.arange(1))
-            each = 64 + sum(
-                column.nbytes + 12 * column.size * (name in rules.measures) for name, column in first.items()
-            )
-            grouping = Grouping(partial(_Voxels, first, size, rules, folder), _VOXEL_BYTES // each + 1, folder)
+    keyed = _keyed(tables, size, rules)
+    head, merged, rows, done = deque(islice(keyed, 2)), Sorter(folder), 0, 0
+    if not head:
+        return merged
+    first = take(head[0], np.arange(1))
+    each = 64 + sum(column.nbytes + 12 * column.size * (name in rules.measures) for name, column in first.items())
+    capacity = _VOXEL_BYTES // each + 1
+    if len(head) == 1:  # a small cloud is not worth clearing all that memory for
+        capacity = min(capacity, length(head[0]))
+    grouping = Grouping(partial(_Voxels, first, size, rules, folder), capacity, folder)
+    while table := head.popleft() if head else next(keyed, None):
         grouping.add(table)
         rows += length(table)
-    merged, done = Sorter(folder), 0
-    for keys, voxels in grouping.finish() if grouping else ():
+    for keys, voxels in grouping.finish():
         merged.add(voxels.merged(len(keys)))
         report("merging", done := done + voxels.rows, rows)
         del keys, voxels  # before the next are filled
     return merged
+
+
+def _keyed(tables: Iterable[Table], size: np.ndarray, rules: Rules) -> Iterator[Table]:
+    """Add each row's voxel as its key, and strike off the categories that turn out to be none."""
+    for table in filter(length, tables):
+        rules.categories = [name for name in rules.categories if _is_whole(table[name])]
+        yield {**table, "key": _cells(table["points"], size)}
 
 
 def _cells(points: np.ndarray, size: np.ndarray) -> np.ndarray:
@@ -101,7 +111,7 @@ class _Voxels:
         self._sums = {name: np.zeros((capacity, first[name].size)) for name in rules.measures}
         self._gaps = {name: np.zeros(sums.shape, np.uint32) for name, sums in self._sums.items()}
         self._normals = np.zeros((capacity, 3)) if "normals" in first and not rules.keep_original else None
-        pairs = _PAIRS // max(len(rules.categories), 4)
+        pairs = min(_PAIRS // max(len(rules.categories), 4), 16 * capacity)
         self._votes = {name: Votes(first[name], pairs, folder) for name in rules.categories}
 
     def add(self, groups: np.ndarray, table: Table) -> None:
@@ -155,6 +165,9 @@ def _add_points(
     """Sum the points, and mark each that is the nearest so far to its voxel's centre."""
     weights = (size[0] / size[0], size[0] / size[1], size[0] / size[2])
     for row in range(len(groups)):
+        coming = groups[min(row + AHEAD, len(groups) - 1)] * state.shape[1]
+        prefetch(state, coming + _FIRST)
+        prefetch(state, coming + _NEAREST)
         voxel, square = groups[row], 0.0
         new = state[voxel, _COUNT] == 0
         for axis in range(3):
@@ -173,6 +186,7 @@ def _add_points(
 @cpu_kernel
 def _add_values(groups: np.ndarray, values: np.ndarray, sums: np.ndarray, gaps: np.ndarray) -> None:
     for row in range(len(groups)):
+        prefetch(sums, groups[min(row + AHEAD, len(groups) - 1)] * sums.shape[1])
         for channel in range(values.shape[1]):
             value = values[row, channel]
             if value == value:
