@@ -54,6 +54,7 @@ def test_outputs_in_a_folder_never_clash_or_replace_inputs(tmp_path):
     (tmp_path / "more/folder.ply").mkdir()
     assert "both become" in refused("downsample", "a.ply", "more", "out/", "--voxel-size", 1)
     assert "--overwrite" in refused("downsample", "more", "more", "--voxel-size", 1)
+    assert "--format" in refused("downsample", "a.ply", "b.ptx", "out/", "--voxel-size", 1)
     vl.write("b.ply", np.eye(3))
     assert "need a folder" in refused("downsample", "a.ply", "more/a.ply", "b.ply", "--voxel-size", 1)
     assert run("downsample", "more", "out", "--voxel-size", 1).exit_code == 0

@@ -50,6 +50,25 @@ def test_info_gives_the_count_bounds_attributes_and_coordinate_system():
     assert "y 2 to 5" in text and "label uint8 7 to 9" in text and "UTM zone 10N (EPSG:26910, metre)" in text
 
 
+def test_info_names_the_units_and_leaves_out_withheld_points_and_no_data():
+    import laspy
+    import pyproj
+
+    header = laspy.LasHeader(version="1.4", point_format=6)
+    header.add_crs(pyproj.CRS("EPSG:26910+8228"))
+    header.add_extra_dims([laspy.ExtraBytesParams("amplitude", "i2", no_data=[-1])])
+    las = laspy.LasData(header)
+    las.xyz = np.array([[0, 0, 1], [0, 0, 2], [0, 0, 3], [0, 0, 900]])
+    las.withheld, las.amplitude = [0, 0, 0, 1], [10, -1, 30, 5000]
+    las.write("a.las")
+    facts = json.loads(run("info", "a.las", "--json").stdout)
+    assert (facts["points"], facts["withheld_points"], facts["max"]) == (4, 1, [0, 0, 3])
+    assert facts["attributes"]["amplitude"] == {"dtype": "int16", "no_data": -1, "min": 10, "max": 30}
+    assert "y 0 to 0 (metre) z 1 to 3 (foot)" in " ".join(run("info", "a.las").stdout.split())
+    assert "of which 1 were withheld" in run("downsample", "a.las", "b.las", "--voxel-size", 1).stdout
+    assert laspy.read("b.las").amplitude.tolist() == [20]  # three feet are less than a metre
+
+
 def test_names_from_a_file_are_shown_as_text(tmp_path):
     (tmp_path / "[red].csv").write_text("x,y,z,[/bold]\x1b[2J,code\n1,2,3,nan,tree\nnan,2,3,nan,wall\n")
     text = run("info", "[red].csv").stdout

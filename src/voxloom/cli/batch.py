@@ -51,14 +51,17 @@ def pair_up(inputs: Sequence[Path], output: Path, *, many: bool, format: str | N
         return [(inputs[0], output)]
     if output.is_file() or (is_cloud_name(output) and not output.is_dir()):
         raise ValueError(f"{output}: several inputs need a folder as their output, and this names a file.")
-    return _into_folder(expand(inputs), output, None if format is None else suffix_of("--format", format), overwrite)
+    suffix = None if format is None else suffix_of("--format", format, writing=True)
+    return _into_folder(expand(inputs), output, suffix, overwrite)
 
 
 def _into_folder(inputs: Sequence[Path], folder: Path, suffix: str | None, overwrite: bool) -> Pairs:
-    from voxloom.io.files import suffix_of
+    from voxloom.io.files import FORMATS, suffix_of
 
     sources: dict[Path, Path] = {}
     for path in inputs:
+        if not suffix and is_cloud_name(path) and not FORMATS[suffix_of(path)].encodings:
+            raise ValueError(f"{path}: its format is read but not written. Choose another with --format, such as laz.")
         name = path.name[: -len(suffix_of(path))] + suffix if suffix and is_cloud_name(path) else path.name
         other = sources.setdefault(folder / name, path)
         if other.resolve() != path.resolve():

@@ -16,11 +16,11 @@ CHUNK_ROWS = 500_000
 
 def stream(path: Path, reading: Mapping[str, Any], report: Report, stage: str = "reading") -> Iterator["PointCloud"]:
     """Yield a file's chunks, given the options of `read`, and at the end refuse one without a finite point."""
-    from voxloom.io import read
+    from voxloom.io import count_points, read_chunks
     from voxloom.processing.chunks import finite
 
-    total, done, any_finite = None, 0, False
-    for chunk in [read(path, **reading)]:
+    total, done, any_finite = count_points(path, **reading), 0, False
+    for chunk in read_chunks(path, CHUNK_ROWS, **reading):
         any_finite = any_finite or bool(finite(chunk.points).any())
         report(stage, done := done + len(chunk), total)
         yield chunk
@@ -37,11 +37,22 @@ def load(path: Path, **reading: Any) -> "PointCloud":
 
 def save(path: Path, chunks: Iterable["PointCloud"], report: Report, **options: Any) -> int:
     """Write chunks, given the options of `write`, and return the number of their points."""
-    from voxloom.cloud import PointCloud
     from voxloom.io import write
 
-    write(path, cloud := PointCloud.concatenate(chunks), **options)
-    return len(cloud)
+    total = done = 0
+
+    def counted() -> Iterator["PointCloud"]:
+        nonlocal total
+        for chunk in chunks:
+            total += len(chunk)
+            yield chunk
+
+    def written(points: int) -> None:
+        nonlocal done
+        report("writing", done := done + points, total)
+
+    write(path, counted(), progress=written, **options)
+    return total
 
 
 def spill_folder(output: Path) -> Path:
@@ -96,7 +107,7 @@ def check_output(path: Path | None, inputs: Iterable[Path | None], overwrite: bo
     if cloud:
         from voxloom.io.files import suffix_of
 
-        suffix_of(path)
+        suffix_of(path, writing=True)
 
 
 def check_lengths(clouds: Mapping[Path, "PointCloud"]) -> None:

@@ -20,6 +20,9 @@ def command(
         str | None,
         typer.Option(metavar="CODE", help="Declare the coordinate system, such as EPSG:26910. No point is moved."),
     ] = None,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Keep full precision, even where other programs cannot read it.")
+    ] = False,
     columns: options.Columns = None,
     delimiter: options.Delimiter = None,
     decimal: options.Decimal = None,
@@ -52,7 +55,7 @@ def command(
                 "no point is moved. To reproject, use PDAL or QGIS."
             )
         declared = (replace(chunk, crs=crs or chunk.crs) for chunk in chunks)
-        points = save(output, declared, bar.report, encoding=encoding)
+        points = save(output, declared, bar.report, encoding=encoding, exact=exact)
     if as_json:
         print_json({"input": source, "output": output, "points": points})
     else:

@@ -30,6 +30,7 @@ _PULSE = {
     *("returnnumber", "numberofreturns", "scandirectionflag", "edgeofflightline", "scanangle", "scananglerank"),
     *("scannerchannel", "pointsourceid", "gpstime", "time", "timestamp", "ring"),
     *("wavepacketindex", "wavepacketoffset", "wavepacketsize"),
+    *("scan", "rowindex", "columnindex", "returnindex", "returncount"),
 }
 _VECTORS = ("points", "normals", "colors")
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from voxloom.cloud import PointCloud, on_host
 from voxloom.cloud.names import find_attribute, meaning
-from voxloom.io import npy, read
+from voxloom.io import npy, read_chunks
 from voxloom.processing.chunks import peek
 
 MAX_CLASSES = 256
@@ -121,7 +121,7 @@ def read_labels(path: str | os.PathLike[str], count: int, *, true: bool = False)
             raise ValueError(f"{path}: {error}") from None
         if not array.dtype.names:
             return np.array(as_codes(f"{path}: its labels", array, count))
-    empty, chunks = peek([read(path)])
+    empty, chunks = peek(read_chunks(path))
     name = truth_attribute(empty) if true else None
     if true and name is None and (predicted := label_attribute(empty)):
         raise ValueError(
