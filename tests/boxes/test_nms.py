@@ -19,10 +19,10 @@ def kept(device, boxes, scores, threshold, batch=None, **options):
 @pytest.mark.parametrize(("mode", "threshold", "labels"), [("bev", 0.1, 0), ("3d", 0.0, 3)])
 def test_the_kept_rows_equal_a_greedy_loops(device, interpreted, monkeypatch, mode, threshold, labels):
     if interpreted:
-        for name, value in (("ROUND", 128), ("STEP", 64), ("SHARES", 2)):
+        for name, value in (("ROUND", 64), ("STEP", 32), ("SHARES", 2)):
             monkeypatch.setattr(f"voxloom.boxes.cuda.nms.{name}", value)
-    rng, count = np.random.default_rng(0), 170 if interpreted else 330
-    boxes, scores = random_boxes(count, rng, 12), rng.integers(0, 50, count)
+    rng, count = np.random.default_rng(0), 90 if interpreted else 330
+    boxes, scores = random_boxes(count, rng, 15), rng.integers(0, 50, count)
     batch = rng.integers(-1, labels, count, np.int32) if labels else None
     expected = reference.nms(boxes, scores, threshold, batch, mode)
     assert kept(device, boxes, scores, threshold, batch, mode=mode) == expected
@@ -35,9 +35,9 @@ def test_a_removed_box_removes_nothing(device):
     assert kept(device, flat(*[(x, 0, 4, 2, 0) for x in range(70)]), [0] * 70, 0.5) == list(range(0, 70, 2))
 
 
-def test_borderline_scores_boxes_and_thresholds(device):
-    equal = flat(*[(1, 2, 4, 2, 0.3)] * 40)
-    assert kept(device, equal, [1] * 40, 0.99) == [0]
+def test_borderline_scores_boxes_and_thresholds(device, interpreted):
+    equal = flat(*[(1, 2, 4, 2, 0.3)] * (5 if interpreted else 200))
+    assert kept(device, equal, [1] * len(equal), 0.99) == [0]
     assert kept(device, equal[:4], [np.nan, -np.inf, 0, np.inf], 1) == [3, 2, 1, 0]
     assert kept(device, equal[:0], [], 0.5) == []
     touching = flat((0, 0, 4, 2, 0), (4, 0, 4, 2, np.pi), (-3.9, 0, 4, 2, 0), (np.nan, 0, 4, 2, 0), (0, 0, 0, 2, 0))

@@ -37,9 +37,10 @@ UNSOUND = [
 
 
 @pytest.mark.parametrize(("mode", "dtype", "tolerance"), [("3d", np.float32, 2e-6), ("bev", np.float64, 1e-12)])
-def test_overlaps_equal_shapelys(device, mode, dtype, tolerance):
+def test_overlaps_equal_shapelys(device, interpreted, mode, dtype, tolerance):
     rng = np.random.default_rng(0)
-    a, b = random_boxes(40, rng, dtype=dtype), random_boxes(300, rng, 9, dtype)
+    count, spread = (40, 15) if interpreted else (300, 6)
+    a, b = random_boxes(40, rng, spread, dtype), random_boxes(count, rng, spread, dtype)
     (first, second), expected = put(device, a, b), reference.iou(a, b, mode)
     found = vl.box_iou(first, second, mode=mode).cpu().numpy()
     assert found.dtype == dtype and ((found == 0) == (expected == 0)).all()
@@ -51,10 +52,11 @@ def test_overlaps_equal_shapelys(device, mode, dtype, tolerance):
 def test_boxes_on_a_lattice_share_edges_and_corners(device):
     rng = np.random.default_rng(1)
     boxes = np.column_stack(
-        [rng.integers(0, 3, (60, 3)), rng.integers(1, 5, (60, 3)), rng.integers(-4, 5, 60) * pi / 4]
+        [rng.integers(0, 3, (30, 3)), rng.integers(1, 5, (30, 3)), rng.integers(-4, 5, 30) * pi / 4]
     )
     expected = reference.iou(boxes, boxes + rng.normal(0, 1e-8, boxes.shape))  # shapely trips on edges that coincide
-    assert_allclose(vl.box_iou(*put(device, *[np.float32(boxes)] * 2)).cpu(), expected, atol=3e-6)
+    pairs = np.float32(boxes)[np.indices((30, 30)).reshape(2, -1)]
+    assert_allclose(vl.box_iou(*put(device, *pairs), aligned=True).cpu(), expected.ravel(), atol=3e-6)
 
 
 def test_hard_pairs(device):

@@ -1,22 +1,30 @@
-"""Points in boxes on the CPU: each point asks the tree."""
+"""Points in boxes on the CPU. A coarse map of where boxes lie settles most points, and the others ask the tree."""
+
+import math
 
 import numpy as np
 
 from voxloom.boxes.arguments import ROUNDING
 from voxloom.boxes.cpu.geometry import frames_of, holds, labels_of
-from voxloom.boxes.cpu.tree import STACK, build_tree, search
+from voxloom.boxes.cpu.tree import FAN, STACK, build_tree, region_of, search
 from voxloom.boxes.points import check_members
 from voxloom.keys.cpu import sort_keys
-from voxloom.runtime.jit import cpu_kernel
+from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.threads import parallel
 
 _NONE = np.empty(0, np.int64)
 
+_Grid = tuple[float, float, float, float]
+"""The map's low x and y, and its cells per unit of each."""
+
 
 def _arguments(points: np.ndarray, boxes: np.ndarray, batch: np.ndarray | None, box_batch: np.ndarray | None) -> tuple:
     frames, box_labels = frames_of(boxes), labels_of(box_batch, len(boxes))
-    tree = build_tree(frames, box_labels)
-    return points, labels_of(batch, 0), frames, box_labels, *tree, ROUNDING[points.itemsize]
+    nodes, order = build_tree(frames, box_labels)
+    side = min(math.isqrt(len(points)) // 2, 512) + 1
+    cover = np.zeros((side + 1, side + 1), np.int32)
+    grid = _map_boxes(frames, nodes[-1], cover)
+    return points, labels_of(batch, 0), frames, box_labels, nodes, order, cover, grid, ROUNDING[points.itemsize]
 
 
 def first_box(
@@ -40,6 +48,34 @@ def box_members(
     return np.arange(len(points)).repeat(counts)[order], owners.searchsorted(np.arange(len(boxes) + 1))
 
 
+@cpu_inline
+def _cell(cover: np.ndarray, grid: _Grid, x: float, y: float) -> tuple[int, int]:
+    """The nearest cell of the map, or the first for NaN."""
+    i, j, last = (x - grid[0]) * grid[2], (y - grid[1]) * grid[3], len(cover) - 2.0
+    return int(min(i, last) if i > 0 else 0.0), int(min(j, last) if j > 0 else 0.0)
+
+
+@cpu_kernel
+def _map_boxes(frames: np.ndarray, root: np.ndarray, cover: np.ndarray) -> _Grid:
+    # Counts the boxes over each cell, by marking their corners and then summing along both axes.
+    low_x, low_y, high_x, high_y = np.inf, np.inf, -np.inf, -np.inf
+    for lane in range(FAN):
+        low_x, low_y = min(low_x, root[0, lane]), min(low_y, root[1, lane])
+        high_x, high_y = max(high_x, root[3, lane]), max(high_y, root[4, lane])
+    grid = low_x, low_y, (len(cover) - 1) / (high_x - low_x), (len(cover) - 1) / (high_y - low_y)
+    for box in range(len(frames)):
+        region = region_of(frames, box, 0)
+        (i0, j0), (i1, j1) = _cell(cover, grid, region[0], region[1]), _cell(cover, grid, region[2], region[3])
+        for i, j, sign in ((i0, j0, 1), (i0, j1 + 1, -1), (i1 + 1, j0, -1), (i1 + 1, j1 + 1, 1)):
+            cover[i, j] += sign
+    for i in range(len(cover)):
+        total = 0
+        for j in range(len(cover)):
+            total += cover[i, j]
+            cover[i, j] = total + (cover[i - 1, j] if i else 0)
+    return grid
+
+
 @cpu_kernel
 def _locate(
     start: int,
@@ -50,6 +86,8 @@ def _locate(
     box_labels: np.ndarray,
     nodes: np.ndarray,
     order: np.ndarray,
+    cover: np.ndarray,
+    grid: _Grid,
     rounding: float,
     lowest: np.ndarray,
     tally: np.ndarray,
@@ -63,7 +101,8 @@ def _locate(
             continue
         x, y, z = np.float64(points[i, 0]), np.float64(points[i, 1]), np.float64(points[i, 2])
         label, count, least = labels[i] if len(labels) else 0, 0, len(frames)
-        for place in range(search(nodes, order, (x, y, x, y, float(label)), waiting, found)):
+        covered = cover[_cell(cover, grid, x, y)] > 0
+        for place in range(search(nodes, order, (x, y, x, y, float(label)), waiting, found) if covered else 0):
             box = found[place]
             if box_labels[box] == label and holds(frames, box, x, y, z, rounding):
                 if len(owners):

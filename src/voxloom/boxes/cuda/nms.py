@@ -9,14 +9,13 @@ import torch
 import triton
 import triton.language as tl
 
-from voxloom.boxes.cuda.geometry import load_frame, meet, overlap
+from voxloom.boxes.cuda.geometry import WORD, any_bits, load_frame, near_bits, overlap
+from voxloom.primitives.cuda.bits import lowest_bit
 from voxloom.runtime.launch import cdiv, cuda_kernel
 
-ROUND, STEP, ROWS = 4096, 256, 64
-SHARES = 32
-"""The programs that share out the boxes kept so far, for each ROWS of a round."""
-
-WORD = tl.constexpr(32)
+ROUND, STEP = 4096, 256
+SHARES = 64
+"""The programs that share out the boxes kept so far, for each 32 of a round."""
 
 
 def suppress_boxes(
@@ -28,24 +27,41 @@ def suppress_boxes(
     kept, count = torch.empty_like(order), order.new_empty(1)
     table = order.new_empty((min(total, ROUND), words), dtype=torch.int32)
     struck = order.new_zeros(total, dtype=torch.int8) if total > ROUND else None
-    options = {"BEV": bev, "ROWS": ROWS, "enable_fp_fusion": False}
+    options = {"BEV": bev, "num_warps": 1, "enable_fp_fusion": False}
     for start in range(0, total, ROUND):
         size = min(total - start, ROUND)
-        shared, tiles = (boxes, batch, order, start, size, threshold), cdiv(size, ROWS)
+        shared, tiles = (boxes, batch, order, start, size, threshold), cdiv(size, WORD.value)
         if start:
             _strike((tiles, SHARES), *shared, kept, count, struck, **options)
-        _tabulate((tiles, cdiv(size, WORD.value)), *shared, table, WORDS=words, **options)
+        _tabulate((tiles, tiles), *shared, table, WORDS=words, **options)
         _settle(1, table, order, struck, kept, count, start, size, WORDS=words, STEP=STEP, num_warps=16)
     return (kept[: int(count)],)
 
 
 @triton.jit
-def _removes(a: tl.tuple, b: tl.tuple, rivals: tl.tensor, threshold: tl.tensor) -> tl.tensor:
-    """1 where the pair are rivals and their IoU is over the threshold. Most tiles have no pair that meets."""
-    over = (rivals & meet(a, b)).to(tl.int32)
-    if tl.max(over) > 0:
-        over = tl.where(overlap(a, b, True) > tl.full((), threshold, a[0].dtype), over, 0)
-    return over
+def _removers(
+    boxes: tl.tensor,
+    batch: tl.tensor,
+    row: tl.tensor,
+    frame: tl.tuple,
+    better: tl.tensor,
+    count: tl.tensor,
+    allowed: tl.tensor,
+    threshold: tl.tensor,
+    BEV: tl.constexpr,
+) -> tl.tensor:
+    """A word for each box: of the `allowed` bits k, those where the box in row better[k] would remove it."""
+    place = tl.arange(0, WORD)[:, None]
+    near = allowed & near_bits(frame, boxes, tl.load(better + place, place < count, 0), place < count)
+    found = tl.zeros_like(near)
+    while any_bits(near):
+        other, rivals = tl.load(better + lowest_bit(near), near != 0, 0), near != 0
+        if batch is not None:
+            rivals &= tl.load(batch + row) == tl.load(batch + other)
+        iou = overlap(load_frame(boxes, other, rivals, BEV), frame, True)
+        found |= tl.where(iou > tl.full((), threshold, iou.dtype), near & -near, 0)
+        near &= near - 1
+    return found
 
 
 @cuda_kernel
@@ -60,19 +76,15 @@ def _strike(
     count: tl.tensor,
     struck: tl.tensor,
     BEV: tl.constexpr,
-    ROWS: tl.constexpr,
 ) -> None:
     # Programs that strike out the same box write the same value.
-    rank = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
+    rank = tl.program_id(0) * WORD + tl.arange(0, WORD)
     row, total = tl.load(order + start + rank, rank < size, 0), tl.load(count).to(tl.int32)
-    frame, removed = load_frame(boxes, row, rank < size, BEV), tl.zeros((ROWS, WORD), tl.int32)
+    frame, removed = load_frame(boxes, row, rank < size, BEV), tl.zeros((WORD,), tl.int32)
     for first in range(tl.program_id(1) * WORD, total, tl.num_programs(1) * WORD):
-        place = first + tl.arange(0, WORD)[None, :]
-        better, rivals = tl.load(kept + place, place < total, 0), (rank < size) & (place < total)
-        if batch is not None:
-            rivals &= tl.load(batch + row) == tl.load(batch + better)
-        removed |= _removes(load_frame(boxes, better, place < total, BEV), frame, rivals, threshold)
-    tl.store(struck + start + rank, 1, tl.max(removed, 1, keep_dims=True) > 0)
+        allowed = tl.where(removed == 0, -1, 0)
+        removed |= _removers(boxes, batch, row, frame, kept + first, total - first, allowed, threshold, BEV)
+    tl.store(struck + start + rank, 1, removed != 0)
 
 
 @cuda_kernel
@@ -86,20 +98,17 @@ def _tabulate(
     table: tl.tensor,
     WORDS: tl.constexpr,
     BEV: tl.constexpr,
-    ROWS: tl.constexpr,
 ) -> None:
     # Bit k of table[i, w] says that the box of rank 32 w + k, if kept, removes that of rank i. Words that lie wholly
-    # past i may be left unwritten.
-    word, bit = tl.program_id(1), tl.arange(0, WORD)[None, :]
-    if word * WORD < (tl.program_id(0) + 1) * ROWS:
-        rank, place = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None], word * WORD + bit
-        row, better = tl.load(order + start + rank, rank < size, 0), tl.load(order + start + place, place < size, 0)
-        rivals = place < rank
-        if batch is not None:
-            rivals &= tl.load(batch + row) == tl.load(batch + better)
-        frames = load_frame(boxes, better, place < size, BEV), load_frame(boxes, row, rank < size, BEV)
-        bits = tl.sum(_removes(frames[0], frames[1], rivals, threshold) << bit, 1, keep_dims=True)
-        tl.store(table + rank * WORDS + word, bits, rank < size)
+    # past i are left unwritten.
+    first = tl.program_id(1) * WORD
+    if tl.program_id(1) <= tl.program_id(0):
+        rank = tl.program_id(0) * WORD + tl.arange(0, WORD)
+        row = tl.load(order + start + rank, rank < size, 0)
+        frame = load_frame(boxes, row, rank < size, BEV)
+        allowed = tl.where(rank - first < WORD, ~(tl.full((WORD,), -1, tl.int32) << rank % WORD), -1)
+        bits = _removers(boxes, batch, row, frame, order + start + first, size - first, allowed, threshold, BEV)
+        tl.store(table + rank * WORDS + tl.program_id(1), bits, rank < size)
 
 
 @triton.jit

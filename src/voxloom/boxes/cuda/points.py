@@ -8,7 +8,7 @@ from voxloom.boxes.cuda.geometry import holds, load_frame
 from voxloom.boxes.points import check_members
 from voxloom.runtime.launch import cdiv, cuda_kernel
 
-POINTS, BOXES = 64, 32
+POINTS, BOXES, WARPS = 64, 32, 4
 STRETCH = 4096
 """The points that one program lists for its boxes."""
 
@@ -19,7 +19,7 @@ def first_box(
     size = points.shape[0]
     lowest = points.new_empty(size, dtype=torch.int64)
     arguments = points, boxes, batch, box_batch, size, boxes.shape[0], lowest
-    _lowest(cdiv(size, POINTS), *arguments, POINTS=POINTS, BOXES=BOXES, enable_fp_fusion=False)
+    _lowest(cdiv(size, POINTS), *arguments, POINTS=POINTS, BOXES=BOXES, num_warps=WARPS, enable_fp_fusion=False)
     return (lowest,)
 
 
@@ -65,12 +65,12 @@ def _lowest(
     row = tl.program_id(0) * POINTS + tl.arange(0, POINTS)[:, None]
     x, y, z = _load_points(points, row, row < size)
     least = tl.full((POINTS, BOXES), count, tl.int32)
-    for first in range(0, count, BOXES):
-        box = first + tl.arange(0, BOXES)[None, :]
+    for tile in range(tl.cdiv(count, BOXES), 0, -1):
+        box = (tile - 1) * BOXES + tl.arange(0, BOXES)[None, :]
         inside = holds(load_frame(boxes, box, box < count, False), x, y, z)
         if batch is not None:
             inside &= _label(batch, row, size) == _label(box_batch, box, count)
-        least = tl.where(inside, tl.minimum(least, box), least)
+        least = tl.where(inside, box, least)
     found = tl.min(least, 1, keep_dims=True)
     tl.store(lowest + row, tl.where(found < count, found, -1), row < size)
 
