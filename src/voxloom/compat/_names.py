@@ -36,6 +36,7 @@ EXTENSIONS = {
         "*.pointnet2_stack_cuda": "extensions.openpcdet.pointnet2_stack_cuda",
         "*.roiaware_pool3d_cuda": "extensions.openpcdet.roiaware_pool3d_cuda",
         "*.roipoint_pool3d_cuda": "extensions.openpcdet.roipoint_pool3d_cuda",
+        "pcdet.version": "extensions.openpcdet.version",
     },
     "pointops": {
         "pointops._C": "extensions.pointops",

@@ -1,0 +1,152 @@
+"""The vector pooling of PV-RCNN++: features of a query's neighbours, gathered into a small grid around it.
+
+A neighbourhood is a ball or a cube, border included, and is taken in order of row. Where the caller's lists are too
+short, an operator only says how long they must be, and OpenPCDet calls it again.
+"""
+
+import torch
+from torch import Tensor
+
+from voxloom.compat.extensions.openpcdet._arguments import ranks, stack_labels
+from voxloom.frameworks import Op, Spec
+from voxloom.frameworks.checks import MAX_ROWS
+from voxloom.neighbors import PointIndex
+from voxloom.neighbors.search import list_specs, within
+from voxloom.neighbors.tree import L2, LINF, NO_TREE
+from voxloom.runtime.dispatch import Buffer
+from voxloom.segments import segment_reduce
+
+__all__ = [
+    "query_stacked_local_neighbor_idxs_wrapper_stack",
+    "query_three_nn_by_stacked_local_idxs_wrapper_stack",
+    "vector_pool_grad_wrapper",
+    "vector_pool_wrapper",
+]
+
+_BALL, _FIRST_IN_CELL = 1, 1  # the neighbor_type that is no cube, and the pooling_type that is no mean
+_LONGEST_LIST = 1000
+
+
+def _search(*arrays: Buffer, limit: float, metric: int) -> tuple[Buffer, ...]:
+    return within(*arrays, None, *NO_TREE, limit=limit, max_neighbors=MAX_ROWS, metric=metric, ordered=False)
+
+
+def _search_shapes(
+    queries: Spec, points: Spec, query_batch: Spec, batch: Spec, *, limit: float, metric: int
+) -> tuple[Spec, Spec, Spec]:
+    return list_specs(queries)
+
+
+_around = Op("openpcdet_neighbors", _search, _search_shapes)
+
+
+def _neighbors(
+    xyz: Tensor, counts: Tensor, new_xyz: Tensor, new_counts: Tensor, distance: float, neighbor_type: int
+) -> tuple[Tensor, Tensor]:
+    """The query and the row of each pair of neighbours, ascending."""
+    metric, limit = (L2, torch.tensor(distance).square()) if neighbor_type == _BALL else (LINF, torch.tensor(distance))
+    labels = stack_labels(new_counts, new_xyz), stack_labels(counts, xyz)
+    _, rows, splits = _around(new_xyz.float(), xyz.float(), *labels, limit=limit.item(), metric=metric)
+    queries = torch.repeat_interleave(splits.diff(), output_size=len(rows))
+    return queries, (queries << 32 | rows).sort().values & 2**32 - 1
+
+
+def query_stacked_local_neighbor_idxs_wrapper_stack(
+    xyz: Tensor,
+    counts: Tensor,
+    new_xyz: Tensor,
+    new_counts: Tensor,
+    lists: Tensor,
+    start_len: Tensor,
+    total: Tensor,
+    mean_length: int,
+    distance: float,
+    nsample: int,
+    neighbor_type: int,
+) -> None:
+    """Put each query's first neighbours in `lists`, and where they start and how many they are in `start_len`."""
+    queries, rows = _neighbors(xyz, counts, new_xyz, new_counts, distance, neighbor_type)
+    kept = ranks(queries) < (nsample if 0 < nsample < _LONGEST_LIST else _LONGEST_LIST)
+    rows, lengths = rows[kept], queries[kept].bincount(minlength=len(new_xyz))
+    start_len.copy_(torch.stack([lengths.cumsum(0) - lengths, lengths], 1))
+    total.fill_(len(rows))
+    if len(rows) <= len(lists):
+        lists[: len(rows)] = rows
+
+
+@torch.no_grad()
+def query_three_nn_by_stacked_local_idxs_wrapper_stack(
+    xyz: Tensor,
+    new_xyz: Tensor,
+    centers: Tensor,
+    idx: Tensor,
+    dist2: Tensor,
+    lists: Tensor,
+    start_len: Tensor,
+    m: int,
+    cells: int,
+) -> None:
+    """For each of a query's `centers`, find the three nearest in its list. The nearest stands in for missing ones."""
+    owners = torch.arange(m, device=xyz.device).repeat_interleave(cells)
+    index = PointIndex(xyz[lists], batch=stack_labels(start_len[:, 1], lists))
+    found = index.knn(centers.flatten(0, 1), 3, batch=owners)
+    places, distances = (x.where(found.indices >= 0, x[:, :1]) for x in (found.indices, found.distances))
+    idx.copy_(torch.nn.functional.pad(lists, (0, 1), value=-1)[places].view_as(idx))
+    dist2.copy_(distances.square().view_as(dist2))
+
+
+@torch.no_grad()
+def vector_pool_wrapper(
+    xyz: Tensor,
+    counts: Tensor,
+    features: Tensor,
+    new_xyz: Tensor,
+    new_counts: Tensor,
+    sums: Tensor,
+    offset_sums: Tensor,
+    cell_counts: Tensor,
+    triples: Tensor,
+    x_cells: int,
+    y_cells: int,
+    z_cells: int,
+    distance: float,
+    use_xyz: int,
+    capacity: int,
+    nsample: int,
+    neighbor_type: int,
+    pooling_type: int,
+) -> int:
+    """Sum features and offsets by cell. Each neighbour that was used is listed in `triples` as row, query and cell."""
+    queries, rows = _neighbors(xyz, counts, new_xyz, new_counts, distance, neighbor_type)
+    offsets, size = xyz[rows] - new_xyz[queries], cell_counts.shape[1]
+    x, y, z = ((offsets + distance) / (2 * distance / xyz.new_tensor([x_cells, y_cells, z_cells]))).floor().long().T
+    cells = queries * size + ((x * y_cells + y) * z_cells + z).clamp(0, size - 1)
+    used = torch.arange(len(rows), device=rows.device)
+    if pooling_type == _FIRST_IN_CELL:
+        ascending, order = cells.sort(stable=True)
+        used = order[ranks(ascending) == 0].sort().values
+    if nsample > 0:
+        used = used[ranks(queries[used]) < nsample]
+    if len(used) <= capacity:
+        rows, cells = rows[used], cells[used]
+        folded = _folded(features, sums.shape[1] // size, pooling_type)
+        sums.copy_(segment_reduce(folded[rows], cells, cell_counts.numel()).view_as(sums))
+        if use_xyz:
+            offset_sums.copy_(segment_reduce(offsets[used], cells, cell_counts.numel()).view_as(offset_sums))
+        cell_counts.copy_(cells.bincount(minlength=cell_counts.numel()).view_as(cell_counts))
+        triples[: len(used)] = torch.stack([rows, cells // size, cells % size], 1)
+    return len(used)
+
+
+def _folded(features: Tensor, channels: int, pooling_type: int) -> Tensor:
+    """Wider features are cut into parts of so many channels. A mean adds the parts, and a choice takes the last."""
+    parts = features.unflatten(1, (-1, channels))
+    return parts[:, -1] if pooling_type == _FIRST_IN_CELL else parts.sum(1)
+
+
+@torch.no_grad()
+def vector_pool_grad_wrapper(grad_out: Tensor, cell_counts: Tensor, triples: Tensor, grad_in: Tensor) -> None:
+    rows, queries, cells = triples.long().T
+    shares = grad_out.unflatten(1, (cell_counts.shape[1], -1)) / cell_counts.clamp(min=1)[..., None]
+    gradient = segment_reduce(shares[queries, cells], rows, len(grad_in))
+    grad_in.copy_(gradient.tile(1, grad_in.shape[1] // gradient.shape[1]))
