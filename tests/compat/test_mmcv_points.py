@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.neighbors import reference
-from tests.neighbors.reference import cloud, get, on_x, put
+from tests.neighbors.reference import cloud, get, on_x, put, sample_in_rounds
 from voxloom.compat.mmcv import ops
 
 
@@ -68,7 +68,7 @@ def test_sampling_breaks_ties_as_mmcv_does(device, interpreted, kind, size, coun
 
 
 def test_sampling_of_large_items(device, monkeypatch):
-    monkeypatch.setattr("voxloom.neighbors.cuda.sampling.WARPS", {})
+    sample_in_rounds(monkeypatch)
     points = clouds("lattice", 2, 21)
     expected = [sample_like_mmcv(matrix, 4) for matrix in reference.squared_distances(points, points)]
     assert ops.furthest_point_sample(*put(device, points), 4).tolist() == expected

@@ -70,3 +70,9 @@ def farthest(points, count, start=None, eligible=True):
         reach = np.minimum(reach, squared_distances(points[row : row + 1], points)[0])
         reach[row] = -1
     return chosen
+
+
+def sample_in_rounds(monkeypatch):
+    """Have the CUDA kernels treat even a small cloud as a large one."""
+    for name, value in {"WARPS": {}, "GROUPS": 2, "TOP": 2, "GROUP_BLOCKS": (4, 4)}.items():
+        monkeypatch.setattr(f"voxloom.neighbors.cuda.sampling.{name}", value)

@@ -3,13 +3,13 @@ import pytest
 
 import voxloom as vl
 from tests.neighbors import reference
-from tests.neighbors.reference import KINDS, cloud, on_x, put
+from tests.neighbors.reference import KINDS, cloud, on_x, put, sample_in_rounds
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_samples_equal_brute_force(device, interpreted, kind):
     rng = np.random.default_rng(KINDS.index(kind))
-    for size, count in [(40, 6)] if interpreted else [(9, 3), (130, 60), (1100, 100), (17_000, 30)]:
+    for size, count in [(40, 6)] if interpreted else [(9, 3), (130, 60), (1100, 100), (17_000, 300), (40_000, 300)]:
         points = cloud(kind, size, rng, np.float64 if kind == "holes" else np.float32)
         (p,) = put(device, points)
         assert vl.farthest_points(p, count).tolist() == reference.farthest(points, count)
@@ -20,9 +20,8 @@ def test_samples_equal_brute_force(device, interpreted, kind):
 @pytest.mark.parametrize("kind", ["lattice", "holes"])
 @pytest.mark.parametrize("started", [False, True])
 def test_each_cloud_is_sampled_alone(device, interpreted, monkeypatch, kind, started):
-    if interpreted:
-        monkeypatch.setattr("voxloom.neighbors.cuda.sampling.CHUNK", 16)
-        monkeypatch.setattr("voxloom.neighbors.cuda.sampling.BUCKETS", 4)
+    if interpreted and started:
+        sample_in_rounds(monkeypatch)
     rng, (size, count) = np.random.default_rng(0), (70, 4) if interpreted else (9000, 150)
     points, batch = cloud(kind, size, rng), rng.integers(-1, 3, size)
     last = [int(np.flatnonzero(np.isfinite(points).all(1) & (batch == b))[-1]) for b in range(3)]
@@ -40,6 +39,17 @@ def test_each_cloud_may_have_its_own_count(device, started):
     p, labels, array = put(device, points, batch, np.int32(counts))
     found = vl.farthest_points(p, array if started else counts, batch=labels, start=last if started else None)
     assert found.tolist() == [row for sample in samples for row in sample]
+
+
+@pytest.mark.parametrize("kind", ["lattice", "holes"])
+def test_rounds_of_candidates_take_the_same_samples(device, interpreted, monkeypatch, kind):
+    """Up to the last point, and with so few lanes that each holds several."""
+    sample_in_rounds(monkeypatch)
+    points = cloud(kind, 14 if interpreted else 700, np.random.default_rng(0))
+    count = int(np.isfinite(points).all(1).sum())
+    assert vl.farthest_points(*put(device, points), count).tolist() == reference.farthest(points, count)
+    with pytest.raises(ValueError, match="finite points"):
+        vl.farthest_points(*put(device, on_x([0, np.nan, 1])), 3)
 
 
 def test_no_row_repeats_and_none_is_missing(device):

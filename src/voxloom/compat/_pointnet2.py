@@ -10,23 +10,19 @@ from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array, check_s
 from voxloom.neighbors import items
 from voxloom.neighbors.arguments import check_pairs
 from voxloom.neighbors.search import ball_query
-from voxloom.primitives import Adjacency, spmm
-from voxloom.runtime.buffers import arange, full, namespace
+from voxloom.runtime.buffers import full
 from voxloom.runtime.dispatch import Buffer
 
 
 def _ball_forward(
     queries: Buffer, points: Buffer, spans: Buffer, *, count: int, min_radius: float, max_radius: float
 ) -> tuple[Buffer]:
-    shape, real = queries.shape[:-1], np.dtype(f"f{points.itemsize}").type
-    check_pairs(math.prod(shape) * count)
+    real = np.dtype(f"f{points.itemsize}").type
+    check_pairs(math.prod(queries.shape[:-1]) * count)
     with np.errstate(over="ignore"):
         low, high = float(real(min_radius) ** 2), float(np.nextafter(real(max_radius) ** 2, real(0)))
     options = {"count": count, "low": low, "high": high, "absent": 0 if spans is None else -1}
-    if spans is None:
-        firsts = arange(math.prod(shape), points, "int64") // max(shape[1], 1) * points.shape[1]
-        spans = namespace(points).stack([firsts, firsts + points.shape[1]], 1)
-    return (ball_query(queries.reshape(-1, 3), points.reshape(-1, 3), spans, **options)[0].reshape(*shape, count),)
+    return ball_query(queries, points, spans, **options)
 
 
 def _ball_shapes(
@@ -59,8 +55,9 @@ def weighted_scatter(caller: str, gradient: Array, indices: Array, weights: Arra
     check_array(caller, "the gradient", framework, gradient, ("B", "C", indices.shape[1] or "N"), FLOAT_TYPES)
     size = as_integer(caller, "the number of points", size, 0, MAX_ROWS // (gradient.shape[0] or 1))
     blank = framework.astype(_blank(gradient, size=size)[0], framework.dtype(gradient))
-    edges, weights = items.item_edges(caller, blank, indices, weights)
-    rows = items.channels_last(framework.stop_gradient(gradient))
-    check_same_rows(caller, "the gradient", rows, "indices", framework.reshape(indices, (-1, indices.shape[2])))
-    scattered = spmm(rows, weights, Adjacency(edges.backward, rows))
-    return items.channels_first(scattered, framework.permute(blank, (0, 2, 1)))
+    columns, weights = items.item_edges(caller, blank, indices, weights)
+    check_same_rows(caller, "the gradient", gradient, "indices", indices)
+    by_point = framework.permute(gradient, (2, 0, 1)), framework.permute(indices, (1, 0, 2))
+    check_same_rows(caller, "the gradient", by_point[0], "indices", by_point[1])
+    rows = items.scatter_rows(framework.stop_gradient(gradient), weights, columns, framework.reshape(blank, (-1,)))
+    return framework.permute(framework.reshape(rows, (framework.rows(blank), size, rows.shape[1])), (0, 2, 1))

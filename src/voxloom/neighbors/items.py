@@ -4,8 +4,11 @@ This is the layout of PointNet++, and so of the drop-ins for mmcv and Open3D.
 """
 
 import math
+from collections.abc import Sequence
 
-from voxloom.frameworks import Array, Op, Spec, common_framework, framework_of
+import numpy as np
+
+from voxloom.frameworks import Array, Call, Op, Spec, common_framework, framework_of
 from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES
 from voxloom.frameworks.checks import MAX_ROWS, check_array, check_same_rows
 from voxloom.neighbors.arguments import search_dtype
@@ -13,18 +16,12 @@ from voxloom.neighbors.search import find_nearest
 from voxloom.neighbors.tree import NO_TREE
 from voxloom.primitives import CSR, Adjacency, spmm
 from voxloom.primitives.matmul import weight_dtype
-from voxloom.runtime.buffers import arange, cast, namespace
-from voxloom.runtime.dispatch import Buffer
+from voxloom.runtime.buffers import cast, namespace
+from voxloom.runtime.dispatch import Buffer, Kernel
 
 
 def _size(array: Array, axis: int) -> int | str:
     return "N" if array.shape[axis] is None else array.shape[axis]
-
-
-def _leading_sizes(array: Array) -> tuple[int, int]:
-    """The first two of three sizes, even while tracing."""
-    framework = framework_of(array)
-    return framework.rows(array), framework.rows(framework.permute(array, (1, 0, 2)))
 
 
 def _check_total(caller: str, name: str, *sizes: int | None) -> None:
@@ -57,14 +54,18 @@ def nearest_in_items(points: Array, queries: Array, k: int, root: bool) -> tuple
 
 def _flat_rows(indices: Buffer, features: Buffer, *, caller: str) -> tuple[Buffer]:
     items, _, size = features.shape
-    if indices.dtype != namespace(indices).int32:  # other types may not compare with the size
+    xp = namespace(indices)
+    if indices.dtype != xp.int32:  # other types may not compare with the size
         indices = cast(indices, "int64")
-    if math.prod(indices.shape) and bool(((indices < 0) | (indices >= size)).any()):
-        raise ValueError(
-            f"{caller}: the indices run from {int(indices.min())} to {int(indices.max())}, but an item has {size} "
-            f"points. Pass indices from 0 to {size - 1}."
-        )
-    return (cast(indices, "int32") + (arange(items, indices) * size)[:, None, None],)
+    if math.prod(indices.shape):
+        low, high = (indices.min(), indices.max()) if xp is np else xp.stack(indices.aminmax()).tolist()
+        if low < 0 or high >= size:
+            raise ValueError(
+                f"{caller}: the indices run from {low} to {high}, but an item has {size} points. "
+                f"Pass indices from 0 to {size - 1}."
+            )
+    firsts = xp.arange(0, items * (size or 1), size or 1, dtype=xp.int32, device=indices.device)
+    return (cast(indices, "int32") + firsts.reshape(-1, 1, 1),)
 
 
 def _row_shapes(indices: Spec, features: Spec, *, caller: str) -> tuple[Spec]:
@@ -74,22 +75,8 @@ def _row_shapes(indices: Spec, features: Spec, *, caller: str) -> tuple[Spec]:
 _rows = Op("item_rows", _flat_rows, _row_shapes, strided=(1,))
 
 
-def channels_last(features: Array) -> Array:
-    """(B, C, N) as (B * N, C)."""
-    framework = framework_of(features)
-    moved = framework.permute(features, (0, 2, 1))
-    items, size = _leading_sizes(moved)
-    return framework.reshape(moved, (items * size, features.shape[1]))
-
-
-def channels_first(rows: Array, like: Array) -> Array:
-    """(B * N, C) as (B, C, N), where `like` is (B, N, ...)."""
-    framework = framework_of(rows)
-    return framework.permute(framework.reshape(rows, (*_leading_sizes(like), rows.shape[1])), (0, 2, 1))
-
-
-def item_edges(caller: str, features: Array, indices: Array, weights: Array) -> tuple[Adjacency, Array]:
-    """Check (B, N, k) indices into (B, C, M) features, and return them as a plan, with the weights that it takes."""
+def item_edges(caller: str, features: Array, indices: Array, weights: Array) -> tuple[Array, Array]:
+    """Check (B, N, k) indices into (B, C, M) features. Return them as rows of all B * M, and the weights flat."""
     framework = common_framework(caller, features=features, indices=indices, weights=weights)
     check_array(caller, "features", framework, features, ("B", "C", "M"), FLOAT_TYPES)
     check_array(caller, "indices", framework, indices, (_size(features, 0), "N", "k"), INTEGER_TYPES)
@@ -103,11 +90,39 @@ def item_edges(caller: str, features: Array, indices: Array, weights: Array) -> 
         weights = framework.reshape(framework.stop_gradient(weights), (-1,))
         check_same_rows(caller, "weights", weights, "indices", framework.reshape(indices, (-1,)))
         weights = framework.astype(weights, weight_dtype(framework.dtype(features)))
-    columns = framework.reshape(_rows(indices, features, caller=caller)[0], (-1, indices.shape[2]))
-    return Adjacency(CSR(None, columns), channels_last(features)), weights
+    return _rows(indices, features, caller=caller)[0], weights
 
 
 def weighted_gather(caller: str, features: Array, indices: Array, weights: Array = None) -> Array:
     """y[b, :, n] = Σ weights[b, n, j] · features[b, :, indices[b, n, j]]. Gradients reach the features only."""
-    edges, weights = item_edges(caller, features, indices, weights)
-    return channels_first(spmm(edges.source, weights, edges), indices)
+    columns, weights = item_edges(caller, features, indices, weights)
+    return _gather(_as_rows(framework_of(features).permute(features, (0, 2, 1))), weights, columns)[0]
+
+
+def scatter_rows(g: Array, weights: Array, columns: Array, source: Array) -> Array:
+    """The gradient of `gather_transposed` in its `source`, given that of its result."""
+    rows, edges = _as_rows(_gather(g, None, None)[0]), Adjacency(CSR(None, _as_rows(columns)), source)
+    return spmm(rows, weights, Adjacency(edges.backward, rows, edges.forward))
+
+
+def _as_rows(array: Array) -> Array:
+    """(B, N, C) as (B * N, C)."""
+    framework = framework_of(array)
+    size = array.shape[1] if array.shape[1] is not None else framework.rows(framework.permute(array, (1, 0, 2)))
+    return framework.reshape(array, (framework.rows(array) * size, array.shape[2]))
+
+
+def _gather_shapes(x: Spec, weights: Spec | None, columns: Spec | None) -> tuple[Spec]:
+    items, size = (columns or x).shape[:2]
+    return (Spec((items, x.shape[-1], size), x.dtype),)
+
+
+def _gather_vjp(call: Call, g: Array, needed: Sequence[bool]) -> tuple[Array]:
+    x, weights, columns = call.inputs
+    return (_gather(g, None, None)[0] if columns is None else scatter_rows(g, weights, columns, x),)
+
+
+# (x (M, C), weights (B * N * k,) or None, columns (B, N, k)) -> (y,), where y[b, :, n] = Σ weights[b, n, j] ·
+# x[columns[b, n, j]]. Without weights and columns, it transposes each item of an x of (B, N, C).
+_kernel = Kernel("gather_transposed", "voxloom.neighbors.{}.grouping")
+_gather = Op("gather_transposed", _kernel, _gather_shapes, wrt=(0,), vjp=_gather_vjp)

@@ -26,7 +26,7 @@ within = Kernel("within", "voxloom.neighbors.{}.within")
 #
 # Of the rows spans[q, 0] to spans[q, 1], the first `count` whose squared distance is 0, or from `low` to `high`
 # inclusive. They count from the start of the span, and are padded with the first; if there is none, with `absent`
-# and then zeros.
+# and then zeros. Without spans, queries and points have a leading axis of items, as the result then has too.
 ball_query = Kernel("ball_query", "voxloom.neighbors.{}.ball")
 
 

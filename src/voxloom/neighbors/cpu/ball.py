@@ -3,6 +3,7 @@
 import numpy as np
 
 from voxloom.neighbors.cpu.lanes import stack
+from voxloom.neighbors.cpu.queries import item_labels
 from voxloom.neighbors.cpu.walk import scan_leaf
 from voxloom.neighbors.tree import L2, LEAF, SLOT_VALUES, tree_sizes
 from voxloom.runtime.jit import cpu_kernel
@@ -11,13 +12,24 @@ from voxloom.runtime.tracing import trailing_zeros
 
 
 def ball_query(
-    queries: np.ndarray, points: np.ndarray, spans: np.ndarray, *, count: int, low: float, high: float, absent: int
+    queries: np.ndarray,
+    points: np.ndarray,
+    spans: np.ndarray | None,
+    *,
+    count: int,
+    low: float,
+    high: float,
+    absent: int,
 ) -> tuple[np.ndarray]:
+    shape = *queries.shape[:-1], count
+    if spans is None:
+        spans = (item_labels(queries)[:, None] + np.arange(2)) * points.shape[1]
+    queries, points = queries.reshape(-1, 3), points.reshape(-1, 3)
     slots = np.zeros((tree_sizes(len(points))[0], SLOT_VALUES), points.dtype)
     slots[: len(points), :3] = points
     leaves, indices = slots.reshape(-1, LEAF, SLOT_VALUES).mT.ravel(), np.empty((len(queries), count), np.int32)
     parallel(_scan, len(queries), leaves, queries, spans, low, high, absent, indices, grain=128)
-    return (indices,)
+    return (indices.reshape(shape),)
 
 
 @cpu_kernel

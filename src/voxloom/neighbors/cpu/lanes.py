@@ -166,21 +166,21 @@ def write_list(best: Memory, size: Value, k: Value, distances: Memory, indices: 
 
 
 @traced
-def lower_reach(reach: Memory, rows: Memory, at: Value, distances: Memory, taken: Value) -> None:
-    """Lower a leaf's entries of `reach` to its distances, and to -1 where the int32 `rows` hold `taken`."""
+def lower_gaps(gaps: Memory, rows: Memory, at: Value, distances: Memory, taken: Value) -> None:
+    """Lower a leaf's entries of `gaps` to its distances, and to -1 where the int32 `rows` hold `taken`."""
     found = where(rows.run(at, LEAF).equals(taken), -1.0, distances.run(0, LEAF))
-    reach.bits()[at] = minimum(found.bits(), reach.bits().run(at, LEAF))
+    gaps.bits()[at] = minimum(found.bits(), gaps.bits().run(at, LEAF))
 
 
 def _farthest_finder(lanes: int) -> Any:
     @traced
-    def find(reach: Memory, rows: Memory, at: Value) -> tuple[Real, Value]:
-        loaded = reach.run(at, lanes)
+    def find(gaps: Memory, rows: Memory, at: Value) -> tuple[Real, Value]:
+        loaded = gaps.run(at, lanes)
         most = loaded.across(maximum)
         return most[0], where(loaded.equals(most), rows.run(at, lanes), NO_ROW).across(minimum)[0]
 
     return find
 
 
-# (reach, rows, at) -> the greatest reach of a run, and the lowest of the int32 rows that have it.
+# (gaps, rows, at) -> the greatest gap of a run, and the lowest of the int32 rows that have it.
 farthest_box, farthest_point = _farthest_finder(FAN), _farthest_finder(LEAF)

@@ -1,6 +1,6 @@
 """Farthest points. Each node knows its farthest point, so a new sample updates only the nodes that it comes nearer to.
 
-A point's *reach* is its squared distance to the nearest sample, or -1 if it cannot be chosen.
+A point's *gap* is its squared distance to the nearest sample, or -1 if it cannot be chosen.
 """
 
 import numpy as np
@@ -10,7 +10,7 @@ from voxloom.neighbors.cpu.lanes import (
     LEAF_VALUES,
     farthest_box,
     farthest_point,
-    lower_reach,
+    lower_gaps,
     measure_boxes,
     measure_leaf,
     row_in,
@@ -59,19 +59,19 @@ def _sample(
     # Slots continue the heap of nodes: the entries of leaf node n are 16 n to 16 n + 15, less `shift`.
     width, trail = len(boxes) // BOX_VALUES, stack(leaves)
     top, entries, shift = top_height(width), 2 * width + len(leaves) // SLOT_VALUES, (LEAF - 2) * width
-    reach, rows = np.empty(entries, leaves.dtype), np.empty(entries, np.int32)
+    gaps, rows = np.empty(entries, leaves.dtype), np.empty(entries, np.int32)
     queue, heights = np.empty(2 * width, np.int32), np.empty(2 * width, np.int8)
     for cloud in range(start, stop):
         span = cloud_span(clouds, len(clouds), cloud) if len(clouds) else (np.int64(0), len(points))
         first, last, row = width + (span[0] >> 4), width + ((span[1] - 1) >> 4), NO_ROW
         for height in range(top + 1):
             for node in range(first >> 3 * height & -FAN, (last >> 3 * height | FAN - 1) + 1):
-                reach[node] = np.inf if first >> 3 * height <= node <= last >> 3 * height else -1
+                gaps[node] = np.inf if first >> 3 * height <= node <= last >> 3 * height else -1
                 rows[node] = NO_ROW
         for slot in range(span[0] & -LEAF, (span[1] + LEAF - 1) & -LEAF):
             x, own = leaves[(slot >> 4) * LEAF_VALUES + (slot & 15)], row_in(leaves, slot >> 4, slot & 15)
             eligible = x == x and span[0] <= slot < span[1]
-            reach[2 * width + slot], rows[2 * width + slot] = ceiling if eligible else -1, own
+            gaps[2 * width + slot], rows[2 * width + slot] = ceiling if eligible else -1, own
             row = min(row, own) if eligible else row
         row = starts[cloud] if len(starts) else row
         for turn in range(chosen.shape[1]):
@@ -86,19 +86,19 @@ def _sample(
                 for lane in range(FAN):
                     at = np.uintp(group * FAN + lane)
                     queue[np.uintp(queued)], heights[np.uintp(queued)] = at, height - 1
-                    queued += (trail[lane] < reach[at]) | (rows[at] == sample) | (reach[at] == np.inf)
+                    queued += (trail[lane] < gaps[at]) | (rows[at] == sample) | (gaps[at] == np.inf)
                 done += 1
             for i in range(queued - 1, -1, -1):
                 node = np.int64(queue[i])  # type: ignore[assignment]
                 if i < done:
-                    most, row = farthest_box(reach, rows, node * FAN)
+                    most, row = farthest_box(gaps, rows, node * FAN)
                 else:
                     measure_leaf(leaves, node - width, query, L2, 0.0, trail)
-                    lower_reach(reach, rows, node * LEAF - shift, trail, -1 if repeat else sample)
-                    most, row = farthest_point(reach, rows, node * LEAF - shift)
+                    lower_gaps(gaps, rows, node * LEAF - shift, trail, -1 if repeat else sample)
+                    most, row = farthest_point(gaps, rows, node * LEAF - shift)
                 row = row if most >= 0 else NO_ROW
                 if i:
-                    reach[np.uintp(node)], rows[np.uintp(node)] = most, row
+                    gaps[np.uintp(node)], rows[np.uintp(node)] = most, row
 
 
 def farthest_in_matrix(distances: np.ndarray, order: np.ndarray, *, count: int, ceiling: float) -> tuple[np.ndarray]:
@@ -113,15 +113,15 @@ def farthest_in_matrix(distances: np.ndarray, order: np.ndarray, *, count: int, 
 def _sample_matrix(
     start: int, stop: int, distances: np.ndarray, order: np.ndarray, ceiling: float, chosen: np.ndarray
 ) -> None:
-    reach = np.empty(len(order), distances.dtype)
+    gaps = np.empty(len(order), distances.dtype)
     for cloud in range(start, stop):
         for place in range(len(order)):
-            reach[place] = ceiling
+            gaps[place] = ceiling
         sample = 0
         for turn in range(chosen.shape[1]):
             chosen[cloud, turn], row, most = sample, order[sample], -np.inf
             for place in range(len(order)):
                 distance = distances[cloud, row, np.uintp(order[place])]
-                reach[place] = distance if distance < reach[place] else reach[place]
-                if reach[place] > most:
-                    most, sample = reach[place], place
+                gaps[place] = distance if distance < gaps[place] else gaps[place]
+                if gaps[place] > most:
+                    most, sample = gaps[place], place

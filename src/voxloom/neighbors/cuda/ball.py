@@ -3,24 +3,26 @@
 import torch
 import triton.language as tl
 
-from voxloom.neighbors.cuda.tree import NO_ROW, load_point
+from voxloom.neighbors.cuda.tree import INF, NO_ROW
 from voxloom.neighbors.cuda.walk import L2, distance_to
 from voxloom.runtime.launch import cuda_kernel
+
+BLOCK = 128
 
 
 def ball_query(
     queries: torch.Tensor,
     points: torch.Tensor,
-    spans: torch.Tensor,
+    spans: torch.Tensor | None,
     *,
     count: int,
     low: float,
     high: float,
     absent: int,
 ) -> tuple[torch.Tensor]:
-    indices = queries.new_empty((queries.shape[0], count), dtype=torch.int32)
-    arguments = queries, points, spans, indices, count, low, high, absent
-    _scan(queries.shape[0], *arguments, BLOCK=128, num_warps=1, enable_fp_fusion=False)
+    indices = queries.new_empty((*queries.shape[:-1], count), dtype=torch.int32)
+    arguments = queries, points, spans, indices, queries.shape[-2], points.shape[-2], count, low, high, absent
+    _scan(queries.numel() // 3, *arguments, BLOCK=BLOCK, num_warps=1, enable_fp_fusion=False)
     return (indices,)
 
 
@@ -30,21 +32,28 @@ def _scan(
     points: tl.tensor,
     spans: tl.tensor,
     indices: tl.tensor,
+    item_queries: tl.int32,
+    size: tl.int32,
     count: tl.int32,
     low: tl.float64,
     high: tl.float64,
     absent: tl.int32,
     BLOCK: tl.constexpr,
 ) -> None:
-    # Each program owns a query, and packs the hits among BLOCK points at a time.
+    # Each program owns a query, and packs the hits among BLOCK points at a time. `high` is finite.
     real: tl.constexpr = points.dtype.element_ty
     q, lane = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
-    query, first = load_point(queries, q, q >= 0), tl.load(spans + 2 * q)
-    size = (tl.load(spans + 2 * q + 1) - first).to(tl.int32)
+    query = tl.load(queries + 3 * q), tl.load(queries + 3 * q + 1), tl.load(queries + 3 * q + 2)
+    if spans is None:
+        first = (tl.program_id(0) // item_queries).to(tl.int64) * size
+    else:
+        first = tl.load(spans + 2 * q)
+        size = (tl.load(spans + 2 * q + 1) - first).to(tl.int32)
     done, found, lowest = tl.zeros((), tl.int32), tl.zeros((), tl.int32), tl.full((), NO_ROW, tl.int32)
     while (done < size) & (found < count):
         row = done + lane
-        distance = distance_to(load_point(points, first + row, row < size), query, L2)
+        at, live = points + (first + done) * 3 + lane * 3, row < size
+        distance = distance_to((tl.load(at, live, INF), tl.load(at + 1, live, 0), tl.load(at + 2, live, 0)), query, L2)
         hit = (distance <= tl.full((), high, real)) & ((distance >= tl.full((), low, real)) | (distance == 0))
         hits = tl.sum(hit.to(tl.int32))
         if hits > 0:

@@ -19,14 +19,14 @@ def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tens
 
     Gradients reach the features only.
     """
-    return weighted_gather("three_interpolate", features, indices, weight).contiguous()
+    return weighted_gather("three_interpolate", features, indices, weight)
 
 
 def gather_points(features: Tensor, indices: Tensor) -> Tensor:
     """Gather `features` (B, C, N) at `indices` (B, P), into (B, C, P)."""
     caller = "gather_points"
     check_array(caller, "indices", common_framework(caller, indices=indices), indices, ("B", "P"), INTEGER_TYPES)
-    return weighted_gather(caller, features, indices[..., None]).contiguous()
+    return weighted_gather(caller, features, indices[..., None])
 
 
 def _stacked_rows(indices: Buffer, features: Buffer, counts: Buffer, index_counts: Buffer) -> tuple[Buffer]:
@@ -58,11 +58,7 @@ def grouping_operation(
     framework = common_framework(caller, features=features, indices=indices, **counts)
     if features_batch_cnt is None and indices_batch_cnt is None:
         check_array(caller, "indices", framework, indices, ("B", "P", "S"), INTEGER_TYPES)
-        return (
-            weighted_gather(caller, features, indices.flatten(1)[..., None])
-            .contiguous()
-            .unflatten(2, indices.shape[1:])
-        )
+        return weighted_gather(caller, features, indices.flatten(1)[..., None]).unflatten(2, indices.shape[1:])
     check_counts(caller, framework, **counts)
     check_array(caller, "features", framework, features, ("N", "C"), FLOAT_TYPES)
     check_array(caller, "indices", framework, indices, ("P", "S"), INTEGER_TYPES)

@@ -1,0 +1,56 @@
+"""Gathering rows of features into a channels-first result."""
+
+import torch
+import triton.language as tl
+
+from voxloom.primitives.cuda.conv import aligned
+from voxloom.primitives.cuda.tiles import sum_type
+from voxloom.runtime.launch import cdiv, cuda_kernel, next_power_of_2
+
+TILE, LANES, WARPS = 4096, 64, 4
+
+
+def gather_transposed(
+    x: torch.Tensor, weights: torch.Tensor | None, columns: torch.Tensor | None
+) -> tuple[torch.Tensor]:
+    (items, size, k), channels = (*x.shape[:2], 1) if columns is None else columns.shape, x.shape[-1]
+    y, lanes = x.new_empty(items, channels, size), min(next_power_of_2(channels), LANES)
+    points = min(TILE // lanes, 256)
+    if columns is None:  # the points are then a gradient's channels, which may be few
+        lanes, points = (TILE // 16, 16) if size < 32 else (LANES, TILE // LANES)
+    constants = {"POINTS": points, "LANES": lanes, "SUM": sum_type(x.dtype), "num_warps": WARPS}
+    constants |= {"READ": 1 if channels % 4 else 4, "WRITE": 1 if size % 4 else 4}
+    _gather(items * cdiv(size, points) * cdiv(channels, lanes), x, weights, columns, y, size, channels, k, **constants)
+    return (y,)
+
+
+@cuda_kernel
+def _gather(
+    x: tl.tensor,
+    weights: tl.tensor,
+    columns: tl.tensor,
+    y: tl.tensor,
+    size: tl.int32,
+    channels: tl.int32,
+    k: tl.int32,
+    POINTS: tl.constexpr,
+    LANES: tl.constexpr,
+    SUM: tl.constexpr,
+    READ: tl.constexpr,
+    WRITE: tl.constexpr,
+) -> None:
+    # A program owns a tile of points by channels of one item. It reads along the channels, and writes along the points.
+    size, channels = aligned(size, WRITE), aligned(channels, READ)
+    blocks, runs = tl.cdiv(channels, LANES), tl.cdiv(size, POINTS)
+    c = tl.program_id(0) % blocks * LANES + tl.arange(0, LANES)[None, :]
+    n = tl.program_id(0) // blocks % runs * POINTS + tl.arange(0, POINTS)[:, None]
+    item, live = (tl.program_id(0) // blocks // runs).to(tl.int64), (n < size) & (c < channels)
+    if columns is None:
+        total = tl.load(x + (item * size + n) * channels + c, live)
+    else:
+        total = tl.zeros((POINTS, LANES), SUM)
+        for j in range(k):
+            edge = (item * size + n) * k + j
+            value = tl.load(x + tl.load(columns + edge, n < size, 0).to(tl.int64) * channels + c, live, 0).to(SUM)
+            total += value if weights is None else value * tl.load(weights + edge, n < size, 0)
+    tl.store(y + (item * channels + c) * size + n, total, live)
