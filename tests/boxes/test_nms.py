@@ -31,6 +31,7 @@ def test_the_kept_rows_equal_a_greedy_loops(device, interpreted, monkeypatch, mo
 def test_a_removed_box_removes_nothing(device):
     boxes = flat(*[(x, 0, 4, 2, 0) for x in (2, 0, 1)])
     assert kept(device, boxes, [0.7, 0.9, 0.8], 0.5) == [1, 0]
+    assert kept(device, boxes, [0.7, 0.9, 0.8], 0.6) == [1, 2, 0]  # an IoU equal to the threshold
     assert kept(device, boxes, [0.7, 0.9, 0.8], 0.5, [0, 0, 1]) == [1, 2, 0]
     assert kept(device, flat(*[(x, 0, 4, 2, 0) for x in range(70)]), [0] * 70, 0.5) == list(range(0, 70, 2))
 

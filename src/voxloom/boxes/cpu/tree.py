@@ -72,7 +72,7 @@ def search(nodes: np.ndarray, order: np.ndarray, region: Region, waiting: np.nda
             meets = (nodes[node, 0, lane] <= high_x) & (nodes[node, 3, lane] >= low_x)
             meets &= (nodes[node, 1, lane] <= high_y) & (nodes[node, 4, lane] >= low_y)
             meets &= (nodes[node, 2, lane] <= label) & (nodes[node, 5, lane] >= label)
-            hits |= np.int64(meets) << lane
+            hits |= int(meets) << lane
         while hits:
             entry = np.int64(node) * FAN + trailing_zeros(hits)
             hits &= hits - 1

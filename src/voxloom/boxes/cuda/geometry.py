@@ -100,6 +100,7 @@ def overlap(a: tl.tuple, b: tl.tuple, IOU: tl.constexpr) -> tl.tensor:
     height = tl.minimum(a[5] + b[5] - rise, 2 * tl.minimum(a[5], b[5]))
     volume_a, volume_b = 8 * a[3] * a[4] * a[5], 8 * b[3] * b[4] * b[5]
     value = tl.minimum(area * height, tl.minimum(volume_a, volume_b))
-    if IOU:  # the GPU's quotient of equal floats may be over 1
-        value = tl.where(value > 0, tl.minimum(value / (volume_a + volume_b - value), 1), 0)
+    if IOU:  # a plain float32 quotient is approximate, and could cross a threshold that it equals
+        union = volume_a + volume_b - value
+        value = tl.div_rn(value, union) if value.dtype == tl.float32 else value / union
     return tl.where(meet & (value > 0), value, 0)

@@ -4,6 +4,9 @@ import torch
 from torch import Tensor
 
 from voxloom.boxes import box_iou, box_nms, box_overlap
+from voxloom.compat._unsupported import others_unsupported
+
+__getattr__ = others_unsupported("iou3d_nms_cuda")
 
 
 @torch.no_grad()

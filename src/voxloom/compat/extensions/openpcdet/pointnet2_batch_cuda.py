@@ -2,8 +2,11 @@
 
 from torch import Tensor
 
+from voxloom.compat._unsupported import others_unsupported
 from voxloom.compat.extensions.mmcv import points as mmcv
 from voxloom.compat.extensions.openpcdet._arguments import after_sizes
+
+__getattr__ = others_unsupported("pointnet2_batch_cuda")
 
 farthest_point_sampling_wrapper = after_sizes(3, mmcv.furthest_point_sampling_forward)
 furthest_point_sampling_wrapper = farthest_point_sampling_wrapper  # as forks of older releases spell it

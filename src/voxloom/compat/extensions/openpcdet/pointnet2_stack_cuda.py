@@ -3,11 +3,14 @@
 import torch
 from torch import Tensor
 
+from voxloom.compat._unsupported import others_unsupported
 from voxloom.compat.extensions.mmcv import points as mmcv
 from voxloom.compat.extensions.openpcdet._arguments import after_sizes, ranks, stack_labels
 from voxloom.compat.extensions.openpcdet._vector_pool import *  # noqa: F403
 from voxloom.neighbors import PointIndex, voxel_query
 from voxloom.neighbors.sampling import sample_per_cloud
+
+__getattr__ = others_unsupported("pointnet2_stack_cuda")
 
 farthest_point_sampling_wrapper = after_sizes(3, mmcv.furthest_point_sampling_forward)
 furthest_point_sampling_wrapper = farthest_point_sampling_wrapper  # as forks of older releases spell it

@@ -6,7 +6,10 @@ import torch
 from torch import Tensor
 
 from voxloom.boxes import box_points, points_in_boxes
+from voxloom.compat._unsupported import others_unsupported
 from voxloom.compat.extensions._roi_pooling import roiaware_backward, roiaware_forward, with_margin
+
+__getattr__ = others_unsupported("roiaware_pool3d_cuda")
 
 # How far outside a footprint OpenPCDet still takes a point to be inside.
 GPU_MARGIN, CPU_MARGIN = 1e-5, 1e-2
