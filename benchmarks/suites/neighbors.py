@@ -12,27 +12,6 @@ from benchmarks.harness import Row, compare
 
 Rows = Iterator[Row]
 
-# A thread for each query scans all the points: the method of mmcv's three_nn.
-BRUTE_FORCE = r"""
-extern "C" __global__ void three_nearest(const float* queries, const float4* points, float* distances, int* rows,
-                                         int query_count, int point_count) {
-  int q = blockIdx.x * blockDim.x + threadIdx.x;
-  if (q >= query_count) return;
-  float x = queries[3 * q], y = queries[3 * q + 1], z = queries[3 * q + 2], best[3] = {3e38f, 3e38f, 3e38f};
-  int found[3] = {-1, -1, -1};
-  for (int row = 0; row < point_count; ++row) {
-    float4 p = points[row];
-    float d = (p.x - x) * (p.x - x) + (p.y - y) * (p.y - y) + (p.z - z) * (p.z - z);
-    if (d >= best[2]) continue;
-    for (int j = 2; j >= 0; --j) {
-      if (j > 0 && d < best[j - 1]) { best[j] = best[j - 1]; found[j] = found[j - 1]; }
-      else if (d < best[j]) { best[j] = d; found[j] = row; }
-    }
-  }
-  for (int j = 0; j < 3; ++j) { distances[3 * q + j] = sqrtf(best[j]); rows[3 * q + j] = found[j]; }
-}
-"""
-
 
 def _quarter(points: np.ndarray) -> np.ndarray:
     return scenes.shuffled(points)[: len(points) // 4]
@@ -47,11 +26,21 @@ def _search(points: Any, queries: Any, k: int) -> Callable[[], Any]:
 
 
 def _knn_row(scene: str, points: np.ndarray, queries: np.ndarray, k: int, target: float) -> Row:
+    import flannrust
+    import napf
     from pykdtree.kdtree import KDTree
 
-    name = f"Build and {k}-NN, {scene}: {len(queries):,} queries, {len(points):,} points"
-    peers = {"pykdtree": lambda: KDTree(points).query(queries, k)[0]}
-    return compare(name, _search(points, queries, k), peers, _same_distances, target=target)
+    name, threads = f"Build and {k}-NN, {scene}: {len(queries):,} queries, {len(points):,} points", vl.get_num_threads()
+    peers = {
+        "pykdtree": lambda: KDTree(points).query(queries, k)[0],
+        "flannrust": lambda: flannrust.KDTree(points, threads=threads).query(queries, k, workers=threads)[0],
+        "napf": lambda: napf.KDT(points, nthread=threads).knn_search(queries, k)[0],
+    }
+
+    def agree(ours: np.ndarray, theirs: np.ndarray, peer: str) -> None:
+        _same_distances(ours, theirs if peer == "pykdtree" else np.sqrt(theirs), peer)
+
+    return compare(name, _search(points, queries, k), peers, agree, target=target)
 
 
 def _knn_rows(scene: str, cloud: np.ndarray) -> Rows:
@@ -176,24 +165,17 @@ def cpu_scaling() -> Rows:
     yield from _scaling_rows("cpu")
 
 
-def _brute_force_row(scene: str, cloud: np.ndarray, target: float) -> Row:
+def _cupy_row(scene: str, cloud: np.ndarray) -> Row:
     import cupy
+    from cupyx.scipy.spatial import KDTree
 
-    kernel = cupy.RawKernel(BRUTE_FORCE, "three_nearest")
+    def agree(ours: torch.Tensor, theirs: Any, peer: str) -> None:
+        _same_distances(ours, torch.as_tensor(theirs).float(), peer)
+
     queries, points = torch.from_numpy(cloud).cuda(), torch.from_numpy(_quarter(cloud)).cuda()
-    padded = torch.nn.functional.pad(points, (0, 1))
-
-    def brute_force() -> torch.Tensor:
-        distances, rows = torch.empty_like(queries), torch.empty_like(queries, dtype=torch.int32)
-        pointers = (np.uint64(array.data_ptr()) for array in (queries, padded, distances, rows))
-        kernel((-(-len(queries) // 128),), (128,), (*pointers, np.int32(len(queries)), np.int32(len(points))))
-        return distances
-
-    name, peers = (
-        f"Build and 3-NN, {scene}: {len(queries):,} queries, {len(points):,} points",
-        {"brute force": brute_force},
-    )
-    return compare(name, _search(points, queries, 3), peers, _same_distances, device="cuda", target=target)
+    name = f"Build and 3-NN, {scene}: {len(queries):,} queries, {len(points):,} points"
+    peers = {"CuPy": lambda: KDTree(cupy.asarray(points)).query(cupy.asarray(queries), 3)[0]}
+    return compare(name, _search(points, queries, 3), peers, agree, device="cuda", target=3)
 
 
 def _thirty_row(scene: str, cloud: np.ndarray) -> Row:
@@ -205,21 +187,21 @@ def _thirty_row(scene: str, cloud: np.ndarray) -> Row:
 
 
 def cuda_street() -> Rows:
-    yield _brute_force_row("street", scenes.street(), 3)
+    yield _cupy_row("street", scenes.street())
 
 
 def cuda_room() -> Rows:
-    yield _brute_force_row("room", scenes.room(), 3)
+    yield _cupy_row("room", scenes.room())
 
 
 def cuda_million() -> Rows:
     cloud = scenes.enlarged(scenes.street(), 8)
-    yield _brute_force_row("eight streets", cloud, 30)
+    yield _cupy_row("eight streets", cloud)
     yield _thirty_row("eight streets", cloud)
 
 
 def cuda_shuffled() -> Rows:
-    yield _brute_force_row("shuffled street", scenes.shuffled(scenes.street()), 3)
+    yield _cupy_row("shuffled street", scenes.shuffled(scenes.street()))
     yield _thirty_row("eight shuffled streets", scenes.shuffled(scenes.enlarged(scenes.street(), 8)))
 
 
