@@ -21,12 +21,12 @@ EXTENSIONS = {
     "open3d": {
         "open3d.ml": "extensions.open3d.ml",
         "open3d.ml.tf": "extensions.open3d.tf",
-        "open3d.ml.tf.layers": "open3d.ml.tf.layers",
         "open3d.ml.tf.ops": "open3d.ml.tf.ops",
+        "open3d.ml.tf.python.ops.ops": "open3d.ml.tf.ops",
         "open3d.ml.torch": "extensions.open3d.torch",
         "open3d.ml.torch.classes": "open3d.ml.torch.classes",
-        "open3d.ml.torch.layers": "open3d.ml.torch.layers",
         "open3d.ml.torch.ops": "open3d.ml.torch.ops",
+        "open3d.ml.torch.python.ops": "open3d.ml.torch.ops",
     },
     "openpcdet": {
         "*.bev_pool_ext": "extensions.openpcdet.bev_pool_ext",

@@ -169,3 +169,28 @@ def test_ragged_tensors():
         return len(y), y.shape, y.dtype, y[2].tolist(), [item.tolist() for item in y.to_list()]
 
     assert uses(ours) == uses(theirs)
+
+
+@pytest.mark.parametrize("interpolation", ["linear", "linear_border", "nearest_neighbor"])
+@pytest.mark.parametrize("mapping", ["ball_to_cube_radial", "ball_to_cube_volume_preserving", "identity"])
+@pytest.mark.parametrize(("transposed", "align_corners"), [(False, False), (False, True), (True, False)])
+def test_continuous_convolution(transposed, align_corners, mapping, interpolation):
+    inputs = torch.rand(40, 3)
+    outputs = torch.cat([inputs[:2], torch.rand(20, 3)])
+    index, splits, _ = theirs.layers.FixedRadiusSearch()(inputs, outputs, 0.4)
+    leaves = torch.randn(2, 3, 4, 2, 3, requires_grad=True), torch.randn(40, 2, requires_grad=True)
+    given = {"filters": leaves[0], "inp_features": leaves[1], "inp_positions": inputs, "out_positions": outputs}
+    given |= {"neighbors_index": index, "neighbors_row_splits": splits, "neighbors_importance": torch.rand(len(index))}
+    given |= {"extents": 0.7 + torch.rand(40, 1) if transposed else torch.tensor([[0.8, 0.7, 0.9]])}
+    given |= {"offset": torch.tensor([0.1, -0.2, 0.3]), "normalize": True, "align_corners": align_corners}
+    if transposed:
+        back = theirs.ops.invert_neighbors_list(40, index, splits, given["neighbors_importance"])
+        given |= {"inp_neighbors_index": back[0], "inp_neighbors_row_splits": back[1], "out_importance": torch.rand(22)}
+        given["inp_neighbors_importance_sum"] = theirs.ops.reduce_subarrays_sum(back[2], back[1])
+    else:
+        given["inp_importance"] = torch.rand(40)
+    name, gradient, results = "continuous_conv" + "_transpose" * transposed, torch.randn(22, 3), []
+    for module in ours, theirs:
+        y = getattr(module.ops, name)(**given, coordinate_mapping=mapping, interpolation=interpolation)
+        results.append([y, *torch.autograd.grad(y, leaves, gradient)])
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)

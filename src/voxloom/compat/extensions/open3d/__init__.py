@@ -1,7 +1,7 @@
 """Open3D's packages `ml`, `ml.torch` and `ml.tf`, without the libraries that they would load.
 
-Those libraries tie Open3D to one version of each framework. The modules that hold operators and layers are replaced
-by the drop-in's; models, datasets and pipelines are still found in Open3D's own folders.
+Those libraries tie Open3D to one version of each framework. The modules that hold operators are replaced by the
+drop-in's; layers, models, datasets and pipelines are still found in Open3D's own folders.
 """
 
 import sys

@@ -39,7 +39,8 @@ def nms(boxes: Array, scores: Array, nms_overlap_thresh: float) -> Array:
     """The int64 rows that are kept, best first, of (x_min, y_min, x_max, y_max, angle), turned about their centres."""
     framework, (left, bottom, right, top, angle) = _columns("nms", "boxes", boxes, 5)
     footprints = _footprints(framework, (left + right) / 2, (bottom + top) / 2, right - left, top - bottom, angle)
-    return box_nms(footprints, scores, nms_overlap_thresh)
+    common_framework("nms", boxes=boxes, scores=scores)
+    return box_nms(footprints, framework.reshape(scores, (-1,)), nms_overlap_thresh)
 
 
 def iou_bev(boxes_a: Array, boxes_b: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from voxloom.compat.open3d.ml import _boxes, _conv, _pointnet, _search, _voxel_pooling, _voxels, contrib
+from voxloom.compat.open3d.ml import _boxes, _continuous, _conv, _pointnet, _search, _voxel_pooling, _voxels, contrib
 from voxloom.frameworks import Array
 from voxloom.frameworks.checks import check_choice
 
@@ -15,6 +15,8 @@ __all__ = [
     "ball_query",
     "batch_grid_subsampling",
     "build_spatial_hash_table",
+    "continuous_conv",
+    "continuous_conv_transpose",
     "fixed_radius_search",
     "furthest_point_sampling",
     "grid_subsampling",
@@ -80,17 +82,20 @@ def _operator(function: Callable[..., Any], parameters: list[_Parameter] | None 
 
 
 def _convolution(function: Callable[..., Array]) -> Callable[..., Array]:
-    """Open3D's TensorFlow convolutions have `output_type` before `normalize`, and no `allow_tf32`."""
+    """Open3D's TensorFlow convolutions have `output_type` as their first option, no `allow_tf32`, and align corners."""
     parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "allow_tf32"]
+    arrays = [p for p in parameters if p.default is p.empty]
+    options = [p.replace(default=True) if p.name == "align_corners" else p for p in parameters[len(arrays) :]]
+    defaults = {p.name: p.default for p in options}
 
     @wraps(function)
     def typed(*, output_type: str = "float32", **given: Any) -> Array:
         check_choice(function.__name__, "output_type", output_type, ("float32", "bfloat16", "float64", "float16"))
         if tf.as_dtype(output_type).size > given["inp_features"].dtype.size:  # no sum is rounded to the narrower type
             given = {k: tf.cast(v, output_type) if k in ("filters", "inp_features") else v for k, v in given.items()}
-        return tf.cast(function(**given), output_type)
+        return tf.cast(function(**defaults | given), output_type)
 
-    return _operator(typed, [*parameters[:-2], _OUTPUT_TYPE, *parameters[-2:]])
+    return _operator(typed, [*arrays, _OUTPUT_TYPE, *options])
 
 
 @_operator
@@ -121,6 +126,8 @@ sparse_conv = _convolution(_conv.sparse_conv)
 sparse_conv_backprop_filter = _convolution(_conv.sparse_conv_backprop_filter)
 sparse_conv_transpose = _convolution(_conv.sparse_conv_transpose)
 sparse_conv_transpose_backprop_filter = _convolution(_conv.sparse_conv_transpose_backprop_filter)
+continuous_conv = _convolution(_continuous.continuous_conv)
+continuous_conv_transpose = _convolution(_continuous.continuous_conv_transpose)
 invert_neighbors_list = _operator(_conv.invert_neighbors_list)
 reduce_subarrays_sum = _operator(_conv.reduce_subarrays_sum)
 voxel_pooling = _operator(_voxel_pooling.voxel_pooling)

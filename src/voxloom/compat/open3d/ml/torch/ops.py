@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxloom.compat.open3d.ml import _boxes, _conv, _pointnet, _search, _voxel_pooling, _voxels
+from voxloom.compat.open3d.ml import _boxes, _continuous, _conv, _pointnet, _search, _voxel_pooling, _voxels
 from voxloom.compat.open3d.ml._errors import refuses_as_open3d
 
 # Open3D's operators also take the numbers that PyTorch's C++ side gives these types.
@@ -71,6 +71,8 @@ sparse_conv = refuses_as_open3d(_conv.sparse_conv)
 sparse_conv_backprop_filter = refuses_as_open3d(_conv.sparse_conv_backprop_filter)
 sparse_conv_transpose = refuses_as_open3d(_conv.sparse_conv_transpose)
 sparse_conv_transpose_backprop_filter = refuses_as_open3d(_conv.sparse_conv_transpose_backprop_filter)
+continuous_conv = refuses_as_open3d(_continuous.continuous_conv)
+continuous_conv_transpose = refuses_as_open3d(_continuous.continuous_conv_transpose)
 ragged_to_dense = refuses_as_open3d(_voxels.ragged_to_dense)
 voxel_pooling = refuses_as_open3d(_voxel_pooling.voxel_pooling)
 voxelize = refuses_as_open3d(_voxels.voxelize)
