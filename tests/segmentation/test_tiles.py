@@ -26,6 +26,11 @@ def test_a_stray_point_gets_its_own_tile():
     assert sorted(asked.tolist() for _, asked in cut_tiles(points, points, 1.0, 100)) == [[0, 1], [2], [3]]
 
 
+def test_a_dense_block_is_not_cut_into_tiles_that_each_need_all_of_it():
+    points = np.random.default_rng(0).random((500, 3)) * 2.2
+    assert len(list(cut_tiles(points, points, 1.0, 10))) == 1
+
+
 def test_coincident_points_and_none():
     points = np.zeros((500, 3))
     assert [len(asked) for _, asked in cut_tiles(points, points, 1.0, 10)] == [500]

@@ -67,7 +67,7 @@ class Crops:
         targets = np.where(codes != 0, np.searchsorted(self._settings.classes, codes), -1)
         return _Tile(
             points,
-            scan.features(rows, points, self._settings.inputs),
+            torch.cat([*scan.features(rows, points, self._settings.inputs)], 1),
             torch.from_numpy(targets).to(self._device),
             np.flatnonzero(central[kept]),
             len(points) / len(voxel_pool(points, None, 1.0).points),

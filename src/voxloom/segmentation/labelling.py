@@ -28,6 +28,8 @@ from voxloom.segmentation.network import Network
 from voxloom.segmentation.scan import Scan, converted, middle_of, origin_near
 from voxloom.segmentation.spacing import check_voxel_size
 from voxloom.segmentation.tiles import Region, cut_regions
+from voxloom.segments.grouping import group_rows
+from voxloom.voxel import voxel_pool
 
 _TILE_POINTS = 1_000_000
 _MOST_SCORES = 1 << 25  # values in an array with a column for each class
@@ -125,8 +127,11 @@ class Labeller:
         """Return the mean point of each voxel in one view of a tile, and its probability of each class."""
         rows = np.arange(len(scan.points))
         points = scan.local(scan.points, rows, self.device, view)
-        logits, voxels = network(points, network.standardized(scan.features(rows, points, self.settings.inputs)))
-        return voxels.points, logits.softmax(1)
+        voxels = voxel_pool(points, None, 1.0)
+        # Pooled as they come, since all the features of a dense tile's points would take several times its memory.
+        members = group_rows("predict", voxels.inverse, len(voxels.points))
+        means = [members.reduce(part, "mean") for part in scan.features(rows, points, self.settings.inputs)]
+        return voxels.points, network.logits(voxels, network.standardized(torch.cat(means, 1))).softmax(1)
 
     def _best(self, scan: Scan, scored: list[tuple[torch.Tensor, torch.Tensor]], points: np.ndarray) -> Table:
         rows = np.arange(len(scan.points))

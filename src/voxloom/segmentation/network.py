@@ -36,6 +36,10 @@ class Network(torch.nn.Module):
         self, points: torch.Tensor, standardized: torch.Tensor, batch: torch.Tensor | None = None
     ) -> tuple[torch.Tensor, Pooled]:
         voxels = voxel_pool(points, standardized, 1.0, batch=batch)
+        return self.logits(voxels, voxels.features), voxels
+
+    def logits(self, voxels: Pooled, standardized: torch.Tensor) -> torch.Tensor:
+        """The same for points that are pooled already, given each voxel's mean features."""
         offsets = 3 * (voxels.points - voxels.coords - 0.5)
-        values = torch.cat([voxels.features, offsets, torch.ones_like(offsets[:, :1])], 1)
-        return self.unet(SparseTensor(values, voxels.coords, batch=voxels.batch)).features, voxels
+        values = torch.cat([standardized, offsets, torch.ones_like(offsets[:, :1])], 1)
+        return self.unet(SparseTensor(values, voxels.coords, batch=voxels.batch)).features

@@ -1,7 +1,7 @@
 """A cloud made ready for the network: thinned, and measured in voxels."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -84,12 +84,11 @@ class Scan:
         moved = (points - self.origin) @ turn + (view * (2 + _GOLDEN) - corner)
         return torch.from_numpy(moved.astype(np.float32)).to(device)
 
-    def features(self, rows: np.ndarray, points: torch.Tensor, inputs: Sequence[str]) -> torch.Tensor:
-        """Describe some rows, given their local positions. An input that the scan lacks is all 0."""
-        extras = [
-            torch.from_numpy(self.inputs[name][rows]).to(points.device)
-            if name in self.inputs
-            else points.new_zeros(len(rows), WIDTHS[name])
-            for name in inputs
-        ]
-        return torch.cat([*describe(points), *extras], 1)
+    def features(self, rows: np.ndarray, points: torch.Tensor, inputs: Sequence[str]) -> Iterator[torch.Tensor]:
+        """Describe some rows, given their local positions, a few columns at a time. A missing input is all 0."""
+        yield from describe(points)
+        for name in inputs:
+            if name in self.inputs:
+                yield torch.from_numpy(self.inputs[name][rows]).to(points.device)
+            else:
+                yield points.new_zeros(len(rows), WIDTHS[name])

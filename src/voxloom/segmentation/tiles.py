@@ -10,6 +10,7 @@ from voxloom.processing.spill import Spill
 from voxloom.processing.tables import Table, blocks, bounds, length, take
 
 _WIDEST = 1024  # margins across a tile, which keeps float32 offsets within it precise
+_NARROWEST = 2.5  # margins across a tile whose halves would each need nearly all of its points
 _BLOCK = 1 << 18
 
 
@@ -39,7 +40,7 @@ def cut_regions(points: Region, queries: Region, margin: float, budget: int) -> 
     """Yield the `points` and the `queries` of each tile.
 
     Each query is in one tile, which has every point within `margin` of it. A tile is halved
-    while it has more than `budget` points, unless its queries span less than the margin. Cuts are
+    while it has more than `budget` points, unless it is about as small as its margins allow. Cuts are
     upright while that helps, so that points stay with the ground below them.
     """
     waiting = [(points, queries)] if len(queries) else []
@@ -47,7 +48,8 @@ def cut_regions(points: Region, queries: Region, margin: float, budget: int) -> 
         points, queries = waiting.pop()
         spans = queries.high - queries.low
         axis = int(spans[:2].argmax()) if spans[:2].max() > margin and spans[2] <= _WIDEST * margin else 2
-        if spans[axis] <= margin or (len(points) <= budget and spans.max() <= _WIDEST * margin):
+        smallest = spans[axis] <= margin or max(*spans, *(points.high - points.low)) <= _NARROWEST * margin
+        if smallest or (len(points) <= budget and spans.max() <= _WIDEST * margin):
             yield points, queries
         else:
             waiting += _halves(points, queries, axis, margin)
