@@ -15,7 +15,7 @@ from voxloom.neighbors.cpu.lanes import (
 )
 from voxloom.neighbors.cpu.ordering import MARGIN, copy_entries, sort_entries
 from voxloom.neighbors.cpu.queries import Search, prepare, read_query
-from voxloom.neighbors.cpu.ranges import PACKINGS, gather_near
+from voxloom.neighbors.cpu.ranges import COMPRESS_TABLE, gather_near
 from voxloom.neighbors.cpu.tree import NO_LABELS
 from voxloom.neighbors.cpu.walk import START, Query, next_leaf, scan_leaf, top_height
 from voxloom.neighbors.tree import BOX_VALUES, L2, LEAF, NO_ROW, SLOT_VALUES
@@ -155,7 +155,10 @@ def _collect(
         leaf, count, source, done = np.int64(START), 0, 0, False
         while not done:
             if wanted < k:
-                count, done = gather_near(tree, (query, metric, worst), span, trail, wanted, PACKINGS, held, rows), True
+                count, done = (
+                    gather_near(tree, (query, metric, worst), span, trail, wanted, COMPRESS_TABLE, held, rows),
+                    True,
+                )
             else:
                 leaf = next_leaf(boxes, trail, leaf, query, metric, span, worst, worst_row)
                 done = leaf < 0

@@ -18,7 +18,7 @@ LONGEST_LIST = 255
 """A packet's lists take time as k squared, so beyond this each point's own search finds its k-th neighbour."""
 
 _BLOCK_PAIRS = 2**20
-_NO_EYES = np.full((1, 3), np.nan)
+_NO_VIEWPOINTS = np.full((1, 3), np.nan)
 _lists_stack, _fresh_stack = stack_of((LONGEST_LIST + 1) * LEAF), stack_of((LEAF + 1) * LEAF)
 
 
@@ -34,11 +34,11 @@ def fit_normals(
 ) -> tuple[np.ndarray]:
     normals, slots, clouds = np.empty_like(points), len(leaves) // SLOT_VALUES, clouds.astype(np.int64, copy=False)
     limit = points.dtype.type(min(limit, float(np.finfo(points.dtype).max)))
-    reaches, last_rows = np.full(slots, limit), np.full(slots, NO_ROW, np.int32)
-    eyes = _NO_EYES if viewpoints is None else viewpoints.astype(np.float64, copy=False)
+    slot_limits, last_rows = np.full(slots, limit), np.full(slots, NO_ROW, np.int32)
+    viewpoints = _NO_VIEWPOINTS if viewpoints is None else viewpoints.astype(np.float64, copy=False)
     if LONGEST_LIST < k < len(points):
-        _stop_at_kth(points, (leaves, boxes, clouds), k, reaches, last_rows)
-    arguments = leaves, boxes, clouds, reaches, last_rows, k if k <= LONGEST_LIST else 0, limit, eyes, normals
+        _stop_at_kth(points, (leaves, boxes, clouds), k, slot_limits, last_rows)
+    arguments = leaves, boxes, clouds, slot_limits, last_rows, k if k <= LONGEST_LIST else 0, limit, viewpoints, normals
 
     def fit(start: int, stop: int) -> None:
         _fit(start, stop, *arguments, np.empty(slots, np.int64))
@@ -47,17 +47,21 @@ def fit_normals(
     return (normals,)
 
 
-def _stop_at_kth(points: np.ndarray, tree: Tree, k: int, reaches: np.ndarray, last_rows: np.ndarray) -> None:
-    """Lower the reach and last row of each slot that has more than k neighbours to those of its k-th."""
+def _stop_at_kth(points: np.ndarray, tree: Tree, k: int, slot_limits: np.ndarray, last_rows: np.ndarray) -> None:
+    """Lower the limit and last row of each slot that has more than k neighbours to those of its k-th."""
     rows = tree[0].view(f"i{points.itemsize}").reshape(-1, SLOT_VALUES, LEAF)[:, 3].ravel()[: len(points)]
-    search, limits, block = Search(*tree, points[rows], tree[2], NO_ORDER), reaches[:1].copy(), 1 + _BLOCK_PAIRS // k
+    search, limits, block = (
+        Search(*tree, points[rows], tree[2], NO_ORDER),
+        slot_limits[:1].copy(),
+        1 + _BLOCK_PAIRS // k,
+    )
     crowded = np.flatnonzero(count_within(search, limits, k + 1, L2)[1:] > k)
     for first in range(0, len(crowded), block):
         slots = crowded[first : first + block]
         distances, indices = np.empty(len(slots) * k, points.dtype), np.empty(len(slots) * k, np.int64)
         some = search._replace(queries=search.queries[slots], labels=tree[2][slots] if len(tree[2]) else tree[2])
         fill_lists(some, distances, indices, k, limits)
-        reaches[slots], last_rows[slots] = distances[k - 1 :: k], indices[k - 1 :: k]
+        slot_limits[slots], last_rows[slots] = distances[k - 1 :: k], indices[k - 1 :: k]
 
 
 @cpu_kernel
@@ -67,23 +71,23 @@ def _fit(
     leaves: np.ndarray,
     boxes: np.ndarray,
     clouds: np.ndarray,
-    reaches: np.ndarray,
+    slot_limits: np.ndarray,
     last_rows: np.ndarray,
     k: int,
     limit: float,
-    eyes: np.ndarray,
+    viewpoints: np.ndarray,
     normals: np.ndarray,
     found: np.ndarray,
 ) -> None:
-    # Each turn serves the slots that share a leaf and a cloud. With a k of 0, they take all that they reach.
+    # Each turn serves the slots that share a leaf and a cloud. With a k of 0, they take all within their limits.
     packet, trail, lists, fresh = stack(leaves), stack(leaves), _lists_stack(leaves), _fresh_stack(leaves)
-    held, sums = planes.offsets_stack(leaves), planes.sums_stack(eyes)
+    held, sums = planes.offsets_stack(leaves), planes.sums_stack(viewpoints)
     slot, width = start * LEAF, len(boxes) // BOX_VALUES
     top = top_height(width)
     while slot < min(stop * LEAF, len(normals)):
         span = cloud_span(clouds, len(clouds), clouds[slot]) if len(clouds) else (np.int64(0), len(normals))
         first, last = width + (span[0] >> 4), width + ((span[1] - 1) >> 4)
-        packets.open_packet(packet, lists, k, leaves, slot >> 4, span, reaches, last_rows)
+        packets.open_packet(packet, lists, k, leaves, slot >> 4, span, slot_limits, last_rows)
         group, height, descended, furthest, count = width >> 3 * top + 3, top, True, limit, 0
         while height <= top:
             if descended:
@@ -103,5 +107,5 @@ def _fit(
         planes.sum_offsets(packet, leaves, found, count, held, sums)
         planes.solve_planes(sums)
         end = min(slot | LEAF - 1, max(span[1] - 1, slot)) + 1
-        planes.write_normals(normals, leaves, slot, end, sums, eyes, 3 * (len(eyes) > 1))
+        planes.write_normals(normals, leaves, slot, end, sums, viewpoints, 3 * (len(viewpoints) > 1))
         slot = end

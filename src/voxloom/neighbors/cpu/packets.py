@@ -1,7 +1,7 @@
 """The SIMD steps of a search in which the 16 points of a leaf are the queries, one in each lane.
 
-A *packet* is `stack` memory that holds their x, y and z, then each one's *reach* and *last row*: it takes the points
-that are nearer than that squared distance, and those at it up to that row. Lanes that take no part reach to -1.
+A *packet* is `stack` memory that holds their x, y and z, then each one's *limit* and *last row*: it takes the points
+that are nearer than that squared distance, and those at it up to that row. Lanes that take no part have a limit of -1.
 A *candidate* is a point that some lane could take, and goes by the place of its x in `leaves`.
 
 Only distances are kept in order, since a vector of those is inserted with a minimum and a maximum per entry.
@@ -22,7 +22,7 @@ from voxloom.neighbors.cpu.lanes import (
 from voxloom.neighbors.tree import LEAF, NO_ROW
 from voxloom.runtime.tracing import Memory, Real, Value, Variable, loop, maximum, minimum, traced, when, where
 
-REACH, LAST_ROW, _BOUNDS = 3 * LEAF, 4 * LEAF, 5 * LEAF
+LIMIT, LAST_ROW, _BOUNDS = 3 * LEAF, 4 * LEAF, 5 * LEAF
 
 
 def offsets_to(packet: Memory, point: Memory) -> list[Value]:
@@ -51,7 +51,7 @@ def _insert(lists: Memory, k: Value, entries: Values) -> None:
 
 @traced
 def open_packet(
-    packet: Memory, lists: Memory, k: Value, leaves: Memory, leaf: Value, span: Values, reaches: Memory, rows: Memory
+    packet: Memory, lists: Memory, k: Value, leaves: Memory, leaf: Value, span: Values, limits: Memory, rows: Memory
 ) -> None:
     """Start a search for a leaf's finite points within a span of slots, each with a list of k + 1 distances."""
     point = [leaves.run(leaf * LEAF_VALUES + axis * LEAF, LEAF) for axis in range(3)]
@@ -60,8 +60,8 @@ def open_packet(
         packet[axis * LEAF] = values
         packet[_BOUNDS + axis] = where(live, values, inf).across(minimum)[0]
         packet[_BOUNDS + 3 + axis] = where(live, values, -inf).across(maximum)[0]
-    packet[REACH], packet.bits()[LAST_ROW] = (
-        where(live, reaches.run(leaf * LEAF, LEAF), -1),
+    packet[LIMIT], packet.bits()[LAST_ROW] = (
+        where(live, limits.run(leaf * LEAF, LEAF), -1),
         rows.run(leaf * LEAF, LEAF),
     )
     _clear(lists, k)
@@ -79,12 +79,12 @@ def measure_group(packet: Memory, boxes: Memory, group: Value, nodes: Values, ga
 
 @traced
 def lanes_near(packet: Memory, boxes: Memory, node: Value) -> Value:
-    """A bit for each lane that reaches a node. One whose reach is 0 needs no more copies of its own point."""
-    box, offsets, reach = boxes + box_at(node), [], packet.run(REACH, LEAF)
+    """A bit for each lane whose limit takes in a node. One whose limit is 0 needs no more copies of its own point."""
+    box, offsets, limit = boxes + box_at(node), [], packet.run(LIMIT, LEAF)
     for axis in range(3):
         query = packet.run(axis * LEAF, LEAF)
         offsets.append(maximum(box[axis * FAN], minimum(box[(axis + 3) * FAN], query)) - query)
-    return ((squared_length(offsets) <= reach) & (reach > 0)).mask()
+    return ((squared_length(offsets) <= limit) & (limit > 0)).mask()
 
 
 @traced
@@ -96,30 +96,30 @@ def add_candidates(
     with loop(maximum(span[0] - leaf * LEAF, 0), minimum(span[1] - leaf * LEAF, LEAF)) as lane:
         candidate = found[count + added.value] = leaf * LEAF_VALUES + lane
         distances = fresh[added.value * LEAF] = minimum(squared_length(offsets_to(packet, leaves + candidate)), inf)
-        added.value -= (distances <= packet.run(REACH, LEAF)).mask() > 0
+        added.value -= (distances <= packet.run(LIMIT, LEAF)).mask() > 0
     return added.value
 
 
 @traced
 def keep_nearest(packet: Memory, lists: Memory, k: Value, fresh: Memory, count: Value) -> Real:
-    """Insert distances into the lists, lower each reach to the k-th unless k is 0, and return the greatest reach."""
+    """Insert distances into the lists, lower each limit to the k-th unless k is 0, and return the greatest limit."""
     packet, fresh = packet.bits(), fresh.bits()
     with when(k > 0):
         fresh.fill(count * LEAF, LEAF, _never(lists))
         with loop(0, count * LEAF, 2 * LEAF) as at:
             _insert(lists, k, [fresh.run(at, LEAF), fresh.run(at + LEAF, LEAF)])
-        packet[REACH] = minimum(packet.run(REACH, LEAF), lists.bits().run((k - 1) * LEAF, LEAF))
-    return packet.run(REACH, LEAF).across(maximum)[0].reals()
+        packet[LIMIT] = minimum(packet.run(LIMIT, LEAF), lists.bits().run((k - 1) * LEAF, LEAF))
+    return packet.run(LIMIT, LEAF).across(maximum)[0].reals()
 
 
 @traced
 def break_ties(packet: Memory, lists: Memory, k: Value, leaves: Memory, found: Memory, count: Value) -> None:
-    """If a lane reaches more than k candidates, set the last rows so that each takes k at most. Spoils the lists."""
-    reach = packet.run(REACH, LEAF)
-    with when((lists.run(k * LEAF, LEAF) <= reach).mask() > 0):
+    """Where over k candidates lie within a lane's limit, set its last row so that it takes k. Spoils the lists."""
+    limit = packet.run(LIMIT, LEAF)
+    with when((lists.run(k * LEAF, LEAF) <= limit).mask() > 0):
         _clear(lists, k)
         with loop(0, count) as i:
             point = leaves + found[i]
             distances = squared_length(offsets_to(packet, point))
-            _insert(lists, k, [where(distances.equals(reach), point.bits()[3 * LEAF], NO_ROW) | (distances < reach)])
+            _insert(lists, k, [where(distances.equals(limit), point.bits()[3 * LEAF], NO_ROW) | (distances < limit)])
         packet.bits()[LAST_ROW] = lists.bits().run((k - 1) * LEAF, LEAF)

@@ -3,7 +3,7 @@
 from math import inf, nan
 
 from voxloom.neighbors.cpu.lanes import Values, squared_length
-from voxloom.neighbors.cpu.packets import LAST_ROW, REACH, offsets_to
+from voxloom.neighbors.cpu.packets import LAST_ROW, LIMIT, offsets_to
 from voxloom.neighbors.normals import RIDGE, SQUARINGS
 from voxloom.neighbors.tree import LEAF, SLOT_VALUES
 from voxloom.runtime.tracing import (
@@ -34,7 +34,7 @@ sums_stack = stack_of(10 * LEAF)
 @traced
 def sum_offsets(packet: Memory, leaves: Memory, found: Memory, count: Value, held: Memory, sums: Memory) -> None:
     """Fill in the sums from `count` candidates."""
-    reach, last_row = packet.bits().run(REACH, LEAF), packet.bits().run(LAST_ROW, LEAF)
+    limit, last_row = packet.bits().run(LIMIT, LEAF), packet.bits().run(LAST_ROW, LEAF)
     taken = Variable(packet.bits().constant(0, LEAF))
     sums.fill(0, 9 * LEAF, 0)
     with loop(0, count, _CHUNK) as first:
@@ -42,7 +42,7 @@ def sum_offsets(packet: Memory, leaves: Memory, found: Memory, count: Value, hel
         with loop(first, minimum(first + _CHUNK, count)) as i:
             point = leaves + found[i]
             offsets = offsets_to(packet, point)
-            takes = reach - (last_row >= point.bits()[3 * LEAF]) > minimum(squared_length(offsets), inf).bits()
+            takes = limit - (last_row >= point.bits()[3 * LEAF]) > minimum(squared_length(offsets), inf).bits()
             for axis in range(3):
                 held[end.value + axis * LEAF] = where(takes, offsets[axis], 0)
             taken.value -= takes
@@ -95,14 +95,14 @@ def solve_planes(sums: Memory) -> None:
 
 @traced
 def write_normals(
-    normals: Memory, leaves: Memory, first: Value, last: Value, sums: Memory, eyes: Memory, stride: Value
+    normals: Memory, leaves: Memory, first: Value, last: Value, sums: Memory, viewpoints: Memory, stride: Value
 ) -> None:
-    """Write the normals of some of a leaf's slots to their rows, facing `eyes[row * stride:]` unless that is NaN."""
+    """Write the normals of some slots of a leaf to their rows, facing `viewpoints[row * stride:]` unless it is NaN."""
     with loop(first, last) as slot:
         lane = slot & LEAF - 1
         point, normal = leaves + ((slot - lane) * SLOT_VALUES + lane), [sums[lane + axis * LEAF] for axis in range(3)]
         row = point.bits()[3 * LEAF].to(INT64)
-        x, y, z = (normal[axis] * (eyes[row * stride + axis] - point[axis * LEAF]) for axis in range(3))
+        x, y, z = (normal[axis] * (viewpoints[row * stride + axis] - point[axis * LEAF]) for axis in range(3))
         sign = where(point[0].equals(point[0]), where(x + y + z < 0, -1.0, 1.0), nan)
         for axis in range(3):
             normals[row * 3 + axis] = normal[axis] * sign

@@ -9,7 +9,7 @@ from voxloom.neighbors.cpu.lanes import FAN, Values, between, box_gaps, leaf_dis
 from voxloom.neighbors.tree import LEAF, SLOT_VALUES
 from voxloom.runtime.tracing import INT64, Memory, Value, Variable, loop, repeat, set_bits, traced, when
 
-PACKINGS = (~np.arange(2**FAN)[:, None] >> np.arange(FAN) & 1).argsort(stable=True).astype(np.int32)
+COMPRESS_TABLE = (~np.arange(2**FAN)[:, None] >> np.arange(FAN) & 1).argsort(stable=True).astype(np.int32)
 """For each set of 8 flags, the flagged lanes first."""
 
 
@@ -58,7 +58,7 @@ def gather_near(
     span: Values,
     waiting: Memory,
     wanted: Value,
-    packings: Memory,
+    compress_table: Memory,
     found: Memory,
     rows: Memory,
 ) -> Value:
@@ -67,7 +67,7 @@ def gather_near(
     with _near_leaves(tree, ball, span, waiting, lambda: count.value < wanted) as (leaf, hits):
         for first in range(0, LEAF, FAN):  # packing slots, and measuring them again, takes no branch
             flags = hits >> first & 2**FAN - 1
-            rows[count.value] = packings.run(flags * FAN, FAN) + (leaf * LEAF + first)
+            rows[count.value] = compress_table.run(flags * FAN, FAN) + (leaf * LEAF + first)
             count.value += flags.bit_count()
     query, metric, _ = ball
     with loop(0, count.value) as i:

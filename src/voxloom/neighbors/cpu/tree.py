@@ -79,7 +79,7 @@ def _fill(leaves: Memory, slots: Value, points: Memory, count: Value, order: Mem
 
 
 @traced
-def _set_aside(leaves: Memory, first: Value, last: Value, spare: Memory, box: Memory) -> None:
+def _copy_and_bound(leaves: Memory, first: Value, last: Value, spare: Memory, box: Memory) -> None:
     """Copy slots to `spare`, and bound them: `box` gets low x, y, z, the lowest row, and high x, y, z."""
     low, high = (Variable(leaves.constant(bound, SLOT_VALUES)) for bound in (inf, -inf))
     lowest = Variable(leaves.bits().constant(NO_ROW, SLOT_VALUES))
@@ -97,7 +97,7 @@ def _set_box(boxes: Memory, node: Value, box: Memory) -> None:
 
 
 @traced
-def _close_leaf(leaves: Memory, first: Value) -> None:
+def _transpose_leaf(leaves: Memory, first: Value) -> None:
     slots = leaves.run(first * SLOT_VALUES, LEAF_VALUES)
     for value in range(SLOT_VALUES):
         leaves[first * SLOT_VALUES + value * LEAF] = slots.shuffled(range(value, LEAF_VALUES, SLOT_VALUES))
@@ -147,7 +147,9 @@ def _select(keys: Memory, first: Value, last: Value, rank: Value, bounds: Values
 
 
 @traced
-def _halve(leaves: Memory, first: Value, middle: Value, last: Value, spare: Memory, box: Memory, room: Value) -> None:
+def _split_at_median(
+    leaves: Memory, first: Value, middle: Value, last: Value, spare: Memory, box: Memory, room: Value
+) -> None:
     """Move slots back from `spare`, in order, to either side of `middle`. Their keys go in `spare[room:]`."""
     keys, left = spare.bits() + room, Variable(first)
     median = _select(keys, first, last, middle - first, _write_keys(spare, first, last, box, keys))
@@ -179,14 +181,14 @@ def _split(
         extent = (node | size) & -(node | size)
         while extent >= least:
             first, middle, last = node, node + (extent >> 1), min(node + extent, slots)
-            _set_aside(leaves, first, last, spare, box)
+            _copy_and_bound(leaves, first, last, spare, box)
             _set_box(boxes, (total + node) >> trailing_zeros(extent), box)
             if extent == LEAF:
-                _close_leaf(leaves, first)
+                _transpose_leaf(leaves, first)
             elif middle < count:
                 if len(clouds) and clouds[first] != clouds[min(last, count) - 1]:
                     span = cloud_span(clouds, count, clouds[middle])  # only the cloud across the middle moves
                     first, last = max(first, span[0]), min(last, span[1])
-                    _set_aside(leaves, first, last, spare, box)
-                _halve(leaves, first, middle, last, spare, box, len(leaves))
+                    _copy_and_bound(leaves, first, last, spare, box)
+                _split_at_median(leaves, first, middle, last, spare, box, len(leaves))
             extent >>= 1

@@ -34,7 +34,7 @@ def fit_normals(
         batch = clouds.long()[owners.argsort()] if clouds.shape[0] else None
         tree = nearest.on_host(build_tree, points, batch)
         return nearest.on_host(shared.fit_normals, points, viewpoints, *tree, k=k, limit=limit)
-    chunk, eye_stride = 2 * cdiv(_CHUNK_PAIRS, 2 * k), 3 * (viewpoints is not None and viewpoints.shape[0] > 1)
+    chunk, viewpoint_stride = 2 * cdiv(_CHUNK_PAIRS, 2 * k), 3 * (viewpoints is not None and viewpoints.shape[0] > 1)
     for first in range(0, count, chunk):
         rows, slots = min(chunk, count - first), leaves[first * SLOT_VALUES :] if first else leaves
         sizes = boxes.shape[0] // BOX_VALUES, rows, SLOT_VALUES, rows, count, min(clouds.shape[0], 1)
@@ -50,7 +50,7 @@ def fit_normals(
             normals,
             rows,
             k,
-            eye_stride,
+            viewpoint_stride,
             BLOCK=_BLOCK,
             num_warps=2,
         )
@@ -82,13 +82,13 @@ def _flattest_direction(
 @cuda_kernel
 def _fit(
     points: tl.tensor,
-    eyes: tl.tensor,
+    viewpoints: tl.tensor,
     slots: tl.tensor,
     indices: tl.tensor,
     normals: tl.tensor,
     rows: tl.int32,
     k: tl.int32,
-    eye_stride: tl.int32,
+    viewpoint_stride: tl.int32,
     BLOCK: tl.constexpr,
 ) -> None:
     # Each lane owns a slot, and sums its neighbours' offsets and their products in float64.
@@ -109,9 +109,9 @@ def _fit(
     x, y, z = sx * share, sy * share, sz * share
     x, y, z = _flattest_direction(xx - x * sx, yy - y * sy, zz - z * sz, xy - x * sy, xz - x * sz, yz - y * sz)
     sign = tl.where(count > 0, 1.0, float("nan"))
-    if eyes is not None:
-        eye = eyes + row * eye_stride
-        facing = x * (tl.load(eye) - px) + y * (tl.load(eye + 1) - py) + z * (tl.load(eye + 2) - pz)
+    if viewpoints is not None:
+        viewpoint = viewpoints + row * viewpoint_stride
+        facing = x * (tl.load(viewpoint) - px) + y * (tl.load(viewpoint + 1) - py) + z * (tl.load(viewpoint + 2) - pz)
         sign = tl.where(facing < 0, -sign, sign)
     tl.store(normals + row * 3, sign * x, live)
     tl.store(normals + row * 3 + 1, sign * y, live)

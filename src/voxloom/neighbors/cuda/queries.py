@@ -57,9 +57,9 @@ def prepare(queries: torch.Tensor, points: torch.Tensor, labels: torch.Tensor | 
     search = Search(*arrays, *sizes, queries.shape[-2], points.shape[-2], int(labels is not None))
     if boxes is None or search.rows * k < SORT_FROM:
         return search
-    homes = queries.new_empty(search.rows, dtype=torch.int32)
-    search.launch(_find_homes, homes)
-    return search._replace(order=torch.sort(homes)[1], ordered=1)
+    first_leaves = queries.new_empty(search.rows, dtype=torch.int32)
+    search.launch(_find_first_leaves, first_leaves)
+    return search._replace(order=torch.sort(first_leaves)[1], ordered=1)
 
 
 @triton.jit
@@ -92,7 +92,7 @@ def read_queries(
 
 
 @cuda_kernel
-def _find_homes(
+def _find_first_leaves(
     leaves: tl.tensor,
     boxes: tl.tensor,
     clouds: tl.tensor,
@@ -106,12 +106,14 @@ def _find_homes(
     item_slots: tl.int32,
     labelled: tl.int32,
     ordered: tl.int32,
-    homes: tl.tensor,
+    first_leaves: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    # homes[q] is the first leaf that query q would visit.
+    # first_leaves[q] is the first leaf that query q would visit.
     q, exists, live, query, span = read_queries(
         clouds, queries, labels, order, rows, stride, item_queries, item_slots, labelled, ordered, BLOCK
     )
     anything = tl.full((BLOCK,), INF, query[0].dtype), tl.full((BLOCK,), NO_ROW, tl.int32)
-    tl.store(homes + q, next_leaf(boxes, width, start_walk(query, live), query, span, None, anything, L2)[0], exists)
+    tl.store(
+        first_leaves + q, next_leaf(boxes, width, start_walk(query, live), query, span, None, anything, L2)[0], exists
+    )

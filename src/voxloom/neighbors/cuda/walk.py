@@ -73,7 +73,7 @@ def cloud_span(clouds: tl.tensor, count: tl.tensor, label: tl.tensor) -> tl.tupl
 
 
 @triton.jit
-def _judge(
+def _test_box(
     boxes: tl.tensor, node: tl.tensor, query: tl.tuple, floor: tl.tensor, worst: tl.tuple, METRIC: tl.constexpr
 ) -> tl.tuple:
     """The distance to a node with its lowest row, and whether it could hold a point from `floor` to `worst`."""
@@ -119,8 +119,8 @@ def next_leaf(
         seen = tl.where(up > 0, 2 * node >> up, 0)
         node, trail, height = node >> up, trail >> up, height + up
         left = tl.where(moving, 2 * node, 2)
-        left_gap, to_left = _judge(boxes, left, query, floor, worst, METRIC)
-        right_gap, to_right = _judge(boxes, left + 1, query, floor, worst, METRIC)
+        left_gap, to_left = _test_box(boxes, left, query, floor, worst, METRIC)
+        right_gap, to_right = _test_box(boxes, left + 1, query, floor, worst, METRIC)
         to_left &= moving & (left != seen)
         to_right &= moving & (left + 1 != seen)
         if span is not None:

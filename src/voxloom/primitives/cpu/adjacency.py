@@ -1,4 +1,4 @@
-"""Walking and reversing lists."""
+"""Reading and transposing CSR lists."""
 
 from collections.abc import Callable
 
@@ -10,11 +10,11 @@ from voxloom.runtime.tracing import INT64, Memory, Value, Variable, loop, minimu
 NO_INDICES = np.empty(0, np.int32)
 AHEAD = 12  # edges between a row's prefetch and its use
 
-Walk = tuple[np.ndarray, np.ndarray, int]
+FlatCSR = tuple[np.ndarray, np.ndarray, int]
 """Lists as kernels take them: splits (empty for a fixed width), flat columns, and that width."""
 
 
-def walk(splits: np.ndarray | None, columns: np.ndarray) -> tuple[int, Walk]:
+def flat_csr(splits: np.ndarray | None, columns: np.ndarray) -> tuple[int, FlatCSR]:
     """Return the number of lists, and their one form for kernels."""
     if splits is None:
         return len(columns), (NO_INDICES, columns.reshape(-1), columns.shape[1])
@@ -67,7 +67,7 @@ def reduce_list(
 
 
 def transpose_csr(columns: np.ndarray, splits: np.ndarray | None, source: np.ndarray) -> tuple[np.ndarray, ...]:
-    rows, lists = walk(splits, columns)
+    rows, lists = flat_csr(splits, columns)
     starts = np.zeros(len(source) + 2, np.int32)
     targets, edge_ids = np.full(columns.size, -1, np.int32), np.zeros(columns.size, np.int32)
     _counting_sort(rows, *lists, starts, targets, edge_ids)

@@ -41,10 +41,10 @@ def conv(
         affine[0] = scale / np.sqrt(variance.astype(np.float64) + eps)
         affine[1] = (affine[1] - mean) * affine[0] + shift
     y = empty_rows(rows, c_out, x.dtype)
-    finish = affine, y[:0] if residual is None else residual, relu, y
+    epilogue = affine, y[:0] if residual is None else residual, relu, y
     grain = 32 + 4_000_000 // (taps * (c_in + 8) * (c_out + 8))
     if c_in == 1 and c_out == groups:
-        parallel(_depthwise, rows, x, weight[:: -1 if mirror else 1, 0].copy(), table, *finish, grain=grain)
+        parallel(_depthwise, rows, x, weight[:: -1 if mirror else 1, 0].copy(), table, *epilogue, grain=grain)
         return (y,)
     width, masks = skipping_width(x, table, c_out, groups), None
     if width and np.isfinite(weight).all():  # or 0 · inf would be lost
@@ -56,7 +56,7 @@ def conv(
     parallel(_pack, taps, weight, groups, panels, width, mirror, packed, grain=1 + 100_000 // (c_in * c_out))
     shares = get_num_threads() * max(2, rows // (get_num_threads() * _BLOCK // 2))  # as many for each thread
     grain = max(grain, rows // shares)
-    parallel(_gather_multiply, rows, x, masks, packed, table, groups, panels, width, *finish, grain=grain)
+    parallel(_gather_multiply, rows, x, masks, packed, table, groups, panels, width, *epilogue, grain=grain)
     return (y,)
 
 
@@ -88,7 +88,7 @@ def _pack(
 
 
 @cpu_inline
-def _finish(
+def _epilogue(
     sums: np.ndarray,
     at: int,
     affine: np.ndarray,
@@ -205,7 +205,7 @@ def _gather_multiply(
         for i in range(low, high):
             for group in range(groups):
                 at = origin + (i - low) * pitch + group * panels * width
-                _finish(sums, at, affine, residual, relu, y, i, group * per_group, per_group)
+                _epilogue(sums, at, affine, residual, relu, y, i, group * per_group, per_group)
 
 
 @cpu_kernel
@@ -232,4 +232,4 @@ def _depthwise(
                 for c in range(np.uintp(c_out)):
                     sums[at + c] += x[j, c] * weight[tap, c]
         for i in range(low, high):
-            _finish(sums, (i - low) * c_out, affine, residual, relu, y, i, 0, c_out)
+            _epilogue(sums, (i - low) * c_out, affine, residual, relu, y, i, 0, c_out)

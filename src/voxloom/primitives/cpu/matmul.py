@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from voxloom.primitives.cpu.adjacency import AHEAD, NO_INDICES, list_grain, reduce_list, span, walk
+from voxloom.primitives.cpu.adjacency import AHEAD, NO_INDICES, flat_csr, list_grain, reduce_list, span
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.threads import parallel
 from voxloom.runtime.tracing import (
@@ -34,7 +34,7 @@ def spmm(
     row_counts: np.ndarray | None,
     column_counts: np.ndarray | None,
 ) -> tuple[np.ndarray]:
-    (rows, lists), channels, floats = walk(splits, columns), x.shape[1], x.dtype.kind == "f"
+    (rows, lists), channels, floats = flat_csr(splits, columns), x.shape[1], x.dtype.kind == "f"
     y = np.empty((rows, channels), x.dtype)
     factors = np.empty(0, x.dtype) if weights is None else weights
     indices = [NO_INDICES if array is None else array for array in (edge_ids, row_counts, column_counts)]
@@ -181,7 +181,7 @@ def _spmm_vectors(
 
 
 def sddmm(x: np.ndarray, g: np.ndarray, splits: np.ndarray | None, columns: np.ndarray) -> tuple[np.ndarray]:
-    rows, lists = walk(splits, columns)
+    rows, lists = flat_csr(splits, columns)
     dw = np.zeros(columns.size, x.dtype)
     parallel(_sddmm, rows, x, g, *lists, dw, grain=list_grain(rows, columns, x.shape[1]))
     return (dw,)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voxloom.primitives.cpu.adjacency import list_grain, reduce_list, span, walk
+from voxloom.primitives.cpu.adjacency import flat_csr, list_grain, reduce_list, span
 from voxloom.runtime.buffers import empty_rows
 from voxloom.runtime.jit import cpu_kernel
 from voxloom.runtime.threads import parallel
@@ -12,7 +12,7 @@ from voxloom.runtime.tracing import Memory, Value, maximum, minimum, traced, whe
 def segment_max(
     x: np.ndarray, splits: np.ndarray | None, columns: np.ndarray, *, smallest: bool, winners: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    (rows, lists), channels = walk(splits, columns), x.shape[1]
+    (rows, lists), channels = flat_csr(splits, columns), x.shape[1]
     y, winner = empty_rows(rows, channels, x.dtype), empty_rows(rows, channels if winners else 0, columns.dtype)
     parallel(_segment_max, rows, x, *lists, smallest, y, winner, grain=list_grain(rows, columns, channels))
     return y, winner
@@ -75,7 +75,7 @@ def _segment_max(
 def segment_max_backward(
     v: np.ndarray, a: np.ndarray | None, b: np.ndarray | None, splits: np.ndarray | None, columns: np.ndarray
 ) -> tuple[np.ndarray]:
-    rows, lists = walk(splits, columns)
+    rows, lists = flat_csr(splits, columns)
     y = empty_rows(rows, v.shape[1], v.dtype)
     parallel(_segment_max_backward, rows, v, a, b, *lists, y, grain=list_grain(rows, columns, v.shape[1]))
     return (y,)

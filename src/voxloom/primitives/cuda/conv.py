@@ -45,8 +45,10 @@ def conv(
     if (strides[2] != 1 and strides[1] != 1) or c_in * strides[1] + channels * strides[2] >= 2**31:
         weight = weight.clone(memory_format=torch.contiguous_format)
         strides = weight.stride()
-    launch, height, columns, few, sizes = _layout(shape, strides, groups, dtype, tiles.precision(dtype), x.get_device())
-    if schedule is None and rows > few:
+    launch, height, columns, max_unscheduled, sizes = _layout(
+        shape, strides, groups, dtype, tiles.precision(dtype), x.get_device()
+    )
+    if schedule is None and rows > max_unscheduled:
         (schedule,) = schedule_taps(table, lean=True)
     form = 0 if schedule is None else 2 if schedule.numel() > (taps + 1) * rows else 1
     arrays = x, weight, table, table if schedule is None else schedule, bias, mean, variance, scale, shift, residual, y
@@ -68,7 +70,7 @@ def _layout(
     c_out, by_input = channels // groups, strides[2] == 1
     pitch = strides[1 if by_input else 2]
     tile = tiles.conv_tile(c_in, c_out, dtype, precision, device)
-    launch = _dense.variant(
+    launch = _implicit_gemm.variant(
         M=tile.m,
         N=tile.n,
         K=tile.k,
@@ -82,14 +84,16 @@ def _layout(
         num_stages=2 * tile.buffers - 1,  # Triton shares the stages between the links and the rows they name
     )
     products = 1.5e10 if dtype.itemsize == 2 else 1.5e9  # about as many as take the time of a schedule
-    few = math.inf if taps == 1 else 0 if taps >= 32 else products / (taps * max(c_in, 32) * max(channels, 32))
+    max_unscheduled = (
+        math.inf if taps == 1 else 0 if taps >= 32 else products / (taps * max(c_in, 32) * max(channels, 32))
+    )
     if taps > 1 and device >= 0:
         # A small scan needs no schedule. Compile one now, so that a larger scan does not have to.
         unlinked = torch.full((taps, 1), -1, dtype=torch.int32, device=torch.device("cuda", device))
         schedule_taps(unlinked, lean=True)
     columns = groups * cdiv(c_out, tile.n)
     sizes = taps, c_in, c_out, groups, strides[0], pitch
-    return launch, tile.m, columns, few, sizes
+    return launch, tile.m, columns, max_unscheduled, sizes
 
 
 @triton.jit
@@ -111,7 +115,7 @@ def row_offsets(row: tl.tensor, channels: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _finish(
+def _epilogue(
     sums: tl.tensor,
     offsets: tl.tensor,
     real: tl.tensor,
@@ -144,7 +148,7 @@ def _finish(
 
 
 @cuda_kernel
-def _dense(
+def _implicit_gemm(
     x: tl.tensor,
     weight: tl.tensor,
     table: tl.pi32_t,
@@ -214,7 +218,7 @@ def _dense(
             first, left = tl.where(more, first + 1, 0), tl.where(more, left, left & (left - 1))
             sums = tl.dot(a, b, sums, input_precision=PRECISION, out_dtype=SUM)
     offsets, column = i.to(tl.int64) * (groups * c_out), group * c_out + n
-    _finish(sums, offsets, real, column, n < c_out, bias, mean, variance, scale, shift, residual, y, eps, relu)
+    _epilogue(sums, offsets, real, column, n < c_out, bias, mean, variance, scale, shift, residual, y, eps, relu)
 
 
 @cuda_kernel
@@ -252,4 +256,4 @@ def _depthwise(
         w = tl.load(weight + tl.where(mirror != 0, taps - 1 - tap, tap) * tap_stride + c * channel_stride, inside, 0.0)
         values = tl.load(x + j * channels + c[None, :], (j >= 0) & inside[None, :], 0.0)
         sums += tl.where(j >= 0, values.to(SUM) * w.to(SUM)[None, :], 0.0)
-    _finish(sums, i * channels, real, c, inside, bias, mean, variance, scale, shift, residual, y, eps, relu)
+    _epilogue(sums, i * channels, real, c, inside, bias, mean, variance, scale, shift, residual, y, eps, relu)

@@ -1,7 +1,7 @@
 """The gradient of a convolution in its weight: a GEMM per tap, over that tap's links.
 
-The links of all taps are cut into pieces of equal length, so that rare and common taps load the GPU alike. Each piece
-has its own partial sum, and a second kernel adds up those of each tap, in order.
+It is split-K: the links of all taps are cut into splits of equal length, so that rare and common taps load the GPU
+alike. Each split has its own partial sum, and a second kernel adds up those of each tap, in order.
 """
 
 import math
@@ -16,7 +16,7 @@ from voxloom.primitives.cuda.conv import aligned, row_offsets, wrapped
 from voxloom.primitives.cuda.taps import pair_taps
 from voxloom.runtime.launch import Launcher, cdiv, cuda_kernel, next_power_of_2
 
-_GRAIN = tl.constexpr(128)  # a piece's length is a multiple of this
+_GRAIN = tl.constexpr(128)  # a split's length is a multiple of this
 _MOST_TAPS = 1024  # in one launch, as each program holds a count for every tap
 
 
@@ -33,22 +33,24 @@ def conv_weight(
         return (dw.flip(0) if mirror else dw,)
     if pairs is None:
         (pairs,) = pair_taps(table)
-    c_out, slots = channels // groups, max(next_power_of_2(taps), 32)
-    launch, panels, programs = _layout(slots, c_in, c_out, groups, dtype, tiles.precision(dtype), x.get_device())
-    pieces = max(min(programs // panels, cdiv(taps * rows, 8 * _GRAIN.value) + taps), 2 * taps)
-    partial = x.new_empty((pieces, c_in, channels), dtype=torch.promote_types(dtype, torch.float32))
-    counts = taps, pairs.shape[0] // (rows + 1), pieces
-    launch(pieces * panels, x, g, table, pairs, partial, rows, *counts, c_in, c_out, groups)
+    c_out, padded_taps = channels // groups, max(next_power_of_2(taps), 32)
+    launch, panels, programs = _layout(padded_taps, c_in, c_out, groups, dtype, tiles.precision(dtype), x.get_device())
+    splits = max(min(programs // panels, cdiv(taps * rows, 8 * _GRAIN.value) + taps), 2 * taps)
+    partial = x.new_empty((splits, c_in, channels), dtype=torch.promote_types(dtype, torch.float32))
+    counts = taps, pairs.shape[0] // (rows + 1), splits
+    launch(splits * panels, x, g, table, pairs, partial, rows, *counts, c_in, c_out, groups)
     dw, size = x.new_empty((taps, c_in, channels)), c_in * channels
-    _add_pieces(taps * cdiv(size, 256), partial, pairs, dw, *counts, size, int(mirror), SLOTS=slots, BLOCK=256)
+    _add_splits(
+        taps * cdiv(size, 256), partial, pairs, dw, *counts, size, int(mirror), TAPS_POW2=padded_taps, BLOCK=256
+    )
     return (dw,)
 
 
 @lru_cache(maxsize=1024)
 def _layout(
-    slots: int, c_in: int, c_out: int, groups: int, dtype: torch.dtype, precision: str, device: int
+    padded_taps: int, c_in: int, c_out: int, groups: int, dtype: torch.dtype, precision: str, device: int
 ) -> tuple[Launcher, int, int]:
-    """What a launch owes to the layer alone: the kernel, its programs per piece, and the programs wanted in all."""
+    """What a launch owes to the layer alone: the kernel, its programs per split, and the programs wanted in all."""
     depthwise = c_in == c_out == 1
     if depthwise:
         tile, programs = tiles.Tile(1, min(next_power_of_2(groups), 64), 64, 4, 1), 1024
@@ -66,17 +68,17 @@ def _layout(
         "num_warps": tile.warps,
         "num_stages": 3 * tile.buffers - 2,  # Triton shares the stages between outputs, inputs and rows
     }
-    return _sum_pieces.variant(SLOTS=slots, **constants), panels, programs
+    return _split_k.variant(TAPS_POW2=padded_taps, **constants), panels, programs
 
 
 @triton.jit
-def _cut(
-    pairs: tl.tensor, taps: tl.tensor, listed: tl.tensor, pieces: tl.tensor, SLOTS: tl.constexpr
+def _split_sizes(
+    pairs: tl.tensor, taps: tl.tensor, listed: tl.tensor, splits: tl.tensor, TAPS_POW2: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
-    # The length of a piece, and how many pieces each tap has. Each tap's last may be short, so `pieces` suffice.
-    slot = tl.arange(0, SLOTS)
+    # The length of a split, and how many splits each tap has. Each tap's last may be short, so `splits` suffice.
+    slot = tl.arange(0, TAPS_POW2)
     counts = tl.load(pairs + tl.where(slot < listed, slot, taps - 1 - slot), slot < taps, 0)
-    length = (tl.sum(counts.to(tl.int64)) // (pieces - taps) // _GRAIN + 1).to(tl.int32) * _GRAIN
+    length = (tl.sum(counts.to(tl.int64)) // (splits - taps) // _GRAIN + 1).to(tl.int32) * _GRAIN
     return length, tl.cdiv(counts, length)
 
 
@@ -89,7 +91,7 @@ def _links(outputs: tl.tensor, inputs: tl.tensor, real: tl.tensor, swapped: tl.t
 
 
 @cuda_kernel
-def _sum_pieces(
+def _split_k(
     x: tl.tensor,
     g: tl.tensor,
     table: tl.pi32_t,
@@ -98,11 +100,11 @@ def _sum_pieces(
     rows: tl.int64,
     taps: tl.int32,
     listed: tl.int32,
-    pieces: tl.int32,
+    splits: tl.int32,
     c_in: tl.int32,
     c_out: tl.int32,
     groups: tl.int32,
-    SLOTS: tl.constexpr,
+    TAPS_POW2: tl.constexpr,
     M: tl.constexpr,
     N: tl.constexpr,
     K: tl.constexpr,
@@ -110,16 +112,16 @@ def _sum_pieces(
     ALIGN: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
-    # partial[piece, m, n] = Σ over the piece's links (j, i) of x[j, m] · g[i, n], for m and n of one group.
+    # partial[split, m, n] = Σ over the split's links (j, i) of x[j, m] · g[i, n], for m and n of one group.
     SUM: tl.constexpr = partial.dtype.element_ty
-    panels = tl.num_programs(0) // pieces
-    piece, panel = tl.program_id(0) // panels, tl.program_id(0) % panels
-    length, shares = _cut(pairs, taps, listed, pieces, SLOTS)
-    before = tl.cumsum(shares, 0) <= piece
+    panels = tl.num_programs(0) // splits
+    split, panel = tl.program_id(0) // panels, tl.program_id(0) % panels
+    length, shares = _split_sizes(pairs, taps, listed, splits, TAPS_POW2)
+    before = tl.cumsum(shares, 0) <= split
     tap = tl.sum(before.to(tl.int32))
     if tap >= taps:
         return
-    start = (piece - tl.sum(tl.where(before, shares, 0))) * length
+    start = (split - tl.sum(tl.where(before, shares, 0))) * length
     swapped, tap = tap >= listed, tl.where(tap < listed, tap, taps - 1 - tap)
     count = tl.minimum(tl.load(pairs + tap) - start, length)
     outputs, inputs, k = pairs + listed + tap * rows + start, table + tap * rows, tl.arange(0, K)
@@ -132,7 +134,7 @@ def _sum_pieces(
             mask = real[:, None] & (c < channels)[None, :]
             a = tl.load(x + j[:, None] * channels + c[None, :], mask, 0.0)
             products += a.to(SUM) * tl.load(g + i[:, None] * channels + c[None, :], mask, 0.0).to(SUM)
-        tl.store(partial + piece * channels + c, tl.sum(products, 0), c < channels)
+        tl.store(partial + split * channels + c, tl.sum(products, 0), c < channels)
     else:
         c_in, c_out = aligned(c_in, ALIGN), aligned(c_out, ALIGN)
         across, group, panel = tl.cdiv(c_out, N), panel // (panels // groups), panel % (panels // groups)
@@ -145,26 +147,26 @@ def _sum_pieces(
             a = tl.load(x[None, :] + row_offsets(j, groups * c_in), real[:, None], 0.0)
             b = tl.load(g[None, :] + row_offsets(i, groups * c_out), real[:, None], 0.0)
             sums = tl.dot(tl.trans(a), b, sums, input_precision=PRECISION, out_dtype=SUM)
-        at = (piece.to(tl.int64) * c_in + m[:, None]) * (groups * c_out) + group * c_out + n[None, :]
+        at = (split.to(tl.int64) * c_in + m[:, None]) * (groups * c_out) + group * c_out + n[None, :]
         tl.store(partial + at, sums, (m < c_in)[:, None] & (n < c_out)[None, :])
 
 
 @cuda_kernel
-def _add_pieces(
+def _add_splits(
     partial: tl.tensor,
     pairs: tl.tensor,
     dw: tl.tensor,
     taps: tl.int32,
     listed: tl.int32,
-    pieces: tl.int32,
+    splits: tl.int32,
     size: tl.int64,
     mirror: tl.int32,
-    SLOTS: tl.constexpr,
+    TAPS_POW2: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     tap, at = tl.program_id(0) % taps, tl.program_id(0) // taps * BLOCK + tl.arange(0, BLOCK)
-    _, shares = _cut(pairs, taps, listed, pieces, SLOTS)
-    slot = tl.arange(0, SLOTS)
+    _, shares = _split_sizes(pairs, taps, listed, splits, TAPS_POW2)
+    slot = tl.arange(0, TAPS_POW2)
     stop = tl.sum(tl.where(slot <= tap, shares, 0))
     sums = tl.zeros((BLOCK,), partial.dtype.element_ty)
     for first in range(tl.sum(tl.where(slot < tap, shares, 0)), stop, 8):

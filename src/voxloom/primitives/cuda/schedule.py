@@ -31,15 +31,15 @@ _SEGMENT, _LEAN_SEGMENT = 1 << 19, 1 << 17
 
 def schedule_taps(table: torch.Tensor, *, lean: bool) -> tuple[torch.Tensor]:
     taps, rows = table.shape
-    take_tickets, sum_bins, place = _kernels(taps)
+    count_bins, sum_bins, place = _kernels(taps)
     words, blocks = cdiv(taps, 32), cdiv(rows, _BLOCK.value)
     segments, runs = cdiv(rows, _LEAN_SEGMENT if lean else _SEGMENT) or 1, _RUNS.value if rows > 1024 else 1
     totals = segments * runs * _RUN.value
-    tickets = totals + segments * runs
-    scratch = table.new_zeros(tickets + (2 + words) * rows)
+    records = totals + segments * runs
+    scratch = table.new_zeros(records + (2 + words) * rows)
     schedule = table.new_empty(rows + words * 2 * blocks + (0 if lean else taps * rows))
-    layout = rows, tickets, cdiv(blocks, segments), runs, int(lean)
-    take_tickets(blocks, table, schedule, scratch, *layout)
+    layout = rows, records, cdiv(blocks, segments), runs, int(lean)
+    count_bins(blocks, table, schedule, scratch, *layout)
     sum_bins(segments * runs, scratch, totals)
     place(blocks, table, schedule, scratch, *layout, totals)
     return (schedule,)
@@ -49,7 +49,7 @@ def schedule_taps(table: torch.Tensor, *, lean: bool) -> tuple[torch.Tensor]:
 def _kernels(taps: int) -> tuple[Launcher, Launcher, Launcher]:
     side = round(taps ** (1 / 3))
     cube = side**3 == taps and side % 2 and side > 1
-    return _take_tickets.variant(TAPS=taps, SIDE=side if cube else 0), _sum_bins.variant(), _place.variant(TAPS=taps)
+    return _count_bins.variant(TAPS=taps, SIDE=side if cube else 0), _sum_bins.variant(), _place.variant(TAPS=taps)
 
 
 @triton.jit
@@ -75,12 +75,12 @@ def _key_bits(tap: tl.tensor, TAPS: tl.constexpr, SIDE: tl.constexpr) -> tl.tens
 
 
 @cuda_kernel
-def _take_tickets(
+def _count_bins(
     table: tl.pi32_t,
     schedule: tl.tensor,
     scratch: tl.tensor,
     rows: tl.int64,
-    tickets: tl.int64,
+    records: tl.int64,
     length: tl.int32,
     runs: tl.int32,
     lean: tl.int32,
@@ -88,9 +88,9 @@ def _take_tickets(
     SIDE: tl.constexpr,
 ) -> None:
     # The scratch has `runs` of bins for each segment, which is `length` programs long, and a total for each run.
-    # From `tickets` on it has rows of M: each output's bin, its number within that bin, and words of its taps.
+    # From `records` on it has rows of M: each output's bin, its number within that bin, and words of its taps.
     i = tl.program_id(0) * _BLOCK + tl.arange(0, _BLOCK)
-    real, key, ticket = i < rows, tl.zeros((_BLOCK,), tl.int32), scratch + tickets + i
+    real, key, record = i < rows, tl.zeros((_BLOCK,), tl.int32), scratch + records + i
     for word in range((TAPS + 31) // 32):
         tl.store(schedule + rows + word * strip_count(rows) + i, 0, i < strip_count(rows))
         used = tl.zeros((_BLOCK,), tl.int32)
@@ -99,11 +99,11 @@ def _take_tickets(
             linked = tl.load(table + tap * rows + i, real & (tap < TAPS), -1) >= 0
             used |= linked.to(tl.int32) << bit
             key |= tl.where(linked, _key_bits(tap, TAPS, SIDE), 0)
-        tl.store(ticket + rows * (2 + word), used, real)
+        tl.store(record + rows * (2 + word), used, real)
     if lean == 0:
         for unlinked in range(TAPS):
             tl.store(schedule + rows + (TAPS + 31) // 32 * strip_count(rows) + unlinked * rows + i, -1, real)
-    lone = real & (key == 0)  # the commonest bin by far, for which one lane draws all the tickets
+    lone = real & (key == 0)  # the commonest bin by far, for which one lane counts on behalf of all
     for step in tl.static_range(4):  # to Gray-code order, in which neighbouring bins differ by one bit
         key ^= key >> (1 << step)
     spare = tl.maximum(-TAPS + _KEY_BITS, 0)  # few taps leave low bits over, which spread the atomics
@@ -112,8 +112,8 @@ def _take_tickets(
     count, rank = scratch + tl.program_id(0) // length * runs * _RUN + key, tl.cumsum(lone.to(tl.int32), 0)
     leader = lone & (rank == 1)
     number = tl.atomic_add(count, tl.where(lone, tl.max(rank), 1), real & (leader | ~lone), sem="relaxed")
-    tl.store(ticket, key, real)
-    tl.store(ticket + rows, tl.where(lone, tl.max(tl.where(leader, number, 0)) + rank - 1, number), real)
+    tl.store(record, key, real)
+    tl.store(record + rows, tl.where(lone, tl.max(tl.where(leader, number, 0)) + rank - 1, number), real)
 
 
 @cuda_kernel
@@ -131,7 +131,7 @@ def _place(
     schedule: tl.tensor,
     scratch: tl.tensor,
     rows: tl.int64,
-    tickets: tl.int64,
+    records: tl.int64,
     length: tl.int32,
     runs: tl.int32,
     lean: tl.int32,
@@ -140,15 +140,15 @@ def _place(
 ) -> None:
     WORDS: tl.constexpr = (TAPS + 31) // 32
     i, segment = tl.program_id(0) * _BLOCK + tl.arange(0, _BLOCK), tl.program_id(0) // length
-    real, ticket, bit = i < rows, scratch + tickets + i, tl.arange(0, 32)[:, None]
-    key = tl.load(ticket, real, 0)
-    place = segment * length * _BLOCK + tl.load(ticket + rows, real, 0) + tl.load(scratch + segment * runs * _RUN + key)
+    real, record, bit = i < rows, scratch + records + i, tl.arange(0, 32)[:, None]
+    key = tl.load(record, real, 0)
+    place = segment * length * _BLOCK + tl.load(record + rows, real, 0) + tl.load(scratch + segment * runs * _RUN + key)
     for run in tl.static_range(_RUNS - 1):
         place += tl.where(key // _RUN > run, tl.load(scratch + totals + segment * runs + run, run < runs, 0), 0)
     tl.store(schedule + place, i, real)
     links = schedule + rows + WORDS * strip_count(rows)
     for word in range(WORDS):
-        used = tl.load(ticket + rows * (2 + word), real, 0)
+        used = tl.load(record + rows * (2 + word), real, 0)
         tl.atomic_or(schedule + rows + word * strip_count(rows) + place // STRIP, used, used != 0, sem="relaxed")
         if lean == 0:
             tap = 32 * word + bit
