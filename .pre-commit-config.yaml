@@ -1,0 +1,21 @@
+repos:
+  - repo: local
+    hooks:
+      - id: ruff-check
+        name: ruff check
+        entry: ruff check --fix --force-exclude
+        language: python
+        additional_dependencies: [ruff==0.17.8]
+        types: [python]
+      - id: ruff-format
+        name: ruff format
+        entry: ruff format --force-exclude
+        language: python
+        additional_dependencies: [ruff==0.17.8]
+        types: [python]
+      - id: codespell
+        name: codespell
+        entry: codespell
+        language: python
+        additional_dependencies: [codespell==2.4.3]
+        types: [text]
