@@ -97,6 +97,14 @@ def test_derivatives_equal_differences(function, mode, aligned):
     assert torch.autograd.gradgradcheck(call, pair, fast_mode=True)
 
 
+def test_a_matrix_has_the_gradients_of_its_pairs(device):
+    rng = np.random.default_rng(4)
+    a, b = (boxes.requires_grad_() for boxes in put(device, random_boxes(5, rng), random_boxes(7, rng)))
+    rows, columns, seed = put(device, *np.indices((5, 7)), np.float32(rng.integers(-1, 3, (5, 7))))
+    pairs = vl.box_iou(a[rows.ravel()], b[columns.ravel()], aligned=True).view(5, 7)
+    torch.testing.assert_close(*[torch.autograd.grad(values, (a, b), seed) for values in (vl.box_iou(a, b), pairs)])
+
+
 def test_equal_boxes_are_a_stationary_point(device):
     a, b = put(device, *[random_boxes(20, np.random.default_rng(3))] * 2)
     (gradient,) = torch.autograd.grad(vl.box_iou(a.requires_grad_(), b, aligned=True).sum(), a)

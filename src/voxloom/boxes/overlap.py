@@ -6,10 +6,14 @@ area that they share. Nothing is sorted and no corner is classed as in or out, s
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from voxloom.boxes.arguments import MODES, check_rows, widened
 from voxloom.boxes.derivatives import overlap_partials
 from voxloom.frameworks import Array, Call, Op, Spec, common_framework, framework_of
 from voxloom.frameworks.checks import MAX_ROWS, check_choice, check_same_rows
+from voxloom.primitives import CSR, Adjacency, spmm
+from voxloom.runtime.buffers import arange, cast, namespace
 from voxloom.runtime.dispatch import Buffer, Kernel
 
 # (a, b, bev, iou, aligned) -> (values,), which is (N, M), or (N,) if aligned
@@ -40,10 +44,34 @@ def _partials(call: Call, side: int) -> Array:
     return overlap_partials(pair[side], pair[1 - side], areas[..., None], bev=options["bev"], iou=options["iou"])
 
 
+def _matrix_gradient(a: Buffer, b: Buffer, g: Buffer, *, bev: bool, iou: bool) -> tuple[Buffer]:
+    """The gradient of `a`, summed over the few pairs that overlap. It has no derivatives of its own."""
+    xp, (areas,) = namespace(a), intersect_boxes(a, b, bev=True, iou=False, aligned=False)
+    rows, columns = xp.where((areas > 0) & (g != 0))
+    with np.errstate(all="ignore"):
+        terms = overlap_partials(a[rows], b[columns], areas[rows, columns, None], bev=bev, iou=iou)
+        terms *= g[rows, columns, None]
+    splits = cast(xp.searchsorted(cast(rows, "int32"), arange(len(a) + 1, a)), "int32")
+    return (spmm(terms, None, Adjacency(CSR(splits, arange(len(rows), a)), terms)),)
+
+
+def _gradient_shapes(a: Spec, b: Spec, g: Spec, *, bev: bool, iou: bool) -> tuple[Spec]:
+    return (a,)
+
+
+_overlap_backward = Op("box_overlap_backward", _matrix_gradient, _gradient_shapes)
+
+
 def _overlap_vjp(call: Call, g: Array, needed: Sequence[bool]) -> list[Array]:
+    framework, options = framework_of(g), call.options
+
     def gradient(side: int) -> Array:
-        terms = _partials(call, side) * g[..., None]
-        return terms if call.options["aligned"] else framework_of(g).sum(terms, 1 - side)
+        if options["aligned"]:
+            return _partials(call, side) * g[:, None]
+        if framework.tracks(g, *call.inputs):
+            return framework.sum(_partials(call, side) * g[..., None], 1 - side)
+        arrays = call.inputs[side], call.inputs[1 - side], framework.permute(g, (side, 1 - side))
+        return _overlap_backward(*arrays, bev=options["bev"], iou=options["iou"])[0]
 
     return [gradient(side) if needed[side] else None for side in (0, 1)]
 
