@@ -163,6 +163,6 @@ def test_maps_die_with_their_tensors():
             seen += [weakref.ref(x.sites), weakref.ref(coarse.sites), weakref.ref(x.sites.subm_map(3)._taps.table)]
         del x, coarse, y
         assert not any(reference() is not None for reference in seen)
-        assert not lasting.sites._received and not lasting.sites._sent
+        assert list(lasting.sites._cache) == [("index",)]
     finally:
         gc.enable()

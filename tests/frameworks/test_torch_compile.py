@@ -1,5 +1,9 @@
 """torch.compile, and the registered operators behind it."""
 
+import importlib
+import re
+from pathlib import Path
+
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
@@ -10,6 +14,8 @@ import voxloom as vl
 from tests.frameworks.cases import CASES
 from tests.frameworks.scans import PLACES, gradients, network, scan
 from tests.frameworks.suite import check_gradients, close
+from voxloom.frameworks.op import OPS
+from voxloom.frameworks.torch.library import schema
 
 
 @pytest.fixture(autouse=True)
@@ -77,7 +83,7 @@ class Calls(TorchDispatchMode):
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         if function.namespace == "voxloom":
-            self.seen.setdefault(function, args)
+            self.seen.setdefault(function, (args, kwargs))
         return function(*args, **kwargs or {})
 
 
@@ -99,11 +105,21 @@ def test_opcheck(place):
         "index_sites",
         "plan_generated",
     } <= set(names)
-    for function, arguments in calls.seen.items():
-        torch.library.opcheck(function, arguments, test_utils=("test_schema", "test_faketensor"))
+    for function, (arguments, options) in calls.seen.items():
+        torch.library.opcheck(function, arguments, options, test_utils=("test_schema", "test_faketensor"))
     for name in ("conv", "spmm", "segment_max"):
-        (first, *rest), text = calls.seen[names[name]]
-        torch.library.opcheck(names[name], ([first.detach().requires_grad_(), *(t.detach() for t in rest)], text))
+        (first, *rest), options = calls.seen[names[name]]
+        arrays = first.detach().requires_grad_(), *(t if t is None else t.detach() for t in rest)
+        torch.library.opcheck(names[name], arrays, options)
+
+
+def test_every_operator_has_named_and_typed_arguments():
+    root = Path(vl.__file__).parent
+    for path in root.rglob("*.py"):
+        if re.search(r"\bOp\(", path.read_text()):
+            importlib.import_module(".".join(path.relative_to(root.parent).with_suffix("").parts))
+    schemas = {name: torch._C.parse_schema(schema(op)) for name, op in OPS.items()}
+    assert [argument.name for argument in schemas["reverse_taps"].arguments] == ["table", "source"]
 
 
 class Layer(torch.nn.Module):

@@ -89,8 +89,6 @@ def test_a_scan_that_does_not_fit_overwrites_nothing():
         with pytest.raises(ValueError, match=message):
             static.copy_(scan(1, draws))
     assert_close((static.coords, static.features), before)
-    with pytest.raises(ValueError, match="has no capacity"):
-        scan(0).copy_(scan(0))
     with pytest.raises(TypeError, match="NumPy arrays"):
         vl.Sites(np.zeros((1, 1), int)).to("cpu")
 

@@ -1,11 +1,16 @@
 """The fused batch norm against PyTorch's own, in float64."""
 
 import copy
+from functools import partial
 
 import pytest
 import torch
 
-from voxloom.nn._batch_norm import batch_norm_act
+from voxloom.nn._normalization import normalize
+
+
+def fused(x, norm, residual, relu, batch=None):
+    return normalize(x, norm, batch, residual, relu)
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +41,7 @@ def outcome(function, x, norm, residual, relu, g):
 def assert_matches(x, norm, residual, relu, tolerance):
     g, wide = torch.randn_like(x), residual if residual is None else residual.double()
     expected = outcome(plain, x.double(), copy.deepcopy(norm).double(), wide, relu, g.double())
-    for ours, exact in zip(outcome(batch_norm_act, x, norm, residual, relu, g), expected, strict=True):
+    for ours, exact in zip(outcome(fused, x, norm, residual, relu, g), expected, strict=True):
         assert (ours - exact).double().norm() <= tolerance * exact.double().norm()
 
 
@@ -61,7 +66,7 @@ def test_gradients_of_gradients(device, with_residual):
         first = torch.autograd.grad(y, (x, norm.weight, norm.bias), g, create_graph=True)
         return torch.autograd.grad(sum(each.square().sum() for each in first), (x, norm.weight, g))
 
-    torch.testing.assert_close(second_order(batch_norm_act), second_order(plain))
+    torch.testing.assert_close(second_order(fused), second_order(plain))
 
 
 @pytest.mark.parametrize("options", [{"affine": False}, {"momentum": None}, {"track_running_stats": False}])
@@ -77,13 +82,38 @@ def test_layers_whose_buffers_were_replaced(device):
         assert_matches(torch.randn(20, 4, device=device), norm, None, True, 1e-5)
 
 
-def test_hooks_run_and_one_row_is_refused(device):
-    norm, seen = layer(4, device), []
-    with pytest.raises(ValueError, match="more than 1 value"):
-        batch_norm_act(torch.randn(1, 4, device=device), norm)
-    norm.register_forward_hook(lambda *_: seen.append(True))
-    batch_norm_act(torch.randn(5, 4, device=device), norm)
-    assert seen == [True]
+@pytest.mark.parametrize("with_residual", [False, True])
+def test_padding_rows_do_not_count(device, with_residual):
+    (x, residual, g), norm = torch.randn(3, 600, 5, device=device), layer(5, device)
+    real = torch.rand(600, device=device) < 0.7
+    real[:300], residual = False, residual if with_residual else None
+    x[~real], batch = torch.nan, real.int() - 1
+    expected = outcome(
+        plain, x[real], copy.deepcopy(norm), residual if residual is None else residual[real], True, g[real]
+    )
+    found = outcome(partial(fused, batch=batch), x, norm, residual, True, g)
+    assert found[1][~real].eq(0).all()
+    torch.testing.assert_close([a[real] if a.shape == x.shape else a for a in found], expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("momentum", [0.1, None])
+@pytest.mark.parametrize("rows", [0, 1])
+def test_fewer_than_two_rows_leave_the_running_statistics_alone(device, rows, momentum):
+    norm = layer(4, device, momentum=momentum)
+    x = torch.ones(rows, 4, device=device)
+    y, dx, dw, db, mean, variance, batches = outcome(fused, x, norm, None, False, x)
+    assert y.equal(norm.bias.expand(rows, 4)) and not dx.any() and not dw.any() and db.eq(rows).all()
+    assert (mean.tolist(), variance.tolist(), batches.item()) == ([0] * 4, [1] * 4, 0)
+
+
+def test_forward_mode():
+    norm = layer(3, "cpu", track_running_stats=False)
+    x, residual, *tangents = torch.randn(4, 9, 3)
+    found, expected = (
+        torch.func.jvp(lambda x, r, f=function: f(x, norm, r, True), (x, residual), tuple(tangents))
+        for function in (fused, plain)
+    )
+    torch.testing.assert_close(found, expected)
 
 
 @pytest.mark.gpu
@@ -93,12 +123,5 @@ def test_half_features_with_float32_parameters(channels, dtype):
     norm = layer(channels, "cuda")
     assert_matches(x, norm, residual, True, 5e-3)
     assert_matches(x, norm, None, True, 5e-3)
-    first, second = (outcome(batch_norm_act, x, copy.deepcopy(norm), residual, True, x) for _ in range(2))
+    first, second = (outcome(fused, x, copy.deepcopy(norm), residual, True, x) for _ in range(2))
     assert all(a.equal(b) for a, b in zip(first, second))
-
-
-def test_what_a_hook_keeps_is_not_overwritten():
-    norm, kept, x = layer(4, "cpu"), [], torch.randn(50, 4)
-    norm.register_forward_hook(lambda module, inputs, output: kept.append(output))
-    batch_norm_act(x, norm, torch.ones(50, 4), True)
-    torch.testing.assert_close(kept[0], torch.nn.functional.batch_norm(x, None, None, norm.weight, norm.bias, True))

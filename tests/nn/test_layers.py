@@ -32,12 +32,12 @@ def dense_unet(net, x):
         statistics = norm.running_mean, norm.running_var, module.norm.weight, module.norm.bias
         normed = functional.batch_norm(cells[mask], *statistics, training=norm.training)
         grid = torch.zeros_like(cells).index_put((mask,), normed).movedim(-1, 1) + residual
-        return grid.relu() if module.relu else grid
+        return grid.relu() if hasattr(module, "act") else grid
 
     def stage(blocks, grid, mask):
         for block in blocks:
             shortcut = grid if block.shortcut is None else unit(block.shortcut, grid, mask)
-            grid = unit(block.second, unit(block.first, grid, mask), mask, shortcut)
+            grid = unit(block.second, unit(block.first, grid, mask), mask, shortcut).relu()
         return grid
 
     grid, mask, skips = scatter(x), scatter(x, torch.ones_like(x.features))[:, 0] > 0, []
@@ -117,6 +117,15 @@ def test_bad_layers():
         vl.nn.SparseUNet(2, 1)(x)
     with pytest.raises(ValueError, match="2 channels"):
         vl.nn.SparseUNet(3, 1, ndim=2)(x)
+    cloud_first = vl.SparseTensor(torch.ones(1, 2), torch.zeros(1, 4).int())
+    for apply in (
+        vl.nn.SubMConv(2, 2),
+        vl.nn.SparseUNet(2, 1),
+        vl.nn.SparseMaxPool((2, 2, 2)),
+        lambda x: vl.sparse_conv(x, torch.ones(2, 2, 2, 2, 2)),
+    ):
+        with pytest.raises(ValueError, match=r"batch=coords\[:, 0\]"):
+            apply(cloud_first)
     with pytest.raises(TypeError, match="Pass Sites"):
         vl.nn.SparseUNet(2, 1, ndim=2).plan(x)
     with pytest.raises(ValueError, match="capacities is 9"):

@@ -48,7 +48,7 @@ def worst_error(x, weight, taps, g, groups=1):
 @pytest.mark.parametrize(("taps", "rows"), [(1, 1), (8, 300), (27, 1100), (125, 70)])
 def test_layouts_hold_the_table(device, taps, rows):
     plan = random_taps(taps, rows, device, density=0.1)
-    table, schedule, pairs = plan.table.cpu(), schedule_taps(plan.table, lean=False)[0].cpu(), plan.pairs.cpu()
+    table, schedule, pairs = plan.table.cpu(), schedule_taps(plan.table, lean=False)[0].cpu(), plan.pairs().cpu()
     places, words = rows + -rows % (2 * STRIP.value), -(-taps // 32)
     order, strips = schedule[: rows + words * places // STRIP.value].tensor_split([rows])
     links = schedule[-taps * rows :].view(taps, rows)
@@ -64,10 +64,10 @@ def test_every_form_of_schedule_gives_the_same_bits(device, interpreted):
     x, weight, taps, g = operands(9, 150 if interpreted else 300_000, 4, 4, device, torch.float16)
     x, weight = (x.round(), weight.round()) if interpreted else (x, weight)  # its products round by the row's place
     lean = Taps.from_table(taps.table, x)
-    lean.lean = True
+    lean.schedule(lean=True)
     first, *others = (conv(x, weight, plan) for plan in (taps, taps, lean, lean))
     torch.testing.assert_close(first, reference(x, weight, taps.table, g)[0].half())
-    assert all(y.equal(first) for y in others) and len(lean.schedule) < len(taps.schedule) / 9
+    assert all(y.equal(first) for y in others) and len(lean.schedule()) < len(taps.schedule()) / 9
 
 
 def test_more_taps_than_a_word_has_bits(device, interpreted):
@@ -90,7 +90,7 @@ def test_a_symmetric_table_lists_half_its_links(device, groups):
     table = torch.cat([taps.table, torch.arange(40, dtype=torch.int32, device=device)[None], taps.reversed().table])
     plan = Taps.from_table(table, x, symmetric=True)
     assert worst_error(x, torch.cat([weight, 2 * weight, -weight]), plan, g, groups) < 1e-5
-    assert len(plan.pairs) == 2 * 41
+    assert len(plan.pairs()) == 2 * 41
 
 
 def test_float16(device):

@@ -10,12 +10,13 @@ import torch
 
 import voxloom as vl
 from voxloom.sparse import planners
+from voxloom.sparse.window import Window
 
 pytestmark = pytest.mark.parametrize("device", ["triton"], indirect=True)
 
-CUBE = (3, 3, 3), (1, 1, 1), (1, 1, 1), (1, 1, 1)
-HALVING = (2, 2, 2), (2, 2, 2), (0, 0, 0), (1, 1, 1)
-SKEWED = (3, 4, 2), (2, 6, 3), (1, 2, 0), (1, 4, 2)
+CUBE = Window((3, 3, 3), (1, 1, 1), (1, 1, 1), (1, 1, 1))._asdict()
+HALVING = Window((2, 2, 2), (2, 2, 2), (0, 0, 0), (1, 1, 1))._asdict()
+SKEWED = Window((3, 4, 2), (2, 6, 3), (1, 2, 0), (1, 4, 2))._asdict()
 
 
 def random_sites(rows, spread=1):
@@ -30,11 +31,11 @@ def random_sites(rows, spread=1):
 
 def plans(coords, batch):
     """Everything but the indexes, which each back end lays out in its own way."""
-    sites = planners.index_sites(coords, batch, shape=None, batch_size=None)[:3]
-    results = [*sites[1:], *planners.plan_submanifold(*sites, window=CUBE)]
-    for window, transposed in (HALVING, False), (HALVING, True), (SKEWED, False):
-        *made, table = planners.plan_generated(*sites, window=window, transposed=transposed, shape=None, capacity=None)
-        results += [*made[1:], table, *planners.plan_onto(*made, *sites, window=CUBE)]
+    sites = planners.index_sites(coords, batch, shape=None, batch_size=None, keep_index=True)
+    results = [*sites[:2], *planners.plan_submanifold(*sites, **CUBE)]
+    for window, transposed, shape in (HALVING, False, None), (HALVING, True, None), (SKEWED, False, (9, 2, 2**20)):
+        *made, table = planners.plan_generated(*sites, **window, transposed=transposed, shape=shape, capacity=None)
+        results += [*made[:2], table, *planners.plan_onto(*made, *sites, **CUBE)]
     return results
 
 
@@ -45,17 +46,6 @@ def test_plans_equal_those_of_the_cpu(device, interpreted, spread):
     for _ in range(1 if interpreted else 3):
         for ours, theirs in zip(plans(coords.to(device), batch.to(device)), expected, strict=True):
             assert ours.cpu().equal(torch.from_numpy(theirs))
-
-
-def test_an_index_keeps_its_box_when_copied(device):
-    coords, batch = (tensor.to(device) for tensor in random_sites(50))
-    sites = planners.index_sites(coords, batch, shape=None, batch_size=None)[:3]
-    options = {"window": HALVING, "transposed": False, "shape": None, "capacity": None}
-    for _ in range(2):  # from a caller's sites, then from generated ones
-        expected = planners.plan_generated(*sites, **options)
-        copied = planners.plan_generated(*(array.clone() for array in sites), **options)
-        assert all(a.equal(b) for a, b in zip(copied[1:], expected[1:]))
-        sites = expected[:3]
 
 
 def test_pickled_sites_plan_alike(device):

@@ -1,6 +1,5 @@
 """The planners, on random lattices, against a dictionary of sites."""
 
-import contextlib
 import gc
 import pickle
 import weakref
@@ -138,7 +137,7 @@ def test_oversized_maps_are_refused(device):
 
 def test_oversized_maps_are_refused_before_planning(device, monkeypatch):
     sites, one = (vl.Sites(40 * torch.arange(n, device=device)[:, None].repeat(1, 3)) for n in (1500, 1))
-    monkeypatch.setattr("voxloom.sparse.planners._generated_kernel", lambda *_, **__: pytest.fail("planned"))
+    monkeypatch.setattr("voxloom.sparse.planners._plan_generated", lambda *_, **__: pytest.fail("planned"))
     for plan in (
         lambda: sites.transpose_map(31),
         lambda: sites.conv_map(31, stride=2),
@@ -163,36 +162,30 @@ def test_the_census_refuses_exactly_what_is_too_large(monkeypatch, convert, tran
     assert len(counts) > 3 and max(counts[1:]) == counts[-1] == len(reached)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_edited_sites_lead_no_kernel_astray(device, interpreted, seed):
-    """Results mean nothing then, but each link must still name a row."""
-    rng, side = np.random.default_rng(seed), 4 if interpreted else 60
-    x = random_tensor(rng, (side, side), 2, device)
-    coarse, weight = x.sites.downsample(2), torch.ones(3, 3, 2, 2, dtype=x.features.dtype, device=device)
-    values = [[0, 1], [-1, -7, 0, 1, 3], [-(2**31), 2**31 - 1, -1, 0, 1, 2**20]][seed]
-    for array in x.coords, x.batch, coarse.coords, coarse.batch:
-        array.copy_(torch.tensor(rng.choice(values, array.shape)))
-    for plan in (
-        lambda: (x.sites, x.sites.subm_map(3)),
-        lambda: (x.sites, x.sites.conv_map(3, stride=2)),
-        lambda: (x.sites, x.sites.transpose_map(2, stride=2)),
-        lambda: (x.sites, x.sites.conv_map(3, onto=coarse)),
-        lambda: (coarse, coarse.subm_map(3)),
-    ):
-        source, kernel_map = plan()
-        book = kernel_map.rulebook()
-        assert (kernel_map.lists().indices < len(source)).all() and (book.outputs < len(kernel_map.sites)).all()
-    for read in (
-        lambda: vl.subm_conv(x, weight).features,
-        lambda: vl.sparse_pool(x, 3, stride=2).features,
-        lambda: vl.global_pool(x),
-        lambda: (x + x.pad(len(x.sites))).features,
-        lambda: x.to_sparse_coo().to_dense(),
-        x.dense,
-    ):
-        with contextlib.suppress(ValueError, RuntimeError):
-            assert torch.autograd.grad(read().sum(), x.features)[0].isfinite().all()
-    assert x.features.isfinite().all()  # on a GPU, this would raise after a stray access
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_no_edit_of_coords_or_batch_reaches_the_sites(device, mode):
+    with mode():
+        x = line([0, 1, 2], [1, 10, 100], device)
+        for tensor in x, x.sites, x.sites.downsample(1):
+            tensor.coords[2], tensor.batch.data[1] = 7, 3
+        y = vl.sparse_conv(x, x.features.new_ones(3, 1, 1), padding=1, onto=x.sites.downsample(1))
+    assert (site_list(y), y.features[:, 0].tolist()) == ([(0, 0), (0, 1), (0, 2)], [11, 111, 110])
+    for array in ("coords", "batch"):
+        with pytest.raises(ValueError, match="read-only"):
+            getattr(vl.Sites(np.array([[0]])), array)[0] = 7
+
+
+@pytest.mark.parametrize("ndim", [1, 3])
+def test_find(device, ndim):
+    rng = np.random.default_rng(ndim)
+    x = random_tensor(rng, (5,) * ndim, 1, device, clouds=2, low=-3, bounded=False).pad(400)
+    queries, batch = rng.integers(-5, 5, (300, ndim)), rng.integers(-1, 3, 300)
+    queries[:20, 0] += 2**32
+    rows = {site: row for row, site in enumerate(site_list(x)) if site[0] >= 0}
+    found = x.sites.find(torch.tensor(queries, device=device), batch=torch.tensor(batch, device=device))
+    assert found.dtype == torch.int64 and found.tolist() == [rows.get((b, *q), -1) for b, q in zip(batch, queries)]
+    with pytest.raises(ValueError, match="of 2 clouds"):
+        x.sites.find(x.coords)
 
 
 def test_sites_do_not_alias_their_input(device):

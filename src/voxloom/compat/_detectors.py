@@ -4,8 +4,8 @@ from typing import Any
 
 from voxloom.frameworks import Array, Framework, common_framework
 from voxloom.frameworks.base import FLOAT_TYPES
-from voxloom.frameworks.checks import check_array
-from voxloom.voxel.grid import Grid, as_axes, boxed_grid
+from voxloom.frameworks.checks import as_floats, check_array
+from voxloom.voxel.grid import Grid, boxed_grid
 from voxloom.voxel.voxelization import Voxels, fill_voxels
 
 
@@ -14,8 +14,8 @@ def detector_grid(caller: str, voxel_size: Any, box: Any) -> Grid:
     if not hasattr(box, "__len__") or len(box) not in (2, 4, 6, 8):
         raise ValueError(f"{caller}: the range is {box!r}. Pass both corners, as in [0, -40, -3, 70.4, 40, 1].")
     axes = len(box) // 2
-    size = as_axes(caller, "the voxel size", voxel_size, axes, positive=True)
-    corners = as_axes(caller, "the range", box, 2 * axes)
+    size = as_floats(caller, "the voxel size", voxel_size, axes, positive=True)
+    corners = as_floats(caller, "the range", box, 2 * axes)
     return boxed_grid(caller, size, corners[:axes], corners[axes:], "float32")._replace(reverse_axes=True)
 
 

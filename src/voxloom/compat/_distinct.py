@@ -7,7 +7,7 @@ from voxloom.keys.layout import key_layout, pack_field
 from voxloom.primitives import CSR, Adjacency, gather
 from voxloom.runtime.buffers import arange, cast, namespace
 from voxloom.runtime.dispatch import Buffer
-from voxloom.sparse import Sites
+from voxloom.sparse import Sites, plans
 from voxloom.sparse.limits import DuplicateSiteError
 
 
@@ -26,12 +26,11 @@ class Distinct:
     def of(cls, caller: str, coords: Array, batch: Array, shape: Any, batch_size: int) -> "Distinct":
         try:
             found = cls(Sites(coords, batch=batch, shape=shape, batch_size=batch_size))
-            negative = found.sites._padded
+            plans.verify(found.sites)
         except DuplicateSiteError:  # raised after the other checks, so the sites fit in a key
             lowest, kept = _lowest_rows(coords, batch)
             found = cls(Sites(coords, batch=kept, shape=shape, batch_size=batch_size), lowest)
-            negative = batch.min() < 0
-        if negative:
+        if batch.shape[0] and batch.min() < 0:
             raise ValueError(f"{caller}: a row has batch index -1. Number the clouds from 0 to {batch_size - 1}.")
         return found
 
@@ -55,5 +54,9 @@ def _lowest_rows_forward(coords: Buffer, batch: Buffer) -> tuple[Buffer, Buffer]
     return lowest, xp.where(lowest == arange(len(lowest), lowest), cast(batch, "int32"), -1)
 
 
-# (coords, batch) -> the lowest row on each row's site; and the batch, with -1 for every other row
-_lowest_rows = Op("lowest_rows", _lowest_rows_forward, lambda coords, batch: (Spec(batch.shape, "int32"),) * 2)
+def _lowest_rows_shapes(coords: Spec, batch: Spec) -> tuple[Spec, Spec]:
+    return Spec(batch.shape, "int32"), Spec(batch.shape, "int32")
+
+
+# Returns the lowest row on each row's site; and the batch, with -1 for every other row.
+_lowest_rows = Op("lowest_rows", _lowest_rows_forward, _lowest_rows_shapes)

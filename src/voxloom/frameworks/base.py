@@ -110,5 +110,17 @@ class Framework(ABC):
         """Whether an operator on these arrays must know the size of its results before it sees the data."""
         return False
 
+    def launches_eagerly(self, array: Array) -> bool:
+        """Whether plain calls launch the CUDA kernels on this array, so that work may be left for a later call."""
+        return False
+
+    def capturing(self, array: Array) -> bool:
+        """Whether a CUDA graph is being recorded, during which kernels do not run and no value can be read."""
+        return False
+
+    def protected(self, array: Array) -> Array:
+        """An array's values, in a form through which the caller cannot change it."""
+        return self.copy(array)
+
     def spec(self, array: Array) -> Spec | None:
         return None if array is None else Spec(tuple(array.shape), self.dtype(array))

@@ -2,14 +2,19 @@
 
 import numbers
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from voxloom.frameworks.base import Array, Framework
-from voxloom.frameworks.lookup import framework_of
+from voxloom.frameworks.lookup import find_framework, framework_of
 
 MAX_ROWS = 2**31 - 2**16
 """Plans number rows with 32 bits; the margin lets kernels round a count up to whole tiles."""
+
+_LARGEST = sys.float_info.max
 
 
 def check_array(
@@ -69,3 +74,24 @@ def as_integers(caller: str, name: str, value: Any, axes: int, low: int, high: i
     if len(value) != axes:
         raise ValueError(f"{caller}: {name} is {value!r}, but there are {axes} axes. Pass one integer, or {axes}.")
     return tuple([as_integer(caller, name, item, low, high) for item in value])
+
+
+def as_floats(caller: str, name: str, value: Any, axes: int = 3, *, positive: bool = False) -> tuple[float, ...]:
+    """Return a finite number per axis, given one for all axes or one for each."""
+    low = 0 if positive else -_LARGEST
+    if type(value) in (float, int) and low < value < _LARGEST:
+        return (float(value),) * axes
+    if type(value) in (tuple, list) and len(value) == axes:
+        return tuple([as_floats(caller, name, item, 1, positive=positive)[0] for item in value])
+    framework = find_framework(value)
+    try:
+        given = np.asarray(value if framework is None else framework.to_numpy(value))
+        if given.dtype == bool:
+            raise TypeError
+        numbers = tuple(np.broadcast_to(given.astype(float, casting="same_kind"), axes).tolist())
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"{caller}: {name} holds {value!r}. Pass one number, or one for each axis.") from None
+    if not all(low < number < _LARGEST for number in numbers):
+        raise ValueError(f"{caller}: {name} holds {value!r}. Pass finite numbers{' above 0' * positive}.")
+    return numbers

@@ -79,6 +79,11 @@ class NumPy(Framework):
     def copy(self, array: Array) -> Array:
         return np.array(array, order="C")
 
+    def protected(self, array: Array) -> Array:
+        view = array.view()
+        view.flags.writeable = False
+        return view
+
     def stop_gradient(self, array: Array) -> Array:
         return array
 

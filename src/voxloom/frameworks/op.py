@@ -21,22 +21,24 @@ class Call(NamedTuple):
 class Op:
     """A kernel with its shape rule and derivative rules, called as `op(*arrays, **options)`.
 
-    Arrays may be None, except the first, and the result is always a tuple. Options are hashable
-    literals. So that calls can be traced, they never depend on the data or on a row count: a size
-    travels as an array of that length.
+    The signature of the shape rule is that of the operator, which PyTorch's compiler and exported programs see. It
+    names each array, as `Spec` or `Spec | None` (the first is never None), and then each option by keyword. An option
+    is an int, float, bool or str, or a tuple of ints or floats, and may allow None. So that calls can be traced,
+    options never depend on the data or on a row count: a size travels as an array of that length.
 
     Args:
         name: Unique among operators.
         forward: Takes buffers and options, and returns a tuple of new buffers. Checks that read
             the data belong here, since a traced array has none.
-        shapes: Takes a `Spec` per input of `forward`, and the options; returns a `Spec` per output.
+        shapes: Returns a tuple with a `Spec` per output.
         wrt: Positions of the inputs that have a gradient. Only the first output has one.
         vjp: `vjp(call, gradient, needed)` returns a gradient per entry of `wrt`, and may give None
             where `needed` is false. It is built from operators, and so has derivatives of its own.
         jvp: `jvp(call, tangents)`, with a tangent or None per entry of `wrt`, returns the first
             output's tangent. Leave it out if that output is linear in each of those inputs.
         keeps: Positions of the outputs that the rules read.
-        arity: How many inputs `forward` takes, if not all. The rest are there for the rules.
+        arity: How many inputs `forward` takes, if not all. The rest are there for the derivative rules, and
+            default to None in the shape rule.
         strided: Positions of the inputs that `forward` can read through any strides.
     """
 

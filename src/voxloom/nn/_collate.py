@@ -73,10 +73,7 @@ def _join(tensors: Sequence[SparseTensor]) -> SparseTensor:
     for x in tensors:
         batch = _tensor(x.batch)
         batches.append(torch.where(batch < 0, batch, batch + clouds))
-        if x.batch_size is not None:
-            clouds += x.batch_size
-        elif len(batch):
-            clouds += int(batch.max()) + 1
+        clouds += int(x.sites._last_cloud[0]) + 1 if x.batch_size is None else x.batch_size
     features, coords = (
         torch.cat([_tensor(x.features) for x in tensors]),
         torch.cat([_tensor(x.coords) for x in tensors]),

@@ -1,22 +1,23 @@
 """Convolution layers."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
 from voxloom.frameworks.checks import as_integer, as_integers
-from voxloom.primitives import conv
-from voxloom.primitives.taps import Taps
-from voxloom.sparse import Sites, SparseTensor
+from voxloom.nn._fusion import NO_EPILOGUE, Chain, Fusible
+from voxloom.runtime.torch_internals import any_autocast
+from voxloom.sparse import Sites, SparseTensor, plans
 from voxloom.sparse.convolution import prepare
 from voxloom.sparse.limits import MAX_WEIGHTS
 from voxloom.sparse.tensor import check_tensor, trusted_tensor
-from voxloom.sparse.window import MAX_STEP, Size, Window, centered_window, make_window
+from voxloom.sparse.window import MAX_STEP, Size, Window, axes_advice, centered_window, make_window
 
 
-class _Convolution(nn.Module):
+class _Convolution(Fusible, nn.Module):
     """Holds `weight`, (*kernel_size, in_channels / groups, out_channels), and `bias`. The geometry is read-only."""
 
     kernel_size = property(lambda self: self._window.kernel)
@@ -58,29 +59,42 @@ class _Convolution(nn.Module):
             f"{self.in_channels}, {self.out_channels}, {geometry}, groups={self.groups}, bias={self.bias is not None}"
         )
 
-    def _sites_of(self, x: SparseTensor) -> Sites:
-        name = type(self).__name__
-        check_tensor(name, x, planning=True)
-        sites = x.sites
-        check_axes(name, sites, len(self._window.kernel))
-        return sites
+    def _plan(self, sites: Sites, onto: Any) -> plans.Plan:
+        raise NotImplementedError
 
-    def _convolve(self, x: SparseTensor, sites: Sites, taps: Taps) -> SparseTensor:
-        name, weight, bias = type(self).__name__, self.weight, self.bias
-        if weight.shape[:-2] != self._window.kernel:
+    def _fuse(self, x: SparseTensor, chain: Chain | None, onto: Any = None) -> SparseTensor:
+        name, weight, bias, kernel = type(self).__name__, self.weight, self.bias, self._window.kernel
+        if not isinstance(x, SparseTensor):
+            check_tensor(name, x)
+        check_axes(name, x._sites, len(kernel))
+        if weight.shape[:-2] != kernel:
             raise ValueError(
-                f"{name}: weight has been given the shape {tuple(weight.shape)}, but kernel_size is "
-                f"{self._window.kernel}. Keep the layout (*kernel_size, in_channels / groups, out_channels)."
+                f"{name}: weight has been given the shape {tuple(weight.shape)}, but kernel_size is {kernel}. "
+                "Keep the layout (*kernel_size, in_channels / groups, out_channels)."
             )
-        operands = prepare(name, x.features, weight, bias, self.groups)
-        return trusted_tensor(conv(*operands, taps, groups=self.groups, bias=bias), sites)
+        features, weight = operands(name, x, weight, bias, self.groups)
+        sites, taps = self._plan(x._sites, onto)
+        epilogue = NO_EPILOGUE if chain is None else chain.epilogue(sites, weight.shape[2], features.dtype)
+        return trusted_tensor(epilogue.convolve(features, weight, taps, bias, sites._batch, self.groups), sites)
+
+
+def operands(
+    caller: str, x: SparseTensor, weight: torch.Tensor, bias: torch.Tensor | None, groups: int
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """`prepare`, with a short cut for the usual case, as a GPU waits for these checks in every layer."""
+    features, batch = x._features, x._sites._batch
+    if bias is None and groups == 1 and type(features) is type(batch) is torch.Tensor:
+        fits = features.shape == (batch.shape[0], weight.shape[-2]) and features.device == weight.device == batch.device
+        if fits and features.dtype is weight.dtype and weight.is_floating_point() and not any_autocast():
+            return features, weight.flatten(0, -3)
+    check_tensor(caller, x, planning=True)
+    return prepare(caller, features, weight, bias, groups)
 
 
 def check_axes(caller: str, sites: Sites, ndim: int) -> None:
     if sites.ndim != ndim:
-        raise ValueError(
-            f"{caller}: the input has {sites.ndim} axes, but the layer has {ndim}. Build it with that ndim."
-        )
+        advice = axes_advice(sites.ndim, ndim, "Build it with that ndim.")
+        raise ValueError(f"{caller}: the input has {sites.ndim} axes, but the layer has {ndim}. {advice}")
 
 
 def axis_count(caller: str, kernel_size: Size, ndim: int | None) -> int:
@@ -99,6 +113,8 @@ class SubMConv(_Convolution):
     torch.Size([2, 16])
     """
 
+    _fuses = SparseTensor
+
     def __init__(
         self,
         in_channels: int,
@@ -114,12 +130,18 @@ class SubMConv(_Convolution):
         super().__init__(in_channels, out_channels, window, groups, bias)
 
     def forward(self, x: SparseTensor) -> SparseTensor:
-        sites = self._sites_of(x)
-        return self._convolve(x, sites, sites._plan_submanifold(self._window))
+        return self._fuse(x, None)
+
+    def _plan(self, sites: Sites, onto: Any) -> plans.Plan:
+        if onto is not None:
+            raise TypeError("SubMConv: onto was given, but this layer keeps its input's sites. Use SparseConv.")
+        return plans.Plan(sites, plans.submanifold(sites, self._window))
 
 
 class SparseConv(_Convolution):
     """`sparse_conv` with its parameters. A single `kernel_size` is for `ndim` axes, 3 by default."""
+
+    _fuses = SparseTensor
 
     def __init__(
         self,
@@ -139,11 +161,16 @@ class SparseConv(_Convolution):
         super().__init__(in_channels, out_channels, window, groups, bias)
 
     def forward(self, x: SparseTensor, onto: Sites | SparseTensor | None = None) -> SparseTensor:
-        return self._convolve(x, *self._sites_of(x)._plan("SparseConv", self._window, onto))
+        return self._fuse(x, None, onto)
+
+    def _plan(self, sites: Sites, onto: Any) -> plans.Plan:
+        return plans.strided("SparseConv", sites, self._window, onto)
 
 
 class SparseConvTranspose(_Convolution):
     """`sparse_conv_transpose` with its parameters. Call it as `layer(x, onto=skip)` to go back up a U-Net."""
+
+    _fuses = SparseTensor
 
     def __init__(
         self,
@@ -166,5 +193,7 @@ class SparseConvTranspose(_Convolution):
         self.output_padding = as_integers(name, "output_padding", output_padding, ndim, 0, MAX_STEP)
 
     def forward(self, x: SparseTensor, onto: Sites | SparseTensor | None = None) -> SparseTensor:
-        plan = self._sites_of(x)._plan_transposed("SparseConvTranspose", self._window, self.output_padding, onto)
-        return self._convolve(x, *plan)
+        return self._fuse(x, None, onto)
+
+    def _plan(self, sites: Sites, onto: Any) -> plans.Plan:
+        return plans.transposed("SparseConvTranspose", sites, self._window, self.output_padding, onto)

@@ -1,24 +1,51 @@
 """A residual U-Net on sparse tensors."""
 
-from collections.abc import Sequence, Sized
-from typing import NamedTuple
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence, Sized
+from typing import Any
 
-import torch
 from torch import nn
 
 from voxloom.frameworks.checks import as_integer, as_integers
-from voxloom.nn._blocks import Residual, Step, Unit
+from voxloom.nn._containers import Residual, Sequential, run
 from voxloom.nn._convolution import SparseConv, SparseConvTranspose, SubMConv, check_axes
+from voxloom.nn._fusion import OnFeatures, fuses_as
+from voxloom.nn._pointwise import BatchNorm, Linear, ReLU
 from voxloom.primitives import Taps
-from voxloom.sparse import Sites, SparseTensor
-from voxloom.sparse.convolution import prepare
-from voxloom.sparse.tensor import check_tensor, trusted_tensor
+from voxloom.runtime.torch_internals import children
+from voxloom.sparse import Sites, SparseTensor, cat, plans
+from voxloom.sparse.tensor import check_tensor
 from voxloom.sparse.window import centered_window, make_window
 
 
-class _Level(NamedTuple):
-    near: Step
-    same: Step
+class ConvNormAct(Sequential):
+    """A convolution, a batch norm and perhaps a ReLU. Whatever replaces the norm is given the features."""
+
+    @classmethod
+    def of(cls, convolution: Any, *, relu: bool = True) -> "ConvNormAct":
+        layers = OrderedDict(conv=convolution, norm=BatchNorm(convolution.out_channels))
+        return cls(OrderedDict(layers, act=ReLU()) if relu else layers)
+
+    def _layers(self) -> Iterable[Any]:
+        convolution, norm, *activation = children(self).values()
+        return convolution, norm if fuses_as(norm, nn.BatchNorm1d) else OnFeatures(norm), *activation
+
+
+class BasicBlock(Residual):
+    """Two submanifold layers, and a shortcut that is projected if the width changes. Checkpoints fix their names."""
+
+    def __init__(self, in_channels: int, out_channels: int, ndim: int) -> None:
+        nn.Module.__init__(self)
+        self.first = ConvNormAct.of(SubMConv(in_channels, out_channels, 3, bias=False, ndim=ndim))
+        self.second = ConvNormAct.of(SubMConv(out_channels, out_channels, 3, bias=False, ndim=ndim), relu=False)
+        self.shortcut = None
+        if in_channels != out_channels:
+            self.shortcut = ConvNormAct.of(SubMConv(in_channels, out_channels, 1, bias=False, ndim=ndim), relu=False)
+        self.act = ReLU()
+
+    def _layers(self, x: SparseTensor) -> Iterable[Any]:
+        parts = children(self)
+        return parts["first"], parts["second"], self._sum(x), parts["act"]
 
 
 class SparseUNet(nn.Module):
@@ -63,19 +90,20 @@ class SparseUNet(nn.Module):
         in_channels = as_integer("SparseUNet", "in_channels", in_channels, 1)
         blocks, ndim = as_integer("SparseUNet", "blocks", blocks, 1, 64), as_integer("SparseUNet", "ndim", ndim, 1, 4)
 
-        def stage(inputs: int, outputs: int) -> nn.ModuleList:
-            return nn.ModuleList(Residual(outputs if block else inputs, outputs, ndim) for block in range(blocks))
+        def stage(inputs: int, outputs: int) -> Sequential:
+            return Sequential(*[BasicBlock(outputs if block else inputs, outputs, ndim) for block in range(blocks)])
+
+        def unit(layer: Any, inputs: int, outputs: int, size: int, **options: int) -> ConvNormAct:
+            return ConvNormAct.of(layer(inputs, outputs, size, **options, bias=False, ndim=ndim))
 
         self._near = centered_window("SparseUNet", ndim, 3, 1)
         self._halve = make_window("SparseUNet", ndim, 2, 2, 0, 1)
-        self.stem = nn.ModuleList(Unit(SubMConv(c, down[0], 3, bias=False, ndim=ndim)) for c in (in_channels, down[0]))
-        self.down = nn.ModuleList(Unit(SparseConv(c, c, 2, stride=2, bias=False, ndim=ndim)) for c in down[:-1])
+        self.stem = Sequential(*[unit(SubMConv, width, down[0], 3) for width in (in_channels, down[0])])
+        self.down = nn.ModuleList(unit(SparseConv, width, width, 2, stride=2) for width in down[:-1])
         self.encoder = nn.ModuleList(stage(a, b) for a, b in zip(down, down[1:]))  # noqa: RUF007
-        self.up = nn.ModuleList(
-            Unit(SparseConvTranspose(a, b, 2, stride=2, bias=False, ndim=ndim)) for a, b in zip((down[-1], *up), up)
-        )
+        self.up = nn.ModuleList(unit(SparseConvTranspose, a, b, 2, stride=2) for a, b in zip((down[-1], *up), up))
         self.decoder = nn.ModuleList(stage(width + skip, width) for width, skip in zip(up, down[-2::-1]))
-        self.head = nn.Linear((*down, *up)[-1], as_integer("SparseUNet", "out_channels", out_channels, 1))
+        self.head = Linear((*down, *up)[-1], as_integer("SparseUNet", "out_channels", out_channels, 1))
 
     def plan(self, sites: Sites, *, capacities: Sequence[int] | None = None) -> Sites:
         """Plan every kernel map now, so that a call on these sites only applies them. Returns `sites`.
@@ -87,50 +115,45 @@ class SparseUNet(nn.Module):
         if not isinstance(sites, Sites):
             raise TypeError(f"SparseUNet.plan: sites is of type {type(sites).__name__}. Pass Sites, such as x.sites.")
         check_axes("SparseUNet.plan", sites, len(self._near.kernel))
-        if capacities is not None:
-            level = sites
-            for capacity in _per_step("SparseUNet.plan", "capacities", capacities, len(self.down), 0):
-                level = level.downsample(2, capacity=capacity)
-        levels, steps = self._plans(sites)
-        for _, _, taps in (*(level.near for level in levels), *steps, *(step.reversed() for step in steps)):
-            taps.table, taps.schedule, self.training and taps.pairs  # noqa: B018 (each is built when first read)
+        steps, level = len(self.down), sites
+        rows = (
+            [None] * steps if capacities is None else _per_step("SparseUNet.plan", "capacities", capacities, steps, 0)
+        )
+        for capacity in rows:
+            level.subm_map(1)  # for the shortcuts
+            level = level.downsample(2, capacity=capacity)
+        level.subm_map(1)
+        for taps in self._plan_levels(sites):
+            for way in (taps,) if taps.symmetric else (taps, taps.reversed()):
+                way.schedule()  # makes a reversed table too
+                if self.training:
+                    way.pairs()
         return sites
 
     def forward(self, x: SparseTensor) -> SparseTensor:
         check_tensor("SparseUNet", x, planning=True)
         check_axes("SparseUNet", x.sites, len(self._near.kernel))
-        levels, steps = self._plans(x.sites)
-        y, skips = prepare("SparseUNet", x.features, self.stem[0].conv.weight, None, 1)[0], []  # type: ignore[union-attr]
-        for unit in self.stem:
-            y = unit(y, levels[0].near)
-        for unit, stage, level, step in zip(self.down, self.encoder, levels[1:], steps):
+        self._plan_levels(x.sites)
+        y, skips = self.stem(x), []
+        for down, stage in zip(self.down, self.encoder):
             skips.append(y)
-            y = unit(y, step)
-            for block in stage:  # type: ignore[attr-defined]
-                y = block(y, *level)
-        for unit, stage, level, step in zip(self.up, self.decoder, levels[-2::-1], steps[::-1]):
-            y = torch.cat([unit(y, step.reversed()), skips.pop()], 1)
-            for block in stage:  # type: ignore[attr-defined]
-                y = block(y, *level)
-        return trusted_tensor(self.head(y), x.sites)
+            y = run((down, stage), y)
+        for up, stage in zip(self.up, self.decoder):
+            y = stage(cat([up(y, skips[-1]), skips.pop()]))
+        if y.sites is not x.sites:
+            raise ValueError(
+                "SparseUNet: a convolution has been replaced by one that does not keep the sites of its level. "
+                "Keep its stride, or build your own network from the layers of vl.nn."
+            )
+        return y.with_features(self.head(y.features))
 
-    def _plans(self, sites: Sites) -> tuple[list[_Level], list[Step]]:
-        """Each level's plans, and those between levels.
-
-        Generating sites waits for the GPU, so it comes before any convolution. Meanwhile the GPU maps the level above.
-        """
-        levels, steps = [self._level(sites)], []
+    def _plan_levels(self, sites: Sites) -> list[Taps]:
+        """Generating sites waits for the GPU, so it comes before any convolution. Meanwhile the GPU maps a level."""
+        maps = [plans.submanifold(sites, self._near)]
         for _ in self.down:
-            steps.append(Step(sites, *sites._plan_generated("SparseUNet", self._halve, None)))
-            sites = steps[-1].target
-            levels.append(self._level(sites))
-        return levels, steps
-
-    def _level(self, sites: Sites) -> _Level:
-        near = sites._plan_submanifold(self._near)
-        center, _ = near.table.shape[0] // 2, near.schedule  # made now, as many layers will read it
-        same = Taps.from_table(near.table[center : center + 1], sites.batch, symmetric=True)
-        return _Level(Step(sites, sites, near), Step(sites, sites, same))
+            sites, taps = plans.generated("SparseUNet", sites, self._halve)
+            maps += taps, plans.submanifold(sites, self._near)
+        return maps
 
 
 def _per_step(caller: str, name: str, values: Sequence[int], steps: int, low: int) -> tuple[int, ...]:

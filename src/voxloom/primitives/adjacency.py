@@ -38,12 +38,12 @@ def edge_count(columns: Spec) -> Any:
     return columns.shape[0] * columns.shape[1] if len(columns.shape) == 2 else columns.shape[0]
 
 
-def _reversed_shapes(columns: Spec, splits: Spec | None, source: Spec) -> tuple[Spec, ...]:
+def _reversed_shapes(columns: Spec, splits: Spec | None, source: Spec) -> tuple[Spec, Spec, Spec]:
     rows, edges = source.shape[0], Spec((edge_count(columns),), "int32")
     return Spec((None if rows is None else rows + 1,), "int32"), edges, edges
 
 
-# (columns, splits, source) -> (splits, columns, edge_ids). Each reversed list is in ascending order of edge.
+# Returns the fields of a CSR. Each reversed list is in ascending order of edge.
 _reverse = Op(
     "transpose_csr", Kernel("transpose_csr", "voxloom.primitives.{}.adjacency"), _reversed_shapes, strided=(2,)
 )

@@ -49,9 +49,10 @@ def conv(
     framework = framework_of(x)
     mean, variance, scale, shift, eps = norm or _NO_NORM
     if not framework.tracks(x, weight, bias, scale, shift, residual):
-        arrays = x, weight, taps.table, taps.schedule_if_reused(), bias, mean, variance, scale, shift, residual
+        # For one use, the kernel is quicker without a schedule, so it gets one only if a planner has seen a reuse.
+        arrays = x, weight, taps.table, taps.layouts.get("schedule"), bias, mean, variance, scale, shift, residual
         return framework.apply(_fused_conv, arrays, {"groups": groups, "mirror": False, "eps": eps, "relu": relu})[0]
-    plan = _plan(taps, pairs=framework.tracks(weight), backward=framework.tracks(x))
+    plan = _layouts(taps, pairs=framework.tracks(weight), backward=framework.tracks(x))
     (y,) = _conv(x, weight, *plan, groups=groups, mirror=False)
     dtype = framework.dtype(y)
     if bias is not None:
@@ -66,12 +67,12 @@ def conv(
 
 def conv_weight(x: Array, g: Array, taps: Taps, *, groups: int = 1) -> Array:
     """dW[t] = Σ x[j]ᵀ g[i] over the links of tap t: the gradient of `conv` in its weight."""
-    plan = _plan(taps, pairs=True, backward=framework_of(x).tracks(x, g))
+    plan = _layouts(taps, pairs=True, backward=framework_of(x).tracks(x, g))
     return _weight_gradient(x, g, plan, {"groups": groups, "mirror": False})
 
 
-class _Plan(NamedTuple):
-    """A plan as flat arrays. The reversed ones are None if it is symmetric, or if nothing will read them.
+class _Layouts(NamedTuple):
+    """A kernel map as flat arrays. The reversed ones are None if it is symmetric, or if nothing will read them.
 
     A Triton kernel that is given None for its schedule or pairs works them out from the table, or does without.
     """
@@ -84,15 +85,15 @@ class _Plan(NamedTuple):
     reversed_pairs: Array = None
 
 
-def _plan(taps: Taps, *, pairs: bool, backward: bool) -> _Plan:
-    forward = taps.table, taps.schedule, taps.pairs if pairs else None
+def _layouts(taps: Taps, *, pairs: bool, backward: bool) -> _Layouts:
+    forward = taps.table, taps.schedule(), taps.pairs() if pairs else None
     if taps.symmetric or not backward:
-        return _Plan(*forward)
+        return _Layouts(*forward)
     reverse = taps.reversed()
-    return _Plan(*forward, reverse.table, reverse.schedule)
+    return _Layouts(*forward, reverse.table, reverse.schedule())
 
 
-def _input_gradient(g: Array, weight: Array, plan: _Plan, options: dict[str, Any]) -> Array:
+def _input_gradient(g: Array, weight: Array, plan: _Layouts, options: dict[str, Any]) -> Array:
     framework, groups, mirror = framework_of(g), options["groups"], options["mirror"]
     if groups == 1:
         transposed = framework.permute(weight, (0, 2, 1))
@@ -105,37 +106,81 @@ def _input_gradient(g: Array, weight: Array, plan: _Plan, options: dict[str, Any
     return _conv(g, transposed, *plan[3:], *plan[:3], groups=groups, mirror=mirror)[0]
 
 
-def _weight_gradient(x: Array, g: Array, plan: _Plan, options: dict[str, Any]) -> Array:
-    return _conv_weight(x, g, plan.table, plan.pairs, *plan, **options)[0]
+def _weight_gradient(x: Array, g: Array, plan: _Layouts, options: dict[str, Any]) -> Array:
+    return _conv_weight(x, g, plan.table, plan.pairs, plan.schedule, *plan[3:], **options)[0]
 
 
-def _conv_shapes(x: Spec, weight: Spec, table: Spec, *_: Spec | None, **options: Any) -> tuple[Spec]:
+def _conv_shapes(
+    x: Spec,
+    weight: Spec,
+    table: Spec,
+    schedule: Spec | None,
+    pairs: Spec | None = None,
+    reversed_table: Spec | None = None,
+    reversed_schedule: Spec | None = None,
+    reversed_pairs: Spec | None = None,
+    *,
+    groups: int,
+    mirror: bool,
+) -> tuple[Spec]:
     return (Spec((table.shape[1], weight.shape[2]), x.dtype),)
 
 
+def _fused_conv_shapes(
+    x: Spec,
+    weight: Spec,
+    table: Spec,
+    schedule: Spec | None,
+    bias: Spec | None,
+    mean: Spec | None,
+    variance: Spec | None,
+    scale: Spec | None,
+    shift: Spec | None,
+    residual: Spec | None,
+    *,
+    groups: int,
+    mirror: bool,
+    eps: float,
+    relu: bool,
+) -> tuple[Spec]:
+    return _conv_shapes(x, weight, table, schedule, groups=groups, mirror=mirror)
+
+
 def _conv_vjp(call: Call, g: Array, needed: Sequence[bool]) -> tuple[Array, Array]:
-    (x, weight), plan = call.inputs[:2], _Plan(*call.inputs[2:])
+    (x, weight), plan = call.inputs[:2], _Layouts(*call.inputs[2:])
     dx = _input_gradient(g, weight, plan, call.options) if needed[0] else None
     return dx, _weight_gradient(x, g, plan, call.options) if needed[1] else None
 
 
-def _conv_weight_shapes(x: Spec, g: Spec, table: Spec, pairs: Spec | None, *, groups: int, mirror: bool) -> tuple[Spec]:
+def _conv_weight_shapes(
+    x: Spec,
+    g: Spec,
+    table: Spec,
+    pairs: Spec | None,
+    schedule: Spec | None = None,
+    reversed_table: Spec | None = None,
+    reversed_schedule: Spec | None = None,
+    reversed_pairs: Spec | None = None,
+    *,
+    groups: int,
+    mirror: bool,
+) -> tuple[Spec]:
     return (Spec((table.shape[0], x.shape[1] // groups, g.shape[1]), x.dtype),)
 
 
 def _conv_weight_vjp(call: Call, dw: Array, needed: Sequence[bool]) -> tuple[Array, Array]:
-    (x, g), plan = call.inputs[:2], _Plan(*call.inputs[4:])
+    x, g, table, pairs, schedule, *reversal = call.inputs
+    plan = _Layouts(table, schedule, pairs, *reversal)
     dx = _input_gradient(g, dw, plan, call.options) if needed[0] else None
     return dx, _conv(x, dw, *plan, **call.options)[0] if needed[1] else None
 
 
-# (x, weight, table, schedule, bias=None, mean=None, variance=None, scale=None, shift=None, residual=None,
-#  *, groups, mirror, eps=0.0, relu=False) -> (y,). With `mirror`, row t of the table goes with weight[K - 1 - t].
+# Its signature is that of `fused_conv`, whose last steps are optional. With `mirror`, row t of the table goes with
+# weight[K - 1 - t].
 _kernel = Kernel("conv", "voxloom.primitives.{}.conv")
 _conv = Op("conv", _kernel, _conv_shapes, wrt=(0, 1), vjp=_conv_vjp, arity=4, strided=(1,))
-_fused_conv = Op("fused_conv", _kernel, _conv_shapes, strided=(1,))
+_fused_conv = Op("fused_conv", _kernel, _fused_conv_shapes, strided=(1,))
 
-# (x, g, table, pairs, *, groups, mirror) -> (dW,)
 _conv_weight = Op(
     "conv_weight",
     Kernel("conv_weight", "voxloom.primitives.{}.conv_weight"),

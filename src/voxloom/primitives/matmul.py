@@ -41,7 +41,18 @@ def _dot(x: Array, g: Array, forward: Sequence[Array], backward: Sequence[Array]
     return _sddmm(x, g, *forward, *backward)[0]
 
 
-def _spmm_shapes(x: Spec, weights: Spec | None, splits: Spec | None, columns: Spec, *_: Spec | None) -> tuple[Spec]:
+def _spmm_shapes(
+    x: Spec,
+    weights: Spec | None,
+    splits: Spec | None,
+    columns: Spec,
+    edge_ids: Spec | None,
+    row_counts: Spec | None,
+    column_counts: Spec | None,
+    reversed_splits: Spec | None = None,
+    reversed_columns: Spec | None = None,
+    reversed_edge_ids: Spec | None = None,
+) -> tuple[Spec]:
     return (Spec((output_rows(splits, columns), x.shape[1]), x.dtype),)
 
 
@@ -52,7 +63,16 @@ def _spmm_vjp(call: Call, g: Array, needed: Sequence[bool]) -> tuple[Array, Arra
     return dx, _dot(x, g, forward, backward) if needed[1] else None
 
 
-def _sddmm_shapes(x: Spec, g: Spec, splits: Spec | None, columns: Spec) -> tuple[Spec]:
+def _sddmm_shapes(
+    x: Spec,
+    g: Spec,
+    splits: Spec | None,
+    columns: Spec,
+    edge_ids: Spec | None = None,
+    reversed_splits: Spec | None = None,
+    reversed_columns: Spec | None = None,
+    reversed_edge_ids: Spec | None = None,
+) -> tuple[Spec]:
     return (Spec((edge_count(columns),), weight_dtype(x.dtype)),)
 
 
@@ -62,11 +82,9 @@ def _sddmm_vjp(call: Call, dw: Array, needed: Sequence[bool]) -> tuple[Array, Ar
     return dx, _spmm(x, dw, *forward, None, None, *backward)[0] if needed[1] else None
 
 
-# (x, weights, splits, columns, edge_ids, row_counts, column_counts) -> (y,), where
 # y[i] = Σ weights[edge_ids[e]] · x[j] / max(column_counts[j], 1) / max(row_counts[i], 1), leaving out what is None.
 _spmm = Op("spmm", Kernel("spmm", "voxloom.primitives.{}.matmul"), _spmm_shapes, wrt=(0, 1), vjp=_spmm_vjp, arity=7)
 
-# (x, g, splits, columns) -> (dw,)
 _sddmm = Op(
     "sddmm",
     Kernel("sddmm", "voxloom.primitives.{}.matmul"),

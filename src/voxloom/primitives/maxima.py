@@ -29,7 +29,14 @@ def segment_argmax(x: Array, edges: Adjacency, *, smallest: bool = False) -> tup
 
 
 def _segment_max_shapes(
-    x: Spec, splits: Spec | None, columns: Spec, *, smallest: bool, winners: bool
+    x: Spec,
+    splits: Spec | None,
+    columns: Spec,
+    reversed_splits: Spec | None = None,
+    reversed_columns: Spec | None = None,
+    *,
+    smallest: bool,
+    winners: bool,
 ) -> tuple[Spec, Spec]:
     rows = output_rows(splits, columns)
     return Spec((rows, x.shape[1]), x.dtype), Spec((rows, x.shape[1] if winners else 0), "int32")
@@ -53,7 +60,13 @@ def _segment_max_jvp(call: Call, tangents: Sequence[Array]) -> Array:
 
 
 def _segment_max_backward_shapes(
-    v: Spec, a: Spec | None, b: Spec | None, splits: Spec | None, columns: Spec
+    v: Spec,
+    a: Spec | None,
+    b: Spec | None,
+    splits: Spec | None,
+    columns: Spec,
+    reversed_splits: Spec | None = None,
+    reversed_columns: Spec | None = None,
 ) -> tuple[Spec]:
     return (Spec((output_rows(splits, columns), v.shape[1]), v.dtype),)
 
@@ -63,15 +76,15 @@ def _segment_max_backward_vjp(call: Call, g: Array, needed: Sequence[bool]) -> t
     return _segment_max_backward(g, b, a, *call.inputs[5:], *call.inputs[3:5])
 
 
-# (x, splits, columns, *, smallest, winners) -> (y, winners). A winner is the lowest row with the extreme value (or
-# with a NaN), and -1 for an empty list. Unless asked for, the winners have no columns.
+# Returns (y, winners). A winner is the lowest row with the extreme value (or with a NaN), and -1 for an empty list.
+# Unless asked for, the winners have no columns.
 _kernel = Kernel("segment_max", "voxloom.primitives.{}.maxima")
 _segment_max, _segment_max_by_value = (
     Op(name, _kernel, _segment_max_shapes, wrt=(0,), vjp=_segment_max_vjp, jvp=_segment_max_jvp, keeps=(kept,), arity=3)
     for name, kept in (("segment_max", 1), ("segment_max_by_value", 0))
 )
 
-# (v, a, b, splits, columns) -> (y,), where y[i, c] = Σ v[j, c] over the listed j with a[j, c] == b[i, c].
+# y[i, c] = Σ v[j, c] over the listed j with a[j, c] == b[i, c].
 # Either label may be None, which stands for the row's own number; the other is then int32.
 _segment_max_backward = Op(
     "segment_max_backward",

@@ -13,6 +13,8 @@ from typing import Any
 
 import torch
 
+from voxloom.runtime.torch_internals import current_device, current_raw_stream
+
 try:
     import triton
     import triton.language as tl
@@ -21,10 +23,6 @@ except ImportError as error:
 
 Grid = int | tuple[int, ...]
 Launcher = Callable[..., None]
-
-# A build of PyTorch without CUDA has neither.
-_current_device: Any = getattr(torch._C, "_cuda_getDevice", None)
-_current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 
 # Two threads would each compile a kernel, and Triton unloads the copy that it does not keep.
 _compiling = threading.Lock()
@@ -110,7 +108,7 @@ def _launcher(kernel: cuda_kernel, constants: dict[str, Any]) -> Launcher:
         device = args[0].get_device()
         if device < 0:  # CPU tensors, in Triton's interpreter
             return kernel.launch_through_triton((x, y, z), args, constants)
-        if device != _current_device():
+        if device != current_device():
             with torch.cuda.device(device):
                 return launch(grid, *args)
         values, traits = [*args, *unused], [device]
@@ -130,6 +128,6 @@ def _launcher(kernel: cuda_kernel, constants: dict[str, Any]) -> Launcher:
                 loaded[tuple(traits)] = compiled.run, compiled.function, compiled.packed_metadata, compiled
             return None
         run, function, metadata, _owner = found  # the function's handle is valid only while its owner lives
-        return run(x, y, z, _current_stream(device), function, metadata, None, None, None, *values)
+        return run(x, y, z, current_raw_stream(device), function, metadata, None, None, None, *values)
 
     return launch

@@ -1,16 +1,23 @@
 """Scans at a fixed size: padding one, and copying one into another's buffers, which a CUDA graph then reads."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from voxloom.frameworks import Array, Op, Spec
 from voxloom.primitives import Taps
 from voxloom.runtime.buffers import arange, full, namespace
 from voxloom.runtime.dispatch import Buffer
-from voxloom.sparse import planners
+from voxloom.sparse import plans
 from voxloom.sparse.limits import check_capacity
 from voxloom.sparse.sites import Sites
 
 Copies = Iterator[tuple[Array, Array]]
+
+_LAYOUTS: dict[str, Callable[[Taps], Array]] = {
+    "table": lambda taps: taps.table,
+    "schedule": Taps.schedule,
+    "pairs": Taps.pairs,
+    "columns": lambda taps: taps.csr().columns,
+}
 
 
 def _pad(coords: Buffer, batch: Buffer, *, capacity: int) -> tuple[Buffer, ...]:
@@ -21,7 +28,7 @@ def _pad(coords: Buffer, batch: Buffer, *, capacity: int) -> tuple[Buffer, ...]:
     return padded, xp.concat([batch, nothing]), xp.concat([arange(rows, batch), nothing])
 
 
-def _pad_shapes(coords: Spec, batch: Spec, *, capacity: int) -> tuple[Spec, ...]:
+def _pad_shapes(coords: Spec, batch: Spec, *, capacity: int) -> tuple[Spec, Spec, Spec]:
     return Spec((capacity, coords.shape[1]), "int32"), Spec((capacity,), "int32"), Spec((capacity,), "int32")
 
 
@@ -30,56 +37,47 @@ _padded = Op("pad_sites", _pad, _pad_shapes)
 
 def pad_sites(sites: Sites, capacity: int) -> tuple[Sites, Array]:
     """Return the sites with rows of batch -1 up to a capacity, and the row that each comes from, or -1."""
-    *arrays, rows = _padded(sites.coords, sites.batch, capacity=capacity)
-    return sites._derived((None, *arrays), sites.shape, padded=True), rows
+    coords, batch, rows = _padded(sites._coords, sites._batch, capacity=capacity)
+    padded = sites._derive(coords, batch, sites.shape)
+    if sites._last_cloud is not None:  # its own, since `copy_sites` overwrites it
+        padded._last_cloud = sites._last_cloud + 0
+    return padded, rows
 
 
 def copy_sites(sites: Sites, source: Sites) -> None:
-    """Overwrite padded PyTorch sites, and all that is planned on them, with others on the same grid."""
-    import torch
+    """Overwrite PyTorch sites, and all that is planned on them, with others on the same grid that fit in their rows."""
+    from voxloom.runtime.torch_internals import copy_each
 
-    source = source.to(sites.coords.device)
-    if sites._padded and len(source) != len(sites):
-        source = pad_sites(source, len(sites))[0]
     levels: list[Sites] = []
-    copies = list(_site_copies(sites, source, levels))  # all planning comes first, as it may raise
-    torch._foreach_copy_([tensor for tensor, _ in copies], [original for _, original in copies])
-    for tensor, original in copies:
-        tensor.__dict__ = dict(vars(original))  # what a back end has noted about an index
+    source = pad_sites(source.to(sites._coords.device), len(sites))[0]
+    copy_each(*zip(*_site_copies(sites, source, levels)))  # all planning comes first, as it may raise
     for level in levels:
-        links = [(other, level) for other in level._received or ()] + [(level, other) for other in level._sent or ()]
-        for inputs, outputs in links:
-            for window, taps in outputs._received[inputs].items():  # type: ignore[index]
-                (table,) = inputs._run(planners.plan_onto, outputs, window=tuple(window))
-                for tensor, original in _map_copies(taps, Taps.from_table(table, inputs.batch)):
-                    tensor.copy_(original)
+        for key, plan in list(level._cache.items()):
+            if key[0] in (plans.ONTO, plans.FROM):
+                inputs, outputs = (level, key[2]()) if key[0] == plans.ONTO else (key[2](), level)
+                fresh = Taps.from_table(plans.table_between(inputs, outputs, key[1]), inputs._batch)
+                copy_each(*zip(*_map_copies(plan.taps, fresh)))
 
 
 def _site_copies(sites: Sites, source: Sites, levels: list[Sites]) -> Copies:
-    """Pair each array of `sites` with its new value, planning whatever the source lacks."""
-    if not sites._padded:
-        raise ValueError(
-            f"copy_: {sites} has no capacity, so it cannot take another scan. "
-            "Make it with pad(capacity), and each coarser level with downsample(..., capacity=...)."
-        )
+    """Pair each array of `sites` with its new value, planning on the source what is planned on them."""
     levels.append(sites)
-    source = source._fork()  # so that these capacities do not become the source's own
-    yield from ((sites.coords, source.coords), (sites.batch, source.batch))
-    if sites._index is not None:
-        yield sites._index, source._indexed()[0]
-    for window, taps in sites._submanifold.items():
-        yield from _map_copies(taps, source._plan_submanifold(window))
-    for key, (child, taps) in sites._generated.items():
-        other, planned = source._plan_generated("copy_", *key, len(child) if child._padded else None)
-        yield from _map_copies(taps, planned)
-        yield from _site_copies(child, other, levels)
+    yield from ((sites._coords, source._coords), (sites._batch, source._batch))
+    if sites._last_cloud is not None and len(levels) == 1:
+        yield sites._last_cloud, source._last_cloud
+    for key, entry in list(sites._cache.items()):
+        if key == plans.INDEX:
+            yield entry, plans.indexed(source)[2]
+        elif key[0] == plans.SUBMANIFOLD:
+            yield from _map_copies(entry.taps, plans.submanifold(source, key[1]))
+        elif key[0] == plans.GENERATED:
+            outputs, taps = plans.generated("copy_", source, *key[1:], capacity=len(entry.sites))
+            yield from _map_copies(entry.taps, taps)
+            yield from _site_copies(entry.sites, outputs, levels)
 
 
 def _map_copies(taps: Taps, source: Taps) -> Copies:
-    for side in 0, 1:
-        if taps.store.get(("splits", side)) is not None:  # a CPU's lists vary in size, and are made again on demand
-            del taps.store["splits", side], taps.store["columns", side]
-    for (name, side), array in taps.store.items():
-        if array is not None and name != "source":
-            plan = source.reversed() if side else source
-            yield array, plan._lists().columns if name == "columns" else getattr(plan, name)
+    for layouts, fresh in (taps.layouts, source), (taps.reversed_layouts, source.reversed()):
+        if "splits" in layouts:  # a CPU's lists vary in size, and are made again on demand
+            del layouts["splits"], layouts["columns"]
+        yield from [(array, _LAYOUTS[name](fresh)) for name, array in layouts.items() if name in _LAYOUTS]

@@ -11,6 +11,11 @@ from voxloom.sparse.window import Axes, Window
 _LINKS = 2**20  # listed at a time
 
 
+def most_generated(links: int, taps: int) -> int:
+    """The most sites that so many links can reach, once `check_generated` has passed them."""
+    return min(links, max(_LINKS, MAX_TABLE // taps))
+
+
 def check_generated(coords: Buffer, batch: Buffer, window: Window, transposed: bool, shape: Axes | None) -> None:
     """Raise unless the map onto every site that these feed is within the limit. Most calls need no count to tell."""
     taps = math.prod(window.kernel)

@@ -7,10 +7,11 @@ from voxloom.frameworks import Array, common_framework
 from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import as_integer, check_array
 from voxloom.primitives import conv
+from voxloom.sparse import plans
 from voxloom.sparse.limits import MAX_WEIGHTS
 from voxloom.sparse.sites import Sites
 from voxloom.sparse.tensor import SparseTensor, check_tensor, trusted_tensor
-from voxloom.sparse.window import Size, centered_window, make_window
+from voxloom.sparse.window import Size, axes_advice, centered_window, make_window
 
 
 def subm_conv(
@@ -32,7 +33,7 @@ def subm_conv(
     """
     kernel = _kernel_size("subm_conv", x, weight)
     operands = prepare("subm_conv", x.features, weight, bias, groups)
-    taps = x.sites._plan_submanifold(centered_window("subm_conv", len(kernel), kernel, dilation))
+    taps = plans.submanifold(x.sites, centered_window("subm_conv", len(kernel), kernel, dilation))
     return trusted_tensor(conv(*operands, taps, groups=int(groups), bias=bias), x.sites)
 
 
@@ -71,7 +72,7 @@ def sparse_conv(
     kernel = _kernel_size("sparse_conv", x, weight)
     operands = prepare("sparse_conv", x.features, weight, bias, groups)
     window = make_window("sparse_conv", len(kernel), kernel, stride, padding, dilation)
-    sites, taps = x.sites._plan("sparse_conv", window, onto)
+    sites, taps = plans.strided("sparse_conv", x.sites, window, onto)
     return trusted_tensor(conv(*operands, taps, groups=int(groups), bias=bias), sites)
 
 
@@ -102,17 +103,18 @@ def sparse_conv_transpose(
     kernel = _kernel_size(caller, x, weight)
     operands = prepare(caller, x.features, weight, bias, groups)
     window = make_window(caller, len(kernel), kernel, stride, padding, dilation)
-    sites, taps = x.sites._plan_transposed(caller, window, output_padding, onto)
+    sites, taps = plans.transposed(caller, x.sites, window, output_padding, onto)
     return trusted_tensor(conv(*operands, taps, groups=int(groups), bias=bias), sites)
 
 
 def _kernel_size(caller: str, x: SparseTensor, weight: Array) -> tuple[Any, ...]:
     check_tensor(caller, x, planning=True)
-    common_framework(caller, weight=weight)
+    if not hasattr(weight, "shape"):
+        common_framework(caller, weight=weight)
     if len(weight.shape) != x.sites.ndim + 2:
         raise ValueError(
             f"{caller}: weight has shape {tuple(weight.shape)}, but x has {x.sites.ndim} axes. "
-            "Pass (*kernel, Cin / groups, Cout), with a kernel size per axis."
+            + axes_advice(x.sites.ndim, len(weight.shape) - 2, "Pass (*kernel, Cin / groups, Cout), a size per axis.")
         )
     return tuple(weight.shape[:-2])
 

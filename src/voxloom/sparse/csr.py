@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from voxloom.frameworks import Array, Call, Op, Spec, common_framework, framework_of
 from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import as_integer, check_array, check_same_rows
-from voxloom.primitives.adjacency import output_rows
+from voxloom.primitives.adjacency import CSR, output_rows
 from voxloom.primitives.matmul import weight_dtype
+from voxloom.runtime.dispatch import Buffer
 from voxloom.sparse import csr_blocks
 from voxloom.sparse.convolution import prepare
 from voxloom.sparse.window import MAX_TAPS
@@ -16,21 +17,28 @@ INDEX_TYPES = ("int64", "int32", "int16", "int8", "uint8")
 _DEFAULT_SCRATCH = 256 << 20
 
 
-class Links(NamedTuple):
+class WeightedLists(NamedTuple):
     """Lists whose edge e, from input j to output i, has the factor input_scale[j] · edge_scale[e] · output_scale[i].
 
     That is then divided by input_total[j] and output_total[i]: the inverse of a subnormal total would overflow.
     A scale or total that is None or empty stands for ones. The operators check the rest when they read it.
     """
 
-    splits: Array
-    indices: Array
+    csr: CSR
     taps: Array
     edge_scale: Array = None
     input_scale: Array = None
     output_scale: Array = None
     input_total: Array = None
     output_total: Array = None
+
+    @classmethod
+    def of(cls, splits: Array, indices: Array, *others: Array) -> "WeightedLists":
+        return cls(CSR(splits, indices), *others)
+
+    def arrays(self) -> tuple[Array, ...]:
+        """What `of` takes."""
+        return *self.csr[:2], *self[1:]
 
 
 def csr_conv(
@@ -87,7 +95,7 @@ def csr_conv(
     scratch = max(least, _DEFAULT_SCRATCH)
     if max_scratch_bytes is not None:
         scratch = as_integer(caller, "max_scratch_bytes", max_scratch_bytes, least, 2**62)
-    links = Links(splits, indices, taps, as_scale(edge_importance, x), as_scale(point_importance, x))
+    links = WeightedLists.of(splits, indices, taps, as_scale(edge_importance, x), as_scale(point_importance, x))
     y = convolve(caller, x, weight, normalized(caller, links, x, scratch) if normalize else links, scratch)
     return y if bias is None else y + framework.astype(bias, framework.dtype(y))
 
@@ -109,27 +117,26 @@ def as_scale(scale: Array, x: Array) -> Array:
     return None if scale is None else framework.astype(framework.stop_gradient(scale), weight_dtype(framework.dtype(x)))
 
 
-def normalized(caller: str, links: Links, x: Array, scratch: int) -> Links:
+def normalized(caller: str, links: WeightedLists, x: Array, scratch: int) -> WeightedLists:
     """Divide each output by the sum of its edge scales."""
     options = {"caller": caller, "dtype": weight_dtype(framework_of(x).dtype(x)), "scratch": scratch}
-    return links._replace(output_total=_totals(links.splits, links.indices, links.edge_scale, **options)[0])
+    return links._replace(output_total=_totals(*links.csr[:2], links.edge_scale, **options)[0])
 
 
-def convolve(caller: str, x: Array, weight: Array, links: Links, scratch: int) -> Array:
+def convolve(caller: str, x: Array, weight: Array, links: WeightedLists, scratch: int) -> Array:
     """y[i] = Σ factor · x[j] @ weight[tap], over the edges of i. `weight` is (K, Cin, Cout)."""
-    return _conv(x, weight, *links, caller=caller, scratch=scratch)[0]
+    return _conv(x, weight, *links.arrays(), caller=caller, scratch=scratch)[0]
 
 
-def weight_gradient(caller: str, x: Array, g: Array, links: Links, scratch: int, count: int) -> Array:
+def weight_gradient(caller: str, x: Array, g: Array, links: WeightedLists, scratch: int, count: int) -> Array:
     """dW[tap] = Σ factor · x[j]ᵀ g[i], for each of `count` taps."""
-    return _conv_weight(x, g, *links, caller=caller, scratch=scratch, count=count)[0]
+    return _conv_weight(x, g, *links.arrays(), caller=caller, scratch=scratch, count=count)[0]
 
 
 def _input_gradient(call: Call, g: Array, weight: Array) -> Array:
-    links, caller = Links(*call.inputs[2:]), call.options["caller"]
-    payload = [array for array in (links.taps, links.edge_scale) if array is not None]
+    links, caller = WeightedLists.of(*call.inputs[2:]), call.options["caller"]
     source = framework_of(g).stop_gradient(call.inputs[0])
-    reverse = Links(*reverse_lists(links.splits, links.indices, source, *payload, caller=caller))
+    reverse = WeightedLists.of(*reverse_lists(*links.csr[:2], source, links.taps, links.edge_scale, caller=caller))
     reverse = reverse._replace(input_scale=links.output_scale, output_scale=links.input_scale)
     reverse = reverse._replace(input_total=links.output_total, output_total=links.input_total)
     return convolve(caller, g, framework_of(g).permute(weight, (0, 2, 1)), reverse, call.options["scratch"])
@@ -144,23 +151,65 @@ def _conv_vjp(call: Call, g: Array, needed: Sequence[bool]) -> tuple[Array, Arra
 def _conv_weight_vjp(call: Call, dw: Array, needed: Sequence[bool]) -> tuple[Array, Array]:
     x, _, *links = call.inputs
     dx = _input_gradient(call, call.inputs[1], dw) if needed[0] else None
-    return dx, convolve(call.options["caller"], x, dw, Links(*links), call.options["scratch"]) if needed[1] else None
+    return dx, convolve(call.options["caller"], x, dw, WeightedLists.of(*links), call.options["scratch"]) if needed[
+        1
+    ] else None
 
 
-def _conv_shapes(x: Spec, weight: Spec, splits: Spec, indices: Spec, *_: Spec | None, **options: Any) -> tuple[Spec]:
+def _conv_shapes(
+    x: Spec,
+    weight: Spec,
+    splits: Spec,
+    indices: Spec,
+    taps: Spec,
+    edge_scale: Spec | None,
+    input_scale: Spec | None,
+    output_scale: Spec | None,
+    input_total: Spec | None,
+    output_total: Spec | None,
+    *,
+    caller: str,
+    scratch: int,
+) -> tuple[Spec]:
     return (Spec((output_rows(splits, indices), weight.shape[2]), x.dtype),)
 
 
-def _conv_weight_shapes(x: Spec, g: Spec, *_: Spec | None, count: int, **options: Any) -> tuple[Spec]:
+def _conv_weight_shapes(
+    x: Spec,
+    g: Spec,
+    splits: Spec,
+    indices: Spec,
+    taps: Spec,
+    edge_scale: Spec | None,
+    input_scale: Spec | None,
+    output_scale: Spec | None,
+    input_total: Spec | None,
+    output_total: Spec | None,
+    *,
+    caller: str,
+    scratch: int,
+    count: int,
+) -> tuple[Spec]:
     return (Spec((count, x.shape[1], g.shape[1]), x.dtype),)
 
 
-def _reversed_shapes(splits: Spec, indices: Spec, source: Spec, *payload: Spec, caller: str) -> tuple[Spec, ...]:
+def _reversed_shapes(
+    splits: Spec, indices: Spec, source: Spec, taps: Spec, scale: Spec | None = None, *, caller: str
+) -> tuple[Spec, Spec, Spec, Spec]:
     rows = source.shape[0]
-    return Spec((None if rows is None else rows + 1,), "int32"), Spec(indices.shape, "int32"), *payload
+    lists = Spec((None if rows is None else rows + 1,), "int32"), Spec(indices.shape, "int32")
+    return *lists, taps, scale or Spec((0,), taps.dtype)
 
 
-def _totals_shapes(splits: Spec, indices: Spec, scale: Spec | None, *, dtype: str, **options: Any) -> tuple[Spec]:
+def _reverse(
+    splits: Buffer, indices: Buffer, source: Buffer, taps: Buffer, scale: Buffer = None, *, caller: str
+) -> Any:
+    return csr_blocks.reverse_lists(splits, indices, source, taps, taps[:0] if scale is None else scale, caller=caller)
+
+
+def _totals_shapes(
+    splits: Spec, indices: Spec, scale: Spec | None, *, caller: str, dtype: str, scratch: int
+) -> tuple[Spec]:
     return (Spec((output_rows(splits, indices),), dtype),)
 
 
@@ -168,6 +217,6 @@ _conv = Op("csr_conv", csr_blocks.convolve, _conv_shapes, wrt=(0, 1), vjp=_conv_
 _conv_weight = Op("csr_conv_weight", csr_blocks.weight_gradient, _conv_weight_shapes, wrt=(0, 1), vjp=_conv_weight_vjp)
 _totals = Op("csr_totals", csr_blocks.totals, _totals_shapes)
 
-# (splits, indices, any array with a row per input, *arrays that are empty or have a row per edge, caller)
-# -> (splits, indices, *arrays), in which list j holds the outputs that j feeds, ascending
-reverse_lists = Op("reverse_lists", csr_blocks.reverse_lists, _reversed_shapes, strided=(2,))
+# Returns its lists, taps and scales with list j holding the outputs that j feeds, ascending. `source` is any array with
+# a row per input.
+reverse_lists = Op("reverse_lists", _reverse, _reversed_shapes, strided=(2,))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from voxloom.frameworks.checks import MAX_ROWS
+from voxloom.primitives import CSR
 from voxloom.runtime.buffers import arange, cast, full, namespace, repeat
 from voxloom.runtime.dispatch import KERNELS, Buffer, Kernel
 from voxloom.sparse.limits import MAX_TABLE
@@ -32,6 +33,9 @@ class _Block(NamedTuple):
     rows: slice
     edges: slice
     splits: Buffer  # int32, from 0
+
+    def csr(self, indices: Buffer) -> CSR:
+        return CSR(self.splits, cast(indices[self.edges], "int32"))
 
 
 def _costs(count: int, inputs: int, outputs: int, itemsize: int) -> tuple[int, int, int]:
@@ -155,7 +159,7 @@ def _tables(
         most_rows = min(spare // (per_row + per_link * links_per_row), MAX_TABLE // count)
         for block in _blocks(splits, 0, 0, most_rows, (spare - most_rows * per_row) // per_link):
             row, edge = block.rows.start, block.edges.start
-            lists = block.splits, cast(indices[block.edges], "int32"), cast(taps[block.edges], "int32")
+            lists = *block.csr(indices)[:2], cast(taps[block.edges], "int32")
             table, filled = _tabulate(*lists, count=count)
             if int(filled[0]) != len(lists[1]):
                 break
@@ -167,7 +171,7 @@ def _tables(
         del lists, table
     merged_bytes = min(spare // 2, 2 * _CPU_MERGED_BYTES) if isinstance(x, np.ndarray) else spare // 2
     for block in _blocks(splits, row, edge, min(spare // 2 // per_row, MAX_TABLE // count), merged_bytes // per_edge):
-        lists = block.splits, cast(indices[block.edges], "int32"), cast(taps[block.edges], "int32")
+        lists = *block.csr(indices)[:2], cast(taps[block.edges], "int32")
         yield block.rows, *_merge(x, *lists, *_block_scales(block, lists[1], *scales), count=count)  # type: ignore[misc]
 
 

@@ -80,6 +80,14 @@ def _tap_lists_forward(table: Buffer) -> tuple[Buffer, ...]:
     return cast(table.T[linked], "int64"), xp.where(linked)[1] + 0, splits
 
 
+def _rulebook_shapes(reverse: Spec) -> tuple[Spec, Spec, Spec, Spec]:
+    return _LINKS, _LINKS, _LINKS, Spec(reverse.shape[:1], "int64")
+
+
+def _tap_lists_shapes(table: Spec) -> tuple[Spec, Spec, Spec]:
+    return _LINKS, _LINKS, _LINKS
+
+
 _LINKS = Spec((None,), "int64")
-_rulebook = Op("rulebook", _rulebook_forward, lambda table: (_LINKS, _LINKS, _LINKS, Spec(table.shape[:1], "int64")))
-_tap_lists = Op("tap_lists", _tap_lists_forward, lambda table: (_LINKS, _LINKS, _LINKS))
+_rulebook = Op("rulebook", _rulebook_forward, _rulebook_shapes)
+_tap_lists = Op("tap_lists", _tap_lists_forward, _tap_lists_shapes)

@@ -2,8 +2,9 @@
 
 from voxloom.frameworks import Array, framework_of
 from voxloom.frameworks.checks import check_choice
-from voxloom.primitives import CSR, Adjacency, segment_max, spmm
-from voxloom.sparse import rows
+from voxloom.primitives import CSR, Adjacency
+from voxloom.primitives.reduction import reduce_rows
+from voxloom.sparse import plans, rows
 from voxloom.sparse.sites import Sites
 from voxloom.sparse.tensor import SparseTensor, check_tensor, trusted_tensor
 from voxloom.sparse.window import Size, make_window
@@ -43,12 +44,12 @@ def sparse_pool(
     check_choice("sparse_pool", "reduce", reduce, _REDUCTIONS)
     stride = kernel_size if stride is None else stride
     window = make_window("sparse_pool", x.sites.ndim, kernel_size, stride, padding, dilation)
-    sites, taps = x.sites._plan("sparse_pool", window, onto)
+    sites, taps = plans.strided("sparse_pool", x.sites, window, onto)
     framework, counts = framework_of(x.features), None
     if reduce == "mean":
         counts = framework.astype(framework.sum(framework.astype(taps.table >= 0, "int32"), 0), "int32")
-    edges = taps.edges(reversible=framework.tracks(x.features))
-    return trusted_tensor(_reduce(x.features, edges, reduce, counts), sites)
+    edges = taps.adjacency(reversible=framework.tracks(x.features))
+    return trusted_tensor(reduce_rows(x.features, edges, reduce, counts), sites)
 
 
 def global_pool(x: SparseTensor, *, reduce: str = "max") -> Array:
@@ -61,11 +62,8 @@ def global_pool(x: SparseTensor, *, reduce: str = "max") -> Array:
     """
     check_tensor("global_pool", x)
     check_choice("global_pool", "reduce", reduce, _REDUCTIONS)
-    cloud_of_row = CSR(None, x.batch[:, None])
-    splits, members, _ = Adjacency(cloud_of_row, rows.clouds(x.batch, batch_size=x.batch_size)[0]).backward
+    batch, cloud_of_row = x.sites._batch, CSR(None, x.sites._batch[:, None])
+    (clouds,) = rows.clouds(batch, x.sites._last_cloud, batch_size=x.batch_size)
+    splits, members, _ = Adjacency(cloud_of_row, clouds).backward
     counts = splits[1:] - splits[:-1] if reduce == "mean" else None
-    return _reduce(x.features, Adjacency(CSR(splits, members), x.batch, cloud_of_row), reduce, counts)
-
-
-def _reduce(features: Array, edges: Adjacency, reduce: str, counts: Array) -> Array:
-    return segment_max(features, edges) if reduce == "max" else spmm(features, None, edges, counts=counts)
+    return reduce_rows(x.features, Adjacency(CSR(splits, members), batch, cloud_of_row), reduce, counts)

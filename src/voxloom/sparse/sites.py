@@ -5,17 +5,15 @@ from typing import Any
 
 from voxloom.frameworks import Array, common_framework, framework_of
 from voxloom.frameworks.checks import MAX_ROWS, as_integer, as_integers, check_array, check_same_rows
-from voxloom.frameworks.eager import launches_eagerly
 from voxloom.frameworks.trees import register_tree
-from voxloom.sparse import planners, unindexed
+from voxloom.sparse import flattening, plans, rows
 from voxloom.sparse.kernel_map import KernelMap
-from voxloom.sparse.map_cache import MapCache
 from voxloom.sparse.window import Axes, Size, centered_window, make_window
 
 _INDEX_TYPES = ("int64", "int32", "int16", "int8", "uint8", "uint16")  # wider unsigned ones could wrap around
 
 
-class Sites(MapCache):
+class Sites(plans.CoordinateMap):
     """The occupied voxels of one or more clouds. It is immutable, and caches every kernel map planned on it.
 
     Bad sites raise `ValueError`: at once on the CPU, and on a GPU from the first operator at the latest.
@@ -24,12 +22,15 @@ class Sites(MapCache):
         coords: (M, D) integer voxel indices, D from 1 to 4, each at most once per cloud. They are copied.
         batch: (M,) the cloud of each row, in any order. Rows of -1 are padding, which no operator reads.
         shape: The size of the grid. Without one the lattice is unbounded, and coords may be negative.
-        batch_size: The number of clouds, where the last ones may be empty.
+        batch_size: The number of clouds, where the last ones may be empty. By default, one more than the greatest
+            of `batch`. Sites made from these keep that number, even if they have no row left in a cloud.
 
     >>> import numpy as np, voxloom as vl
     >>> vl.Sites(np.array([[-3], [-2], [-1], [0]])).downsample(2).coords.tolist()
     [[-2], [-1], [0]]
     """
+
+    __slots__ = ()
 
     def __init__(
         self, coords: Array, *, batch: Array = None, shape: Size | None = None, batch_size: int | None = None
@@ -47,30 +48,19 @@ class Sites(MapCache):
             batch_size = as_integer("Sites", "batch_size", batch_size, 0)
         elif batch is None:
             batch_size = 1
-        narrow = framework.dtype(coords) == "int32" and (batch is None or framework.dtype(batch) == "int32")
-        if narrow and launches_eagerly(coords) and (begun := planners.start_indexing(coords, batch, shape, batch_size)):
-            self._fill(begun[0], shape, batch_size, padded=False)._pending = begun[1]
-            return
-        coords, batch = (
-            array if array is None or framework.dtype(array) == "int32" else framework.astype(array, "int64")
-            for array in (coords, batch)
-        )
-        if framework.needs_sizes(coords, batch):
-            checked = unindexed.check_sites(coords, batch, shape=shape, batch_size=batch_size)
-            self._fill((None, *checked), shape, batch_size, padded=True)
-            return
-        *arrays, padding = planners.index_sites(coords, batch, shape=shape, batch_size=batch_size)
-        self._fill(arrays, shape, batch_size, padded=type(padding.shape[0]) is not int or padding.shape[0] > 0)
+        plans.enter(self._fill(None, None, shape, batch_size, None), framework, coords, batch)
+        if batch_size is None:
+            (self._last_cloud,) = rows.last_cloud(self._batch)
 
     @property
     def coords(self) -> Array:
-        """(M, D) int32. Do not edit it."""
-        return self._coords
+        """(M, D) int32: a read-only view in NumPy, and a copy in PyTorch and Paddle, as maps depend on it."""
+        return framework_of(self._coords).protected(self._coords)
 
     @property
     def batch(self) -> Array:
-        """(M,) int32: zeros if none was given. Do not edit it."""
-        return self._batch
+        """(M,) int32: zeros if none was given. It is protected as `coords` is."""
+        return framework_of(self._batch).protected(self._batch)
 
     @property
     def shape(self) -> Axes | None:
@@ -88,15 +78,34 @@ class Sites(MapCache):
         return self._coords.shape[0]
 
     def __repr__(self) -> str:
-        rows, ndim = getattr(self.coords, "shape", ("?", "?"))  # frameworks print trees of placeholders
-        return f"Sites(rows={rows}, ndim={ndim}, shape={self.shape}, batch_size={self.batch_size})"
+        count, ndim = getattr(self._coords, "shape", ("?", "?"))  # frameworks print trees of placeholders
+        return f"Sites(rows={count}, ndim={ndim}, shape={self.shape}, batch_size={self.batch_size})"
 
     def to(self, device: Any, *, non_blocking: bool = False) -> "Sites":
         """These sites and their planned maps, on another PyTorch device. In JAX, use `jax.device_put`."""
-        require_torch("to", self.coords)
-        if self.coords.new_empty(0, device=device).device == self.coords.device:
+        require_torch("to", self._coords)
+        if self._coords.new_empty(0, device=device).device == self._coords.device:
             return self
-        return self._map(lambda array: array.to(device, non_blocking=non_blocking))
+        return flattening.moved(self, lambda array: array.to(device, non_blocking=non_blocking))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return flattening.unflatten, flattening.flatten(self)[::-1]
+
+    def find(self, coords: Array, *, batch: Array = None) -> Array:
+        """The row of each of some voxels, or -1 where there is no such site. Returns (N,) int64.
+
+        Args:
+            coords: (N, D) integer voxel indices, which may repeat.
+            batch: (N,) the cloud of each. It may be left out if the sites are those of one cloud.
+
+        >>> import numpy as np, voxloom as vl
+        >>> vl.Sites(np.array([[5], [2]])).find(np.array([[2], [3], [5], [2]])).tolist()
+        [1, -1, 0, 1]
+        """
+        framework = common_framework("find", sites=self._coords, coords=coords, batch=batch)
+        check_array("find", "coords", framework, coords, ("N", self.ndim), _INDEX_TYPES)
+        batch = query_batch("find", self, batch, "coords", coords)
+        return framework.astype(plans.find(self, coords, batch, (1,) * self.ndim)[0], "int64")
 
     def downsample(
         self,
@@ -116,19 +125,19 @@ class Sites(MapCache):
         window = make_window("downsample", self.ndim, kernel_size, stride, padding, dilation)
         if capacity is not None:
             capacity = as_integer("downsample", "capacity", capacity, 0, MAX_ROWS)
-        return self._plan_generated("downsample", window, None, capacity)[0]
+        return plans.generated("downsample", self, window, capacity=capacity).sites
 
     def subm_map(self, kernel_size: Size, *, dilation: Size = 1) -> KernelMap:
         """The map that `subm_conv` uses."""
-        self._verify()
-        return KernelMap(self, self._plan_submanifold(centered_window("subm_map", self.ndim, kernel_size, dilation)))
+        plans.verify(self)
+        return KernelMap(self, plans.submanifold(self, centered_window("subm_map", self.ndim, kernel_size, dilation)))
 
     def conv_map(
         self, kernel_size: Size, *, stride: Size = 1, padding: Size = 0, dilation: Size = 1, onto: Any = None
     ) -> KernelMap:
         """The map that `sparse_conv` and `sparse_pool` use."""
         window = make_window("conv_map", self.ndim, kernel_size, stride, padding, dilation)
-        return KernelMap(*self._plan("conv_map", window, onto))
+        return KernelMap(*plans.strided("conv_map", self, window, onto))
 
     def transpose_map(
         self,
@@ -142,7 +151,7 @@ class Sites(MapCache):
     ) -> KernelMap:
         """The map that `sparse_conv_transpose` uses."""
         window = make_window("transpose_map", self.ndim, kernel_size, stride, padding, dilation)
-        return KernelMap(*self._plan_transposed("transpose_map", window, output_padding, onto))
+        return KernelMap(*plans.transposed("transpose_map", self, window, output_padding, onto))
 
 
 def require_torch(caller: str, array: Array) -> None:
@@ -151,6 +160,16 @@ def require_torch(caller: str, array: Array) -> None:
         raise TypeError(f"{caller}: these are {name} arrays, and only PyTorch's have this method. Convert them first.")
 
 
-register_tree(
-    Sites, Sites._flatten, partial(Sites._unflatten, rebuilt=True), uncached=partial(Sites._flatten, maps=False)
-)
+def query_batch(caller: str, sites: Sites, batch: Array, name: str, queries: Array) -> Array:
+    """Check the clouds of some queries. Without any, the sites must be those of one cloud."""
+    if batch is not None:
+        check_array(caller, "batch", framework_of(queries), batch, ("N",), _INDEX_TYPES)
+        check_same_rows(caller, "batch", batch, name, queries)
+    elif sites.batch_size is None:
+        return rows.only_cloud(queries, sites._last_cloud, caller=caller)[0]
+    else:
+        rows.check_one_cloud(caller, sites.batch_size)
+    return batch
+
+
+register_tree(Sites, flattening.flatten, flattening.rebuild, uncached=partial(flattening.flatten, maps=False))

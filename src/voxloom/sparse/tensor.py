@@ -1,7 +1,10 @@
 """SparseTensor: a row of features for each of a set of sites."""
 
 import math
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Number
 from typing import Any
 
 from voxloom.frameworks import Array, common_framework, framework_of
@@ -9,7 +12,7 @@ from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array, check_same_rows
 from voxloom.frameworks.trees import register_torch_tree, register_tree
 from voxloom.primitives import CSR, Adjacency, gather, spmm
-from voxloom.sparse import rows
+from voxloom.sparse import flattening, plans, rows
 from voxloom.sparse.capacity import copy_sites, pad_sites
 from voxloom.sparse.sites import Sites, require_torch
 from voxloom.sparse.window import Axes, Size, make_window
@@ -18,6 +21,9 @@ from voxloom.sparse.window import Axes, Size, make_window
 @dataclass(init=False, repr=False, eq=False)  # DistributedDataParallel looks for outputs inside dataclasses
 class SparseTensor:
     """Features on the occupied voxels of one or more clouds. It is immutable.
+
+    `+` and `-` of two tensors give the union of their sites, and `*` the first one's: a missing site counts as zero.
+    `*` and `/` also take a number, or an array that broadcasts to the features.
 
     Args:
         features: (M, C) floats.
@@ -32,7 +38,8 @@ class SparseTensor:
     [[[7.0, 0.0, 5.0, 0.0]]]
     """
 
-    __slots__ = ("__weakref__", "_checked", "_features", "_sites")
+    __slots__ = ("__weakref__", "_features", "_sites")
+    __array_ufunc__ = None  # so that NumPy leaves `array * tensor` to this class
     _features: Array
 
     def __init__(
@@ -48,10 +55,8 @@ class SparseTensor:
             coords = Sites(coords, batch=batch, shape=shape, batch_size=batch_size)
         elif batch is not None or shape is not None or batch_size is not None:
             raise TypeError("SparseTensor: coords is Sites, which has its own batch, shape and batch_size. Omit them.")
-        framework = common_framework("SparseTensor", features=features, coords=coords._coords)
-        check_array("SparseTensor", "features", framework, features, ("M", "C"), FLOAT_TYPES)
-        check_same_rows("SparseTensor", "features", features, "coords", coords._coords)
-        self._features, self._sites, self._checked = features, coords, True
+        _check_features(features, coords)
+        self._features, self._sites = features, coords
 
     @property
     def features(self) -> Array:
@@ -86,6 +91,16 @@ class SparseTensor:
         """Other features on the same sites."""
         return SparseTensor(features, self._sites)
 
+    _with = with_features
+
+    @property
+    def _row_batch(self) -> Array:
+        return self._sites._batch
+
+    def detach(self) -> "SparseTensor":
+        """The same tensor, without a gradient."""
+        return _wrap(framework_of(self._features).stop_gradient(self._features), self._sites)
+
     def to(self, *args: Any, **kwargs: Any) -> "SparseTensor":
         """`torch.Tensor.to` on the features. The sites and their planned maps follow them to their device."""
         require_torch("to", self._features)
@@ -95,7 +110,9 @@ class SparseTensor:
     def pin_memory(self) -> "SparseTensor":
         """This tensor and its planned maps, in page-locked memory. A DataLoader calls this."""
         require_torch("pin_memory", self._features)
-        return SparseTensor(self._features.pin_memory(), self._sites._map(lambda array: array.pin_memory()))
+        return SparseTensor(
+            self._features.pin_memory(), flattening.moved(self._sites, lambda array: array.pin_memory())
+        )
 
     def pad(self, capacity: int) -> "SparseTensor":
         """These rows, then rows of zeros with batch -1, up to `capacity`. Pad first, and plan afterwards.
@@ -110,7 +127,7 @@ class SparseTensor:
         return trusted_tensor(gather(self._features, origins), sites)
 
     def copy_(self, source: "SparseTensor") -> "SparseTensor":
-        """Overwrite a padded PyTorch tensor, and every map planned on it, with another scan. Returns `self`.
+        """Overwrite a PyTorch tensor, and every map planned on it, with another scan. Returns `self`.
 
         No buffer moves, so a CUDA graph captured on this tensor can be replayed on the new scan. The source is moved,
         padded and planned as needed. If it does not fit, nothing is overwritten. No gradient is recorded.
@@ -138,37 +155,47 @@ class SparseTensor:
         check_array("prune", "keep", framework, keep, ("M",), ("bool",))
         check_same_rows("prune", "keep", keep, "features", self._features)
         (kept,) = rows.true_rows(keep)
-        coords, batch = _take(self._sites, kept)
-        sites = Sites(coords, batch=batch, shape=self.shape, batch_size=self.batch_size)
-        return trusted_tensor(gather(self._features, kept), sites)
+        return trusted_tensor(gather(self._features, kept), self._sites._derive(*_take(self._sites, kept), self.shape))
 
     def __add__(self, other: "SparseTensor") -> "SparseTensor":
-        """The sum, a missing site counting as zero. Unless both share one `Sites`, it is on their sorted union."""
-        if not isinstance(other, SparseTensor):
+        return _on_union("add", operator.add, self, other) if isinstance(other, SparseTensor) else NotImplemented
+
+    def __sub__(self, other: "SparseTensor") -> "SparseTensor":
+        return _on_union("subtract", operator.sub, self, other) if isinstance(other, SparseTensor) else NotImplemented
+
+    def __neg__(self) -> "SparseTensor":
+        return self.with_features(-self._features)
+
+    def __mul__(self, other: "SparseTensor | Array | float") -> "SparseTensor":
+        if isinstance(other, SparseTensor):
+            _check_alike("multiply", self, other)
+            other = other._features if other._sites is self._sites else _features_on(other, self._sites)
+        return self.with_features(self._features * self._factor("multiply", other))
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, other: Array | float) -> "SparseTensor":
+        if isinstance(other, SparseTensor):
             return NotImplemented
-        check_tensor("add", self)
-        check_tensor("add", other)
-        a, b = self._sites, other._sites
-        framework = common_framework("add", x=self._features, other=other._features)
-        mine, theirs = ((t._features.shape[1], framework.dtype(t._features), t._sites.ndim) for t in (self, other))
-        if mine != theirs or a.shape != b.shape:
+        return self.with_features(self._features / self._factor("divide", other))
+
+    def _factor(self, caller: str, factor: Array | float) -> Array | float:
+        if isinstance(factor, Number):
+            return float(factor)  # type: ignore[arg-type]
+        common_framework(caller, x=self._features, factor=factor)
+        sizes = list(zip(tuple(factor.shape)[::-1], tuple(self._features.shape)[::-1]))
+        if len(factor.shape) > 2 or not all(None in pair or 1 in pair or pair[0] == pair[1] for pair in sizes):
             raise ValueError(
-                f"add: channels, type, axes and shape are {(*mine, a.shape)} and {(*theirs, b.shape)}. Make them equal."
+                f"{caller}: the factor has shape {tuple(factor.shape)}, and features {tuple(self._features.shape)}. "
+                "Pass a number, or an array of shape (C,), (M, 1) or (M, C)."
             )
-        if a is b:
-            return trusted_tensor(self._features + other._features, a)
-        same = make_window("add", a.ndim, 1, 1, 0, 1)
-        coords, batch = _take(b, rows.true_rows(a._plan_onto(same, b).table[0] < 0)[0])
-        clouds = None if a.batch_size is None or b.batch_size is None else max(a.batch_size, b.batch_size)
-        coords, batch = framework.concat([a.coords, coords], 0), framework.concat([a.batch, batch], 0)
-        union = Sites(coords, batch=batch, shape=a.shape, batch_size=clouds).downsample(1)
-        first, second = (gather(t._features, t._sites._plan_onto(same, union).table[0]) for t in (self, other))
-        return trusted_tensor(first + second, union)
+        return factor
 
     def dense(self) -> Array:
         """The features on the whole grid, (B, C, *shape), with zeros at empty voxels."""
         shape, framework = self._required_shape("dense"), framework_of(self._features)
-        cell_rows, cells = rows.dense_cells(self.coords, self.batch, shape=shape, batch_size=self.batch_size)
+        sites = self._sites._coords, self._sites._batch, self._sites._last_cloud
+        cell_rows, cells = rows.dense_cells(*sites, shape=shape, batch_size=self.batch_size)
         clouds, channels, volume = framework.rows(cell_rows), self._features.shape[1], math.prod(shape)
         edges = Adjacency(CSR(None, framework.reshape(cell_rows, (-1, 1))), cells, CSR(None, cells[:, None]))
         grid = framework.reshape(spmm(self._features, None, edges), (clouds, volume, channels))
@@ -184,10 +211,13 @@ class SparseTensor:
         clouds, channels, *shape = dense.shape
         if (clouds or 1) * math.prod(shape) > MAX_ROWS:
             raise ValueError(f"from_dense: shape {tuple(dense.shape)} has over {MAX_ROWS:,} cells. Split the batch.")
-        cells, coords, batch = rows.occupied_cells(dense)
+        cells, coords, batch, last_cloud = rows.occupied_cells(dense)
         by_cell = framework.permute(dense, (0, *range(2, 2 + axes), 1))
         features = gather(framework.reshape(by_cell, (framework.rows(dense) * math.prod(shape), channels)), cells)
-        return cls(features, coords, batch=batch, shape=shape, batch_size=clouds)
+        x = cls(features, coords, batch=batch, shape=shape, batch_size=clouds)
+        if clouds is None:  # a traced array, whose last clouds may be empty
+            x._sites._last_cloud = last_cloud
+        return x
 
     def to_sparse_coo(self) -> Any:
         """A PyTorch COO tensor of size (B, *shape, C). The features must be a PyTorch tensor."""
@@ -196,8 +226,8 @@ class SparseTensor:
         shape = self._required_shape("to_sparse_coo")
         if not torch.is_tensor(self._features):
             raise TypeError(f"to_sparse_coo: features is a {framework_of(self._features).name} array. Use PyTorch.")
-        x = self.prune(self.batch >= 0) if self._sites._padded else self
-        size = len(rows.clouds(x.batch, batch_size=x.batch_size)[0]), *shape, x._features.shape[1]
+        x = self.prune(self._sites._batch >= 0)
+        size = len(rows.clouds(x.batch, x._sites._last_cloud, batch_size=x.batch_size)[0]), *shape, x._features.shape[1]
         indices = torch.cat([x.batch[None], x.coords.T]).long()
         return torch.sparse_coo_tensor(indices, x._features, size, check_invariants=True)
 
@@ -224,32 +254,102 @@ class SparseTensor:
         return self.shape
 
 
-def trusted_tensor(features: Array, sites: Sites, checked: bool = True) -> SparseTensor:
-    """Wrap an operator's result, without the checks. Unless `checked`, they are left to whatever reads it."""
-    if checked:
-        sites._await()
-    x = SparseTensor.__new__(SparseTensor)
-    x._features, x._sites, x._checked = features, sites, checked
-    return x
+def cat(tensors: Sequence[SparseTensor]) -> SparseTensor:
+    """Join the channels of tensors that have the same sites. The rows come in the order of the first.
+
+    >>> import numpy as np, voxloom as vl
+    >>> x = vl.SparseTensor(np.array([[1.0], [2.0]]), np.array([[0], [5]]))
+    >>> vl.cat([x, 10 * x]).features.tolist()
+    [[1.0, 10.0], [2.0, 20.0]]
+    """
+    if not isinstance(tensors, tuple | list) or not tensors:
+        raise TypeError(f"cat: tensors is {tensors!r}. Pass a list of one or more SparseTensors.")
+    for x in tensors:
+        check_tensor("cat", x)
+    sites, columns = tensors[0]._sites, []
+    for x in tensors:
+        if x._sites is sites:
+            columns.append(x._features)
+        else:
+            _check_alike("cat", tensors[0], x)
+            (order,) = rows.matched_rows(_same_site(x._sites, sites), sites._batch, x._sites._batch, caller="cat")
+            columns.append(gather(x._features, order))
+    return _wrap(framework_of(columns[0]).concat(columns, 1), sites)
+
+
+def trusted_tensor(features: Array, sites: Sites) -> SparseTensor:
+    """Wrap an operator's result, which needs no checks, once its sites have passed theirs."""
+    plans.verify(sites)
+    return _wrap(features, sites)
 
 
 def check_tensor(caller: str, x: object, *, planning: bool = False) -> None:
-    """Require a valid tensor. A caller that is `planning` a map leaves it to that step to check the sites."""
+    """Require a valid tensor: a framework may have rebuilt it around any arrays at all.
+
+    A caller that is `planning` a map leaves it to that step to verify the sites.
+    """
     if not isinstance(x, SparseTensor):
         raise TypeError(f"{caller}: x is of type {type(x).__name__}. Pass vl.SparseTensor(features, coords).")
-    if not planning or not x._checked:
-        x._sites._verify()
-    if not x._checked:  # a framework has rebuilt it, around any features at all
-        x.with_features(x._features)
+    if not planning:
+        plans.verify(x._sites)
+    _check_features(x._features, x._sites)
 
 
-register_tree(
-    SparseTensor, lambda x: ((x._features, x._sites), None), lambda _, parts: trusted_tensor(parts[0], parts[1], False)
-)
-register_torch_tree(
-    SparseTensor, lambda x: ([x._features], x._sites), lambda sites, parts: trusted_tensor(parts[0], sites, False)
-)
+def _check_features(features: Array, sites: Sites) -> None:
+    framework = common_framework("SparseTensor", features=features, coords=sites._coords)
+    if len(features.shape) != 2 or framework.dtype(features) not in FLOAT_TYPES:  # the sites vouch for the row count
+        check_array("SparseTensor", "features", framework, features, ("M", "C"), FLOAT_TYPES)
+    check_same_rows("SparseTensor", "features", features, "coords", sites._coords)
+
+
+def _wrap(features: Array, sites: Sites) -> SparseTensor:
+    x = SparseTensor.__new__(SparseTensor)
+    x._features, x._sites = features, sites
+    return x
+
+
+def _check_alike(caller: str, a: SparseTensor, b: SparseTensor) -> None:
+    check_tensor(caller, a)
+    check_tensor(caller, b)
+    common_framework(caller, x=a._features, other=b._features)
+    mine, theirs = ((x._sites.ndim, x.shape) for x in (a, b))
+    if mine != theirs:
+        raise ValueError(f"{caller}: the tensors' axes and shapes are {mine} and {theirs}. Make them equal.")
+
+
+def _on_union(caller: str, combine: Callable[[Array, Array], Array], x: SparseTensor, y: SparseTensor) -> SparseTensor:
+    """Combine two tensors row by row: on their sites if they share one `Sites`, and else on their sorted union."""
+    _check_alike(caller, x, y)
+    framework, a, b = framework_of(x._features), x._sites, y._sites
+    mine, theirs = ((t._features.shape[1], framework.dtype(t._features)) for t in (x, y))
+    if mine != theirs:
+        raise ValueError(f"{caller}: the tensors' channels and types are {mine} and {theirs}. Make them equal.")
+    if a is b:
+        return _wrap(combine(x._features, y._features), a)
+    coords, batch = _take(b, rows.true_rows(_same_site(a, b)[0] < 0)[0])
+    both = a._derive(framework.concat([a._coords, coords], 0), framework.concat([a._batch, batch], 0), a.shape)
+    if a.batch_size is not None and b.batch_size is not None:
+        both._batch_size = max(a.batch_size, b.batch_size)
+    else:
+        lasts = framework.concat([sites._last_cloud for sites in (a, b) if sites.batch_size is None], 0)
+        stated = (a.batch_size or b.batch_size or 0) - 1
+        both._batch_size, (both._last_cloud,) = None, rows.last_cloud(framework.where(lasts < stated, stated, lasts))
+    union = both.downsample(1)
+    return _wrap(combine(_features_on(x, union), _features_on(y, union)), union)
+
+
+def _same_site(source: Sites, target: Sites) -> Array:
+    """(1, M): the source's row on each site of the target, or -1."""
+    return plans.between(source, target, make_window("Sites", source.ndim, 1, 1, 0, 1)).table
+
+
+def _features_on(x: SparseTensor, sites: Sites) -> Array:
+    return gather(x._features, _same_site(x._sites, sites)[0])
 
 
 def _take(sites: Sites, kept: Array) -> tuple[Array, Array]:
-    return gather(sites.coords, kept), gather(sites.batch[:, None], kept)[:, 0]
+    return gather(sites._coords, kept), gather(sites._batch[:, None], kept)[:, 0]
+
+
+register_tree(SparseTensor, lambda x: ((x._features, x._sites), None), lambda _, parts: _wrap(*parts))
+register_torch_tree(SparseTensor, lambda x: ([x._features], x._sites), lambda sites, parts: _wrap(parts[0], sites))

@@ -53,8 +53,18 @@ class Window(NamedTuple):
         return as_integers(caller, "the output's shape", sizes, len(sizes), 1)
 
 
+def axes_advice(columns: int, axes: int, otherwise: str) -> str:
+    """The cure for coords whose columns are not a kernel's axes. Other libraries put the cloud in the first column."""
+    if columns == axes + 1:
+        return "If the first column of coords numbers the clouds, pass coords[:, 1:] and batch=coords[:, 0]."
+    return otherwise
+
+
 def make_window(caller: str, ndim: int, kernel: Any, stride: Any, padding: Any, dilation: Any) -> Window:
     """Check a caller's options, each one integer or one per axis."""
+    if isinstance(kernel, tuple | list) and len(kernel) != ndim:
+        advice = axes_advice(ndim, len(kernel), f"Pass one integer, or {ndim}.")
+        raise ValueError(f"{caller}: kernel_size is {kernel!r}, but there are {ndim} axes. {advice}")
     kernel = as_integers(caller, "kernel_size", kernel, ndim, 1, MAX_TAPS)
     if math.prod(kernel) > MAX_TAPS:
         raise ValueError(

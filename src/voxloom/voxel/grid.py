@@ -1,13 +1,11 @@
 """A grid, and the rule that takes a point to its cell."""
 
 import math
-import sys
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from voxloom.frameworks import Array, Framework
-from voxloom.frameworks.lookup import find_framework
 from voxloom.runtime.buffers import namespace
 from voxloom.runtime.dispatch import Buffer
 
@@ -15,8 +13,6 @@ Axes = tuple[float, ...]
 
 CELL_LIMIT = 2**31 - 1
 """Cells lie strictly between this and its negative. Kernels clamp to it, which is how an overflow shows."""
-
-_LARGEST = sys.float_info.max
 
 
 class Grid(NamedTuple):
@@ -70,27 +66,6 @@ class Grid(NamedTuple):
         """The centre of each cell of `coords` (M, D)."""
         size, origin = (framework.from_buffer(np.array(axes, dtype), coords) for axes in (self.size, self.origin))
         return framework.astype(coords, dtype) * size + size / 2 + origin
-
-
-def as_axes(caller: str, name: str, value: Any, axes: int = 3, *, positive: bool = False) -> Axes:
-    """Return a finite number per axis, given one for all axes or one for each."""
-    low = 0 if positive else -_LARGEST
-    if type(value) in (float, int) and low < value < _LARGEST:
-        return (float(value),) * axes
-    if type(value) in (tuple, list) and len(value) == axes:
-        return tuple([as_axes(caller, name, item, 1, positive=positive)[0] for item in value])
-    framework = find_framework(value)
-    try:
-        given = np.asarray(value if framework is None else framework.to_numpy(value))
-        if given.dtype == bool:
-            raise TypeError
-        numbers = tuple(np.broadcast_to(given.astype(float, casting="same_kind"), axes).tolist())
-    except (TypeError, ValueError) as error:
-        kind = TypeError if isinstance(error, TypeError) else ValueError
-        raise kind(f"{caller}: {name} holds {value!r}. Pass one number, or one for each axis.") from None
-    if not all(low < number < _LARGEST for number in numbers):
-        raise ValueError(f"{caller}: {name} holds {value!r}. Pass finite numbers{' above 0' * positive}.")
-    return numbers
 
 
 def boxed_grid(caller: str, size: Axes, low: Axes, high: Axes, dtype: str = "float64") -> Grid:

@@ -6,11 +6,11 @@ from typing import Any
 
 from voxloom.frameworks import Array, Framework, Op, Spec, array_tree
 from voxloom.frameworks.base import FLOAT_TYPES, HALF_TYPES
-from voxloom.frameworks.checks import check_choice
+from voxloom.frameworks.checks import as_floats, check_choice
 from voxloom.primitives import gather, reduction, segment_max
 from voxloom.primitives.adjacency import output_rows
 from voxloom.runtime.dispatch import KERNELS, Buffer, Kernel
-from voxloom.voxel.grid import Grid, as_axes
+from voxloom.voxel.grid import Grid
 from voxloom.voxel.grouping import Groups, check_cloud, group_points, group_specs, sort_into_voxels, widened
 
 REDUCTIONS = ("mean", "sum", "max", "min", "nearest", "majority")
@@ -85,7 +85,7 @@ def voxel_pool(
     framework = check_cloud(caller, points, features, batch)
     check_choice(caller, "reduce", reduce, REDUCTIONS)
     check_choice(caller, "position", position, POSITIONS)
-    size, origin = as_axes(caller, "voxel_size", voxel_size, positive=True), as_axes(caller, "origin", origin)
+    size, origin = as_floats(caller, "voxel_size", voxel_size, positive=True), as_floats(caller, "origin", origin)
     dtype = framework.dtype(points)
     plain_means = position == "mean" and dtype not in HALF_TYPES
     plain_features = features is None or (

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from voxloom.frameworks import Array, Call, Framework, Op, Spec, array_tree
-from voxloom.frameworks.checks import MAX_ROWS, as_integer
+from voxloom.frameworks.checks import MAX_ROWS, as_floats, as_integer
 from voxloom.primitives import gather
 from voxloom.runtime.dispatch import Buffer, Kernel
-from voxloom.voxel.grid import Grid, as_axes, boxed_grid
+from voxloom.voxel.grid import Grid, boxed_grid
 from voxloom.voxel.grouping import check_cloud, widened
 
 MAX_POINTS = 2**20
@@ -73,11 +73,11 @@ def voxelize(
     """
     caller = "voxelize"
     framework = check_cloud(caller, points, features, batch)
-    size = as_axes(caller, "voxel_size", voxel_size, positive=True)
+    size = as_floats(caller, "voxel_size", voxel_size, positive=True)
     if bounds is None:
         grid = Grid(size, (0.0, 0.0, 0.0))
     elif (isinstance(bounds, Sequence) and len(bounds) == 2) or tuple(getattr(bounds, "shape", ())[:1]) == (2,):
-        low, high = as_axes(caller, "bounds[0]", bounds[0]), as_axes(caller, "bounds[1]", bounds[1])
+        low, high = as_floats(caller, "bounds[0]", bounds[0]), as_floats(caller, "bounds[1]", bounds[1])
         grid = boxed_grid(caller, size, low, high)
     else:
         raise ValueError(f"{caller}: bounds is {bounds!r}. Pass two corners, as in [(0, -40, -3), (70.4, 40, 1)].")

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
-from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from voxloom.frameworks.base import Array, Framework
@@ -16,6 +14,14 @@ from voxloom.frameworks.torch.kernels import run
 from voxloom.frameworks.torch.library import NO_EXPORT, registered
 from voxloom.runtime import dispatch
 from voxloom.runtime.dispatch import Buffer, host_buffer
+from voxloom.runtime.torch_internals import (
+    any_autocast,
+    dispatch_modes,
+    in_forward_mode,
+    in_func_transform,
+    is_jit_tracing,
+    is_transforming,
+)
 
 _NAMES = {value: str(value).removeprefix("torch.") for value in vars(torch).values() if isinstance(value, torch.dtype)}
 
@@ -24,14 +30,14 @@ class Torch(Framework):
     name = "PyTorch"
 
     def apply(self, op: Op, arrays: tuple[Array, ...], options: dict[str, Any]) -> tuple[Array, ...]:
-        if forward_ad._current_level >= 0 or _are_functorch_transforms_active():
+        if in_forward_mode() or in_func_transform():
             # Registered operators would give zero tangents without a word, so these are never compiled.
             if is_dynamo_compiling():
                 return torch.compiler.disable(transformed)(op, arrays, options)
             return transformed(op, arrays, options)
-        if is_dynamo_compiling() or _len_torch_dispatch_stack():
+        if is_dynamo_compiling() or dispatch_modes():
             return registered(op, arrays, options)
-        if _is_tracing():
+        if is_jit_tracing():
             raise NotImplementedError(NO_EXPORT)
         if torch.is_grad_enabled():
             for position in op.wrt:
@@ -48,7 +54,7 @@ class Torch(Framework):
             for array in arrays:
                 if array is not None and array.requires_grad:
                     return True
-        return forward_ad._current_level >= 0 or _are_functorch_transforms_active()
+        return in_forward_mode() or in_func_transform()
 
     def dtype(self, array: Array) -> str:
         return _NAMES[array.dtype]
@@ -64,8 +70,14 @@ class Torch(Framework):
     def uses_triton(self, array: Array) -> bool:
         return array.is_cuda or (dispatch.interpreting and array.is_cpu)
 
+    def launches_eagerly(self, array: Array) -> bool:
+        return type(array) is torch.Tensor and self.uses_triton(array) and not is_transforming()
+
+    def capturing(self, array: Array) -> bool:
+        return array.is_cuda and not is_dynamo_compiling() and torch.cuda.is_current_stream_capturing()
+
     def autocast_dtype(self, array: Array) -> str | None:
-        if not torch._C._is_any_autocast_enabled():
+        if not any_autocast():
             return None
         kind = array.device.type
         enabled = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
@@ -85,7 +97,7 @@ class Torch(Framework):
         return array if _NAMES[array.dtype] == dtype else array.to(getattr(torch, dtype))
 
     def copy(self, array: Array) -> Array:
-        if _are_functorch_transforms_active():
+        if in_func_transform():
             return lasting_copy(array)
         return array.detach().clone(memory_format=torch.contiguous_format)
 

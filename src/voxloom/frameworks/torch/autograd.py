@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch._C import _functorch
-from torch.autograd import forward_ad
 
 from voxloom.frameworks.base import Array
 from voxloom.frameworks.op import Call, Op
 from voxloom.frameworks.torch.kernels import run
+from voxloom.runtime import torch_internals as internals
 
 
 def remember(ctx: Any, op: Op, options: dict[str, Any], arrays: Sequence[Array], outputs: Sequence[Array]) -> None:
@@ -17,7 +16,7 @@ def remember(ctx: Any, op: Op, options: dict[str, Any], arrays: Sequence[Array],
     ctx.op, ctx.options, ctx.inputs = op, options, len(arrays)
     saved = (*arrays, *[output if position in op.keeps else None for position, output in enumerate(outputs)])
     ctx.save_for_backward(*saved)
-    if forward_ad._current_level >= 0:
+    if internals.in_forward_mode():
         ctx.save_for_forward(*saved)
     ctx.set_materialize_grads(False)
     if constant := outputs[1 if op.wrt else 0 :]:
@@ -46,8 +45,7 @@ class _Eager(torch.autograd.Function):
         return None, None, *gradients(ctx, ctx.saved_tensors, gradient, ctx.needs_input_grad[2:])
 
 
-# Straight to C++: `Function.apply` spends microseconds on what only `torch.func` needs.
-record = super(torch.autograd.Function, _Eager).apply  # type: ignore[attr-defined]
+record = internals.native_apply(_Eager)
 
 
 class _Transformable(torch.autograd.Function):
@@ -64,14 +62,13 @@ class _Transformable(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Array, *_: Array) -> tuple[Array, ...]:
         # The function that `torch.func.vjp` returns runs after its transform has ended.
-        gradient, *saved = (t if t is None else _functorch.unwrap_if_dead(t) for t in (gradient, *ctx.saved_tensors))
+        gradient, *saved = (t if t is None else internals.unwrap_if_dead(t) for t in (gradient, *ctx.saved_tensors))
         return None, None, *gradients(ctx, saved, gradient, ctx.needs_input_grad[2:])
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Array) -> tuple[Array, ...]:
         # PyTorch hides a custom rule from any outer `jvp`, whose derivative would then be silently wrong.
-        stack = _functorch.get_interpreter_stack() or ()
-        if sum(level.key() == _functorch.TransformType.Jvp for level in stack) > 1:
+        if internals.forward_mode_depth() > 1:
             raise NotImplementedError(
                 f"voxloom's {ctx.op.name} does not support forward mode inside forward mode, as in jacfwd(jacfwd(f)). "
                 "Make one of the two reverse mode, as torch.func.hessian does."
@@ -100,9 +97,9 @@ class _Transformable(torch.autograd.Function):
 def transformed(op: Op, arrays: Sequence[Array], options: dict[str, Any]) -> tuple[Array, ...]:
     """Call an operator inside a `torch.func` transform, or in forward mode."""
     if not op.wrt:
-        bare = [_unwrapped(array) for array in arrays]
-        if not any(array is not None and _functorch.is_functorch_wrapped_tensor(array) for array in bare):
-            with torch._C._DisableFuncTorch():  # plans are cached, and must outlive the transform
+        bare = [internals.without_func_gradient(array) for array in arrays]
+        if not any(array is not None and internals.is_wrapped_by_func(array) for array in bare):
+            with internals.outside_func_transforms():  # plans are cached, and must outlive the transform
                 return run(op, [array if array is None else array.detach() for array in bare], options)
         arrays = [array if array is None else array.detach() for array in arrays]
     return _Transformable.apply(op, options, *arrays)
@@ -110,14 +107,8 @@ def transformed(op: Op, arrays: Sequence[Array], options: dict[str, Any]) -> tup
 
 def lasting_copy(array: Array) -> Array:
     """A contiguous copy with no gradient, made inside a `torch.func` transform to outlive it."""
-    bare = _unwrapped(array)
-    if _functorch.is_functorch_wrapped_tensor(bare):
+    bare = internals.without_func_gradient(array)
+    if internals.is_wrapped_by_func(bare):
         return array.detach().clone()
-    with torch._C._DisableFuncTorch():
+    with internals.outside_func_transforms():
         return bare.detach().clone(memory_format=torch.contiguous_format)
-
-
-def _unwrapped(array: Array) -> Array:
-    while array is not None and _functorch.is_gradtrackingtensor(array):
-        array = _functorch.get_unwrapped(array)
-    return array

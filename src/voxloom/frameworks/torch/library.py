@@ -1,14 +1,13 @@
 """Operators as `torch.ops.voxloom.*`, which `torch.compile` and dispatch modes see. Each is registered on first use."""
 
-import json
+import inspect
 import threading
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any
+from typing import Any, get_args
 
 import torch
 
-from voxloom.frameworks.base import Array
+from voxloom.frameworks.base import Array, Spec
 from voxloom.frameworks.lookup import framework_of, traced_as_constant
 from voxloom.frameworks.op import OPS, Op
 from voxloom.frameworks.torch.autograd import gradients, remember
@@ -19,6 +18,10 @@ NO_EXPORT = (
     "Python. Save the state_dict, and run the model where voxloom is installed; torch.compile does work."
 )
 
+_TYPES = {int: "int", float: "float", bool: "bool", str: "str", tuple[int, ...]: "int[]", tuple[float, ...]: "float[]"}
+_SCHEMA_TYPES: dict[Any, str] = {Spec: "Tensor", **_TYPES}
+_SCHEMA_TYPES |= {kind | None: f"{name}?" for kind, name in _SCHEMA_TYPES.items()}
+
 _library = torch.library.Library("voxloom", "FRAGMENT")
 _defined: set[str] = set()
 _lock = threading.Lock()
@@ -26,18 +29,34 @@ _lock = threading.Lock()
 
 def registered(op: Op, arrays: Sequence[Array], options: dict[str, Any]) -> tuple[Array, ...]:
     """Call an operator through PyTorch's dispatcher."""
-    places = tuple([place for place, array in enumerate(arrays) if array is not None])
-    text = _prepare(op.name, (len(arrays), places, _pinned(tuple(options.items()))))
-    if not text:
+    if _define_unless_exporting(op.name):
         raise NotImplementedError(NO_EXPORT)
-    tensors = [arrays[place] if place in op.wrt else arrays[place].detach() for place in places]
-    return tuple(getattr(torch.ops.voxloom, op.name).default(tensors, text))
+    tensors = [array if array is None or place in op.wrt else array.detach() for place, array in enumerate(arrays)]
+    pinned = {name: _pinned(value) for name, value in options.items()}
+    results = getattr(torch.ops.voxloom, op.name).default(*tensors, **pinned)
+    return (results,) if isinstance(results, torch.Tensor) else tuple(results)
+
+
+def schema(op: Op) -> str:
+    """An operator's signature as PyTorch spells it, such as "conv(Tensor x, Tensor? bias, *, int groups) -> Tensor"."""
+    signature, arguments = inspect.signature(op.shapes), []
+    for name, parameter in signature.parameters.items():
+        if parameter.annotation not in _SCHEMA_TYPES or parameter.kind == parameter.VAR_POSITIONAL:
+            raise TypeError(f"{op.name}: the shape rule takes {parameter}. Give each argument a name and a plain type.")
+        if parameter.kind == parameter.KEYWORD_ONLY and "*" not in arguments:
+            arguments.append("*")
+        default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
+        arguments.append(f"{_SCHEMA_TYPES[parameter.annotation]} {name}{default}")
+    outputs = get_args(signature.return_annotation)
+    if set(outputs) != {Spec}:
+        raise TypeError(f"{op.name}: the shape rule returns {signature.return_annotation}. List a Spec per output.")
+    return f"{op.name}({', '.join(arguments)}) -> ({', '.join(['Tensor'] * len(outputs))})"
 
 
 def _pinned(value: Any) -> Any:
     """An option, with any number that the compiler has made symbolic fixed at its present value."""
     if isinstance(value, tuple):
-        return tuple([_pinned(item) for item in value])
+        return [_pinned(item) for item in value]
     if isinstance(value, (int, float, torch.SymInt, torch.SymFloat)):
         from torch.fx.experimental.symbolic_shapes import guard_scalar  # slow to import
 
@@ -46,56 +65,47 @@ def _pinned(value: Any) -> Any:
 
 
 @traced_as_constant
-def _prepare(name: str, call: tuple[Any, ...]) -> str:
-    """Define an operator if need be, and spell out the call; or return nothing, if this is an export."""
+def _define_unless_exporting(name: str) -> bool:
     with _lock:
         if name not in _defined:
             _define(OPS[name])
             _defined.add(name)
-    return "" if torch.compiler.is_exporting() else json.dumps(call)
-
-
-@lru_cache(1024)
-def _parse(text: str) -> tuple[int, tuple[int, ...], dict[str, Any]]:
-    """The number of arrays, the places of those that are not None, and the options."""
-
-    def frozen(value: Any) -> Any:
-        return tuple(map(frozen, value)) if isinstance(value, list) else value
-
-    count, places, options = frozen(json.loads(text))
-    return count, places, dict(options)
-
-
-def _unpack(values: Sequence[Any], text: str) -> tuple[list[Any], dict[str, Any]]:
-    """Put the Nones back, which a differentiable list of tensors cannot hold. Returns the options too."""
-    count, places, options = _parse(text)
-    given = dict(zip(places, values))
-    return [given.get(place) for place in range(count)], options
+    return torch.compiler.is_exporting()
 
 
 def _define(op: Op) -> None:
-    def compute(arrays: list[Array], text: str) -> list[Array]:
-        return list(run_apart(op, *_unpack(arrays, text)))
+    parameters = inspect.signature(op.shapes).parameters.values()
+    inputs = sum(parameter.kind != parameter.KEYWORD_ONLY for parameter in parameters)
+    defaults = {p.name: p.default for p in parameters if p.kind == p.KEYWORD_ONLY and p.default is not p.empty}
 
-    def describe(arrays: list[Array], text: str) -> list[Array]:
-        context, first = torch.library.get_ctx(), arrays[0]
-        return [
-            first.new_empty([context.new_dynamic_size() if n is None else n for n in shape], dtype=getattr(torch, kind))
-            for shape, kind in op.specs(framework_of(first), *_unpack(arrays, text))
-        ]
+    def restored(arrays: Sequence[Array], options: dict[str, Any]) -> tuple[Sequence[Array], dict[str, Any]]:
+        """The dispatcher leaves out what equals a default, and turns tuples into lists."""
+        options = {name: tuple(value) if isinstance(value, list) else value for name, value in options.items()}
+        return (*arrays, *[None] * (inputs - len(arrays))), defaults | options
 
-    def setup_context(ctx: Any, inputs: Sequence[Any], output: list[Array]) -> None:
-        arrays, options = _unpack(*inputs)
-        ctx.text = inputs[1]
-        remember(ctx, op, options, arrays, output)
+    def returned(results: Sequence[Array]) -> Any:
+        return results[0] if len(results) == 1 else tuple(results)
 
-    def backward(ctx: Any, given: list[Array]) -> tuple[list[Array], None]:
-        needed = [bool(wanted) for wanted in _unpack(ctx.needs_input_grad[0], ctx.text)[0]]
-        results = gradients(ctx, ctx.saved_tensors, given[0], needed)
-        return [results[place] for place in _parse(ctx.text)[1]], None
+    def compute(*arrays: Array, **options: Any) -> Any:
+        return returned(run_apart(op, *restored(arrays, options)))
+
+    def describe(*arrays: Array, **options: Any) -> Any:
+        context, first, results = torch.library.get_ctx(), arrays[0], []
+        for shape, dtype in op.specs(framework_of(first), *restored(arrays, options)):
+            sizes = [context.new_dynamic_size() if size is None else size for size in shape]
+            results.append(first.new_empty(sizes, dtype=getattr(torch, dtype)))
+        return returned(results)
+
+    def setup_context(ctx: Any, inputs: Sequence[Array], output: Any, keyword_only_inputs: Any = ()) -> None:
+        arrays, options = restored(inputs, dict(keyword_only_inputs))
+        remember(ctx, op, options, arrays, (output,) if isinstance(output, torch.Tensor) else output)
+
+    def backward(ctx: Any, gradient: Array, *_: Array) -> tuple[Array, ...]:
+        needed = ctx.needs_input_grad
+        return tuple(gradients(ctx, ctx.saved_tensors, gradient, restored(needed, {})[0])[: len(needed)])
 
     name = f"voxloom::{op.name}"
-    _library.define(f"{op.name}(Tensor[] arrays, str call) -> Tensor[]", tags=(torch.Tag.pt2_compliant_tag,))
+    _library.define(schema(op), tags=(torch.Tag.pt2_compliant_tag,))
     _library.impl(op.name, torch.compiler.disable(compute), "CompositeExplicitAutograd")
     torch.library.register_fake(name, describe, lib=_library)
     if op.wrt:

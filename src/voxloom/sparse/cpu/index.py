@@ -59,7 +59,7 @@ def index_sites(
     if repeated.any():
         row = order[repeated.argmax()]
         raise DuplicateSiteError.at(coords[row].tolist(), int(batch[row]))
-    return Index(box, keys, order).packed(rows), coords, batch, np.empty((rows - count, 0), np.int32)
+    return Index(box, keys, order).packed(rows), coords, batch
 
 
 @cpu_kernel

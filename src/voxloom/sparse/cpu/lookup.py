@@ -9,30 +9,44 @@ from typing import Any
 
 import numpy as np
 
-from voxloom.keys.cpu import pack_field
+from voxloom.keys.cpu import pack_field, sort_keys
 from voxloom.keys.layout import Field, key_layout
+from voxloom.keys.layout import pack_field as pack_column
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.threads import parallel
 from voxloom.sparse.cpu.index import unpack
-from voxloom.sparse.limits import check_table
+from voxloom.sparse.limits import KEY_BITS, check_table
 
 
 def plan_submanifold(index: np.ndarray, coords: np.ndarray, batch: np.ndarray, *, window: Any) -> tuple[np.ndarray]:
-    return _plan(index, index, coords, batch, window, symmetric=True)
+    return _plan(index, unpack(index, coords.shape[1]).order, coords, batch, window, symmetric=True)
 
 
 def plan_onto(*sites: np.ndarray, window: Any) -> tuple[np.ndarray]:
     index, _, _, target_index, coords, batch = sites
-    return _plan(index, target_index, coords, batch, window, symmetric=False)
+    return _plan(index, unpack(target_index, coords.shape[1]).order, coords, batch, window, symmetric=False)
+
+
+def find_sites(*arrays: np.ndarray, window: Any) -> tuple[np.ndarray]:
+    index, _, _, queries, batch = arrays
+    low, high = unpack(index, queries.shape[1]).box
+    low = [low[0], *(least - size + 1 for least, size in zip(low[1:], window[0]))]
+    columns, layout = np.array([batch, *queries.T], np.int64), key_layout(low, high)
+    (near,) = np.nonzero(((columns >= np.c_[low]) & (columns <= np.c_[high])).all(0))  # the others reach no site
+    if layout.bits > KEY_BITS:
+        order = np.lexsort(columns[::-1, near])
+    else:
+        order = sort_keys(sum(map(pack_column, columns[:, near], layout.fields)), layout.bits)[1]
+    return _plan(index, near[order].astype(np.int32), queries, batch, window, symmetric=False)
 
 
 def _plan(
-    index: np.ndarray, target_index: np.ndarray, coords: np.ndarray, batch: np.ndarray, window: Any, symmetric: bool
+    index: np.ndarray, targets: np.ndarray, coords: np.ndarray, batch: np.ndarray, window: Any, symmetric: bool
 ) -> tuple[np.ndarray]:
+    """The table onto the rows of `coords` that `targets` lists in sorted order."""
     (rows, ndim), kernel = coords.shape, window[0]
     check_table(math.prod(kernel), rows)
     box, keys, order = unpack(index, ndim)
-    targets = unpack(target_index, ndim).order
     table = np.full((math.prod(kernel), rows), -1, np.int32)
     lines = np.array(list(np.ndindex(*kernel[:-1], 1)), np.int64) * window[3]  # each line's first tap, in voxels
     if symmetric:  # the later half of the lines mirrors the earlier

@@ -1,10 +1,12 @@
 """The index of a set of sites: a hash table of their rows, with linear probing, behind a filter.
 
-It is one int32 array, which starts as zeros: a header, a power of two of slots, and a quarter as many words of filter.
-The header has the greatest value of each field of (batch, *coords) and the greatest complement of each, both plus 2³¹,
-and flags. A slot has a row in the bits that number the slots, the rest of that row's hash above them, and its sign set.
-Which slot a row gets may vary from run to run; what a look-up finds does not. Each site sets one bit of the filter,
-next to those of its neighbours on the last axis, so that a few reads rule out most of a window's empty voxels.
+It is one int32 array, which starts as zeros: a status, a power of two of slots, and a quarter as many words of filter.
+The status is all that the host may need to know of the sites: the greatest value of each field of (batch, *coords) and
+the greatest complement of each, both plus 2³¹; a flag for each fault; and, of generated sites, their number.
+
+A slot has a row in the bits that number the slots, the rest of that row's hash above them, and its sign set. Which slot
+a row gets may vary from run to run; what a look-up finds does not. Each site sets one bit of the filter, next to those
+of its neighbours on the last axis, so that a few reads rule out most of a window's empty voxels.
 """
 
 from collections.abc import Callable
@@ -19,93 +21,80 @@ from voxloom.sparse.limits import Box, DuplicateSiteError, check_box
 from voxloom.sparse.window import Axes
 
 _SIGN = tl.constexpr(-(2**31))
-_HEADER = 16
-HEADER = tl.constexpr(_HEADER)
+STATUS_WORDS = 16
+_STATUS = tl.constexpr(STATUS_WORDS)
 BLOCK = 128  # a lane per site: compare-and-swap has no mask
-_LEAST, _PADDED, _REPEATED, _TOO_WIDE = map(tl.constexpr, (5, 10, 11, 12))  # places in the header
-_FLAGS = slice(_PADDED.value, _TOO_WIDE.value + 1)
+_LEAST, COUNT, _REPEATED, TOO_WIDE = map(tl.constexpr, (5, 10, 11, 12))  # places in the status
 
 
 def index_sites(
     coords: torch.Tensor, batch: torch.Tensor | None, *, shape: Axes | None, batch_size: int | None
 ) -> tuple[torch.Tensor, ...]:
-    sites = _enter(coords.contiguous(), batch if batch is None else batch.contiguous())
-    padded = _check(sites[0][:_HEADER].tolist(), sites[0], coords, batch, shape, batch_size)
-    return *sites, sites[0].new_empty(int(padded), 0)
+    sites = enter_sites(coords, batch)
+    check_status(sites[0][:STATUS_WORDS].tolist(), coords, batch, shape, batch_size)
+    return sites
 
 
 def start_indexing(
     coords: torch.Tensor, batch: torch.Tensor | None, shape: Axes | None, batch_size: int | None
-) -> tuple[tuple[torch.Tensor, ...], Callable[[], bool]]:
+) -> tuple[tuple[torch.Tensor, ...], Callable[[], None]]:
     """`index_sites` for int32 sites, without waiting for the GPU. No kernel strays on sites that are not checked yet.
 
     Returns:
-        The index, coords and batch; and a function that waits, checks them, and says if any is padding.
+        The index, coords and batch; and a function that waits, and checks them.
     """
-    sites = _enter(coords.contiguous(), batch if batch is None else batch.contiguous())
-    header = read_later(sites[0][:_HEADER])
-    return sites, lambda: _check(header(), *sites, shape, batch_size)
+    sites = index, coords, batch = enter_sites(coords, batch)
+    status = read_later(index[:STATUS_WORDS])
+    return sites, lambda: check_status(status(), coords, batch, shape, batch_size)
 
 
-def _enter(coords: torch.Tensor, batch: torch.Tensor | None) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    rows, ndim = coords.shape
+def enter_sites(coords: torch.Tensor, batch: torch.Tensor | None) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """The index of a caller's sites, and int32 copies of them. Any fault is left in the status."""
+    coords, batch, (rows, ndim) = coords.contiguous(), batch if batch is None else batch.contiguous(), coords.shape
     index, new_coords, new_batch = sites = allocate(coords, rows, ndim)
     _COPY_SITES[ndim](cdiv(rows, BLOCK), index, coords, batch, new_coords, new_batch, rows, slot_mask(index))
     return sites
 
 
-def _check(
-    header: list[int],
-    index: torch.Tensor,
-    coords: torch.Tensor,
-    batch: torch.Tensor | None,
-    shape: Axes | None,
-    batch_size: int | None,
-) -> bool:
-    """Raise for what the header tells of bad sites. Returns whether any is padding."""
-    (padded, repeated, too_wide), box = header[_FLAGS], _decode_box(header, coords.shape[1])
-    if too_wide:
+def check_status(
+    status: list[int], coords: torch.Tensor, batch: torch.Tensor | None, shape: Axes | None, batch_size: int | None
+) -> None:
+    """Raise for what the status tells of a caller's sites."""
+    if status[TOO_WIDE.value]:
         low, high = _real_sites(coords, batch).aminmax(dim=0)
         check_box((low.tolist(), high.tolist()), shape, batch_size)
-    if header[0] or header[_LEAST.value]:  # not all padding
-        check_box(box, shape, batch_size)
-    if repeated:
+    if status[0] or status[_LEAST.value]:  # not all padding
+        check_box(decode_box(status, coords.shape[1]), shape, batch_size)
+    if status[_REPEATED.value]:
         sites, counts = _real_sites(coords, batch).unique(dim=0, return_counts=True)
         cloud, *site = sites[counts.argmax()].tolist()
         raise DuplicateSiteError.at(site, cloud)
-    with_box(index, box)
-    return padded > 0
 
 
 def allocate(like: torch.Tensor, rows: int, ndim: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """An empty index, at most a quarter full once `rows` are in it, and room for their coords and batch."""
-    index = like.new_zeros(_HEADER + 5 * min(next_power_of_2(rows), 2**29), dtype=torch.int32)
+    index = like.new_zeros(STATUS_WORDS + 5 * min(next_power_of_2(rows), 2**29), dtype=torch.int32)
     return index, index.new_empty(rows, ndim), index.new_empty(rows)
 
 
 def slot_mask(index: torch.Tensor) -> int:
-    return (index.numel() - _HEADER) // 5 * 4 - 1
+    return (index.numel() - STATUS_WORDS) // 5 * 4 - 1
 
 
-def with_box(index: torch.Tensor, box: Box) -> torch.Tensor:
-    """Note on the host a box around the sites, which spares `box_of` a wait for the GPU."""
-    vars(index)["box"] = box
-    return index
-
-
-def box_of(index: torch.Tensor, ndim: int) -> Box:
-    return vars(index).get("box") or _decode_box(index[:_HEADER].tolist(), ndim)
-
-
-def _decode_box(header: list[int], ndim: int) -> Box:
-    low = [2**31 - 1 - value % 2**32 for value in header[_LEAST.value : _LEAST.value + ndim + 1]]
-    high = [value % 2**32 - 2**31 for value in header[: ndim + 1]]
-    return (low, high) if low[0] <= high[0] else ([0] * (ndim + 1), [0] * (ndim + 1))
+def decode_box(status: list[int], ndim: int) -> Box:
+    low = [2**31 - 1 - value % 2**32 for value in status[_LEAST.value : _LEAST.value + ndim + 1]]
+    return low, [value % 2**32 - 2**31 for value in status[: ndim + 1]]
 
 
 def _real_sites(coords: torch.Tensor, batch: torch.Tensor | None) -> torch.Tensor:
     sites = torch.column_stack([coords.new_zeros(len(coords)) if batch is None else batch, coords])
     return sites[sites[:, 0] != -1]
+
+
+@triton.jit
+def field_range(index: tl.tensor, field: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    # The least and the greatest value of one of (batch, *coords), in int64. Without sites, the least is the greater.
+    return (~(tl.load(index + _LEAST + field) ^ _SIGN)).to(tl.int64), (tl.load(index + field) ^ _SIGN).to(tl.int64)
 
 
 @triton.jit
@@ -122,7 +111,7 @@ def _hash(site: tl.tuple, FIELDS: tl.constexpr) -> tl.tensor:
 def _filter_bit(index: tl.tensor, mask: tl.tensor, site: tl.tuple, NDIM: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     # The address of a site's word of the filter, and the number of its bit.
     bit = _hash(site, NDIM) + site[NDIM]
-    return index + HEADER + 1 + mask + (bit >> 5 & mask >> 2), bit & 31
+    return index + _STATUS + 1 + mask + (bit >> 5 & mask >> 2), bit & 31
 
 
 @triton.jit
@@ -167,7 +156,7 @@ def probe(
     # Takes one step of the search for each live site, a tuple of int32 (batch, *coords).
     # Returns its row or -1, and whether the search is over.
     hashed = _hash(site, NDIM + 1) | _SIGN
-    entry = tl.load(index + HEADER + (hashed + step & mask), live, 0)
+    entry = tl.load(index + _STATUS + (hashed + step & mask), live, 0)
     same = _holds(entry, hashed & ~mask, mask, coords, batch, site, live, NDIM)
     return tl.where(same, entry & mask, -1), same | (entry == 0)
 
@@ -184,19 +173,19 @@ def insert(
     NDIM: tl.constexpr,
 ) -> None:
     # Enters the live sites, and widens the box. Unless `coords` is None, it looks out for repeats.
-    place, extremes = tl.arange(0, HEADER), tl.full((HEADER,), _SIGN, tl.int32)
+    place, extremes = tl.arange(0, _STATUS), tl.full((_STATUS,), _SIGN, tl.int32)
     for field in tl.static_range(NDIM + 1):
         extremes = tl.where(place == field, tl.max(tl.where(live, site[field], _SIGN)), extremes)
         extremes = tl.where(place - field == _LEAST, tl.max(tl.where(live, ~site[field], _SIGN)), extremes)
-    header = index.to(tl.pointer_type(tl.uint32)) + place
-    tl.atomic_max(header, (extremes ^ _SIGN).to(tl.uint32, bitcast=True), extremes != _SIGN, sem="relaxed")
+    status = index.to(tl.pointer_type(tl.uint32)) + place
+    tl.atomic_max(status, (extremes ^ _SIGN).to(tl.uint32, bitcast=True), extremes != _SIGN, sem="relaxed")
     word, bit = _filter_bit(index, mask, site, NDIM)
     tl.atomic_or(word, 1 << bit, live, sem="relaxed")
     hashed = _hash(site, NDIM + 1) | _SIGN
     slot, tag = hashed & mask, hashed & ~mask
     while tl.max(live.to(tl.int32)) > 0:
         # No slot holds 1, so lanes that are done change nothing. They aim at adjacent slots, which is cheaper.
-        at = index + HEADER + tl.where(live, slot, row & mask)
+        at = index + _STATUS + tl.where(live, slot, row & mask)
         entry = tl.atomic_cas(at, tl.where(live, 0, 1).to(tl.int32), tag | row, sem="relaxed")
         live &= entry != 0
         if coords is not None:
@@ -235,8 +224,7 @@ def _copy_sites(
         site = site + (value.to(tl.int32),)  # noqa: RUF005 (Triton has no unpacking)
         too_wide |= site[axis + 1] != value
         tl.store(new_coords + first + axis, site[axis + 1], inside)
-    _raise_flag(index + _PADDED, inside & ~real)
-    _raise_flag(index + _TOO_WIDE, real & too_wide)
+    _raise_flag(index + TOO_WIDE, real & too_wide)
     insert(index, mask, coords, batch, site, row, real & ~too_wide, NDIM)
 
 

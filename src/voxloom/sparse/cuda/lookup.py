@@ -27,6 +27,11 @@ def plan_onto(*sites: torch.Tensor, window: Any) -> tuple[torch.Tensor]:
     return (look_up(index, coords, batch, target_coords, target_batch, window),)
 
 
+def find_sites(*arrays: torch.Tensor, window: Any) -> tuple[torch.Tensor]:
+    index, coords, batch, queries, query_batch = arrays
+    return (look_up(index, coords, batch, queries, query_batch, window),)
+
+
 def look_up(
     index: torch.Tensor,
     coords: torch.Tensor,

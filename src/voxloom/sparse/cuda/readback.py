@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 import torch
 
+from voxloom.runtime.torch_internals import current_stream
+
 # Page-locked buffers with their events, by device and length. Making either costs more than the copy does.
 _spare: defaultdict[tuple[int, int], list[tuple[torch.Tensor, torch.Event]]] = defaultdict(list)
 
@@ -22,7 +24,7 @@ def read_later(values: torch.Tensor) -> Callable[[], list[int]]:
             buffer = torch.empty(length, dtype=torch.int32, device="cpu", pin_memory=True)
         event = torch.Event(values.device)
     buffer.copy_(values, non_blocking=True)
-    event.record(torch._C._accelerator_getStream(device))
+    event.record(current_stream(device))
     unread = [True]
 
     def read() -> list[int]:

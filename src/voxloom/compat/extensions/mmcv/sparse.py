@@ -171,7 +171,7 @@ def indice_maxpool_forward(x: Tensor, pairs: Tensor, counts: Tensor, outputs: in
     found = _map_of("indice_maxpool", pairs, x, outputs, False)
     if found.inputs is not None:
         x = segment_max(x, found.inputs.copies(), every_tie=True)
-    y = segment_max(x, found.taps.edges(reversible=torch.is_grad_enabled()), every_tie=True).clamp(min=0)
+    y = segment_max(x, found.taps.adjacency(reversible=torch.is_grad_enabled()), every_tie=True).clamp(min=0)
     return y if found.outputs is None else found.outputs.spread(y)
 
 

@@ -54,18 +54,18 @@ class Convolution(NamedTuple):
         check_array(self.caller, name, framework, array, ("n",), FLOAT_TYPES)
         return csr.as_scale(array, self.x)
 
-    def links(self, index: Array, kernel_index: Array, importance: Array, splits: Array) -> csr.Links:
+    def links(self, index: Array, kernel_index: Array, importance: Array, splits: Array) -> csr.WeightedLists:
         lists = self.indices(neighbors_row_splits=splits, neighbors_index=index, neighbors_kernel_index=kernel_index)
-        return csr.Links(*lists, self.scale("neighbors_importance", importance))  # type: ignore[call-arg]
+        return csr.WeightedLists.of(*lists, self.scale("neighbors_importance", importance))
 
-    def by_output(self, links: csr.Links, inp_importance: Array, normalize: bool) -> csr.Links:
+    def by_output(self, links: csr.WeightedLists, inp_importance: Array, normalize: bool) -> csr.WeightedLists:
         """Add the scales of a convolution, which normalises each output."""
         links = links._replace(input_scale=self.scale("inp_importance", inp_importance))
         return csr.normalized(self.caller, links, self.x, self.scratch) if normalize else links
 
     def by_input(
-        self, links: csr.Links, out_importance: Array, sums: Array, splits: Array, normalize: bool
-    ) -> csr.Links:
+        self, links: csr.WeightedLists, out_importance: Array, sums: Array, splits: Array, normalize: bool
+    ) -> csr.WeightedLists:
         """Add the scales of a transposed convolution, which normalises each input."""
         links = links._replace(output_scale=self.scale("out_importance", out_importance))
         if not normalize:
@@ -74,10 +74,10 @@ class Convolution(NamedTuple):
         constant = framework_of(self.x).stop_gradient(self.x)
         return links._replace(input_total=_input_totals(constant, *arrays, caller=self.caller)[0])
 
-    def apply(self, links: csr.Links) -> Array:
+    def apply(self, links: csr.WeightedLists) -> Array:
         return csr.convolve(self.caller, self.x, self.weight, links, self.scratch)
 
-    def filter_gradient(self, links: csr.Links, gradient: Array) -> Array:
+    def filter_gradient(self, links: csr.WeightedLists, gradient: Array) -> Array:
         framework = common_framework(self.caller, out_features_gradient=gradient, inp_features=self.x)
         check_array(self.caller, "out_features_gradient", framework, gradient, ("M", self.shape[-1]), FLOAT_TYPES)
         gradient = framework.astype(gradient, framework.dtype(self.x))

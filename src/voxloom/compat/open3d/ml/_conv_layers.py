@@ -78,10 +78,10 @@ def convolve_positions(
     arrays = centers, points, center_splits, point_splits, framework.reshape(voxel_size, (-1,)), offset
     splits, indices, taps = _plan(*arrays, caller=caller, side=kernel_side(caller, call.shape[:-2]))
     if transposed:
-        links = csr.Links(*csr.reverse_lists(splits, indices, points, taps, caller=caller))
+        links = csr.WeightedLists.of(*csr.reverse_lists(splits, indices, points, taps, caller=caller))
         links = call.by_input(links, importance, None, splits, normalize)
     else:
-        links = call.by_output(csr.Links(splits, indices, taps), importance, normalize)
+        links = call.by_output(csr.WeightedLists.of(splits, indices, taps), importance, normalize)
     return call.apply(links), SearchResult(indices, splits, framework.astype(taps[:0], dtype))
 
 

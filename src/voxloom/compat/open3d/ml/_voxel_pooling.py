@@ -7,11 +7,11 @@ import numpy as np
 from voxloom.compat.open3d.ml._constants import as_constant
 from voxloom.frameworks import Array, Framework, Op, Spec, common_framework, framework_of
 from voxloom.frameworks.base import FLOAT_TYPES
-from voxloom.frameworks.checks import check_array, check_choice, check_same_rows
+from voxloom.frameworks.checks import as_floats, check_array, check_choice, check_same_rows
 from voxloom.neighbors import PointIndex
 from voxloom.primitives.reduction import FEATURE_TYPES
 from voxloom.runtime.dispatch import KERNELS, Buffer
-from voxloom.voxel.grid import Grid, as_axes
+from voxloom.voxel.grid import Grid
 from voxloom.voxel.grouping import (
     Groups,
     GroupSpecs,
@@ -108,7 +108,7 @@ def voxel_pooling_grad(
 
 
 def _pooling_grid(caller: str, size: Buffer) -> Grid:
-    return Grid(as_axes(caller, "voxel_size", size, positive=True), (0.0, 0.0, 0.0), reciprocal=True)
+    return Grid(as_floats(caller, "voxel_size", size, positive=True), (0.0, 0.0, 0.0), reciprocal=True)
 
 
 def _group_forward(points: Buffer, size: Buffer, *, caller: str) -> tuple[Buffer, ...]:

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 from voxloom.compat.open3d.ml._constants import as_constant
 from voxloom.frameworks import Array, Framework, Op, Spec, common_framework
 from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES
-from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array
+from voxloom.frameworks.checks import MAX_ROWS, as_floats, as_integer, check_array
 from voxloom.frameworks.lookup import find_framework
 from voxloom.neighbors.search import list_owners
 from voxloom.primitives.adjacency import output_rows
 from voxloom.runtime.buffers import arange, cast, namespace
 from voxloom.runtime.dispatch import Buffer
-from voxloom.voxel.grid import Grid, as_axes
+from voxloom.voxel.grid import Grid
 from voxloom.voxel.grouping import Groups, sort_into_voxels, widened
 from voxloom.voxel.limits import within_cap
 
@@ -71,10 +71,10 @@ def _voxelize_forward(
 ) -> tuple[Buffer, ...]:
     caller, xp, (rows, axes) = "voxelize", namespace(points), points.shape
     _check_splits(caller, splits, rows, whole=True)
-    edges = as_axes(caller, "voxel_size", size, axes, positive=True)
-    origin = as_axes(caller, "points_range_min", low, axes)
+    edges = as_floats(caller, "voxel_size", size, axes, positive=True)
+    origin = as_floats(caller, "points_range_min", low, axes)
     grid = Grid(
-        edges, origin, upper=as_axes(caller, "points_range_max", high, axes), reciprocal=True, reverse_axes=True
+        edges, origin, upper=as_floats(caller, "points_range_max", high, axes), reciprocal=True, reverse_axes=True
     )
     batch = None if len(splits) == 2 else list_owners(splits, rows)
     groups = Groups.of(*sort_into_voxels(points, batch, caller=caller, grid=grid, means=False))

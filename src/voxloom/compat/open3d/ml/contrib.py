@@ -8,8 +8,8 @@ import numpy as np
 from voxloom.compat.open3d.ml import _boxes
 from voxloom.compat.open3d.ml._errors import refuses_as_open3d
 from voxloom.frameworks import common_framework
-from voxloom.frameworks.checks import as_integer, check_array, check_same_rows
-from voxloom.voxel.grid import Grid, as_axes
+from voxloom.frameworks.checks import as_floats, as_integer, check_array, check_same_rows
+from voxloom.voxel.grid import Grid
 from voxloom.voxel.grouping import group_points
 from voxloom.voxel.pooling import reduce_groups
 
@@ -68,7 +68,7 @@ def subsample_batch(
     if batches.sum() != len(points) or (batches < 0).any():
         shown = reprlib.repr(batches.tolist())
         raise ValueError(f"{caller}: batches is {shown}, for {len(points)} points. Pass lengths that add up to that.")
-    (size,) = as_axes(caller, "sampleDl", sampleDl, 1, positive=True)
+    (size,) = as_floats(caller, "sampleDl", sampleDl, 1, positive=True)
     shifted = np.concatenate([_from_corner(cloud, size) for cloud in np.split(points, batches.cumsum()[:-1])])
     clouds = np.arange(len(batches), dtype=np.int32).repeat(batches)
     groups = group_points(caller, framework, shifted, clouds, Grid((size,) * 3, (0.0,) * 3))

@@ -11,6 +11,8 @@ from voxloom.compat.spconv.pytorch._rows import Rows
 from voxloom.compat.spconv.pytorch.core import SparseConvTensor, expand_nd
 from voxloom.compat.spconv.pytorch.modules import SparseModule
 from voxloom.primitives import Taps
+from voxloom.runtime.torch_internals import own_tensors
+from voxloom.sparse import plans
 from voxloom.sparse.window import Axes, Window, centered_window, make_window
 
 _MOST_VOXELS = "max_num_voxels_during_training"
@@ -30,15 +32,13 @@ class IndiceData:
         self.stride, self.padding, self.spatial_shape = layer.stride, layer.padding, list(x.spatial_shape)
         self._source, self._distinct, window = x._rows, distinct, layer._window()
         if layer.subm:
-            self._target, self._taps = x._rows, distinct.sites._plan_submanifold(window)
-            self.out_spatial_shape, self._taps.lean = self.spatial_shape, not torch.is_grad_enabled()
+            self._target, self._taps = x._rows, plans.submanifold(distinct.sites, window, lean=_frugal())
+            self.out_spatial_shape = self.spatial_shape
         else:
-            sites, self._taps = distinct.sites._plan_generated(name, window, layer._output_padding())
+            sites, self._taps = plans.generated(name, distinct.sites, window, layer._output_padding())
             self._target, self.out_spatial_shape = Rows(None, Distinct(sites)), list(sites.shape or ())
-            if (
-                sites.coords.is_cuda and not torch.is_grad_enabled()
-            ):  # inference is to need no more memory than spconv's
-                distinct.sites._index = None
+            if _frugal() and x._rows.device.type == "cuda":
+                plans.release_index(distinct.sites)
         self._hollow: Taps | None = None
 
     @property
@@ -84,7 +84,7 @@ class WindowLayer(SparseModule):
 
     def get_max_num_voxels(self) -> torch.Tensor | None:
         """With `record_voxel_count`, the most rows that any output has had."""
-        return self._buffers.get(_MOST_VOXELS)
+        return own_tensors(self)[1].get(_MOST_VOXELS)
 
     def extra_repr(self) -> str:
         return f"kernel_size={self.kernel_size}, stride={self.stride}, padding={self.padding}, dilation={self.dilation}"
@@ -105,6 +105,8 @@ class WindowLayer(SparseModule):
         data = x.indice_dict.get(key)
         if data is not None or self.inverse:
             self._check_reuse(data, x)
+            if self.subm and data is not None:
+                data._taps.schedule(lean=_frugal())
         else:
             data = IndiceData(self, x)
             if key is not None:
@@ -136,6 +138,11 @@ class WindowLayer(SparseModule):
         else:
             return
         raise ValueError(f"{type(self).__name__}: indice_key {self.indice_key!r} {problem}.")
+
+
+def _frugal() -> bool:
+    """Whether to trade a little speed for memory: inference is to need no more than spconv's."""
+    return not torch.is_grad_enabled()
 
 
 @lru_cache(maxsize=256)

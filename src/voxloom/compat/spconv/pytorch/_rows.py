@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from voxloom.compat._distinct import Distinct
+from voxloom.runtime.torch_internals import version
 
 
 class Rows:
@@ -15,7 +16,7 @@ class Rows:
 
     def __init__(self, indices: torch.Tensor | None, distinct: Any = None) -> None:
         self._indices, self._distinct = indices, distinct
-        self._column = distinct.sites.batch if indices is None else indices
+        self._column = distinct.sites._batch if indices is None else indices
         self._stamp: Any = None
         self.device = self._column.device
 
@@ -27,7 +28,7 @@ class Rows:
         if self._indices is None:
             sites = self._distinct.sites
             with torch.inference_mode(False):  # so that it counts its edits
-                self._indices = torch.cat([sites.batch[:, None], sites.coords], 1)
+                self._indices = torch.cat([sites._batch[:, None], sites._coords], 1)
             self._stamp = _stamp(self._indices)
         return self._indices
 
@@ -44,10 +45,10 @@ class Rows:
         if self._indices is None:
             return False
         if isinstance(self._stamp, int):
-            return self._stamp != self._indices._version
+            return self._stamp != version(self._indices)
         return not torch.equal(self._stamp, self._indices)
 
 
 def _stamp(indices: torch.Tensor) -> Any:
     """The count of edits, or a copy where that count is not kept or could miss an edit through NumPy."""
-    return indices.clone() if indices.is_cpu or indices.is_inference() else indices._version
+    return indices.clone() if indices.is_cpu or indices.is_inference() else version(indices)

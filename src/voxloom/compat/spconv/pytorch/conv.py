@@ -12,21 +12,23 @@ from voxloom.compat.spconv.core import ConvAlgo
 from voxloom.compat.spconv.pytorch._maps import IndiceData, WindowLayer
 from voxloom.compat.spconv.pytorch.core import SparseConvTensor, expand_nd, require_sparse
 from voxloom.frameworks.checks import as_integer, check_choice
-from voxloom.nn._batch_norm import batch_norm_act, fixed_statistics
+from voxloom.nn._fusion import NO_EPILOGUE, Chain, Epilogue, Fusible
 from voxloom.primitives import conv
+from voxloom.runtime.torch_internals import any_autocast
 from voxloom.sparse.convolution import prepare
 from voxloom.sparse.window import Axes, Size
 
-_NO_ACTIVATION = Activation.None_
+_NO_ACTIVATION, _RELU = Activation.None_, Epilogue(relu=True)
 
 
-class SparseConvolution(WindowLayer):
+class SparseConvolution(Fusible, WindowLayer):
     """Any of the convolutions. `weight` is (out_channels, *kernel_size, in_channels).
 
     `algo`, `fp32_accum` and `large_kernel_fast_algo` choose among spconv's kernels, and have no effect.
     """
 
     bias: nn.Parameter | None
+    _fuses = SparseConvTensor
 
     def __init__(
         self,
@@ -87,7 +89,7 @@ class SparseConvolution(WindowLayer):
     def forward(self, input: SparseConvTensor, add_input: SparseConvTensor | None = None) -> SparseConvTensor:
         """Convolve, add the features of `add_input`, and apply the activation that `act_type` names."""
         activation = self.act_type.name  # by name, as it may be the real cumm's
-        y = self._forward_through(input, None, activation == "ReLU" and add_input is None)
+        y = self._convolve(input, _RELU if activation == "ReLU" and add_input is None else NO_EPILOGUE)
         if add_input is not None:
             y = y + add_input
             y = y.replace_feature(y.features.relu()) if activation == "ReLU" else y
@@ -97,28 +99,23 @@ class SparseConvolution(WindowLayer):
             return y.replace_feature(nn.functional.leaky_relu(y.features, self.act_alpha))
         return y
 
-    def _absorbs(self) -> bool:
-        return type(self).forward is SparseConvolution.forward and self.act_type is _NO_ACTIVATION
+    def _fuse(self, input: SparseConvTensor, chain: Chain) -> SparseConvTensor:
+        if self.act_type is not _NO_ACTIVATION:
+            return self.forward(input)
+        return self._convolve(input, chain.epilogue(None, self.out_channels, input.features.dtype))
 
-    def _forward_through(self, input: SparseConvTensor, norm: Any, relu: bool) -> SparseConvTensor:
+    def _convolve(self, input: SparseConvTensor, epilogue: Epilogue) -> SparseConvTensor:
         x, weight, bias = self._operands(input)
         if self.conv1x1:
             output, y = input.shadow_copy(), x @ weight[0]
         else:
             data, output = self._plan(input)
-            repeats = data._distinct.lowest is not None and (self.subm or self.inverse)
-            taps = data._taps.reversed() if self.inverse else data._taps
-            fixed = None if norm is None else fixed_statistics(norm, self.out_channels, x.device)
-            if not repeats and not torch.is_grad_enabled() and (norm is None or fixed is not None):
-                output._features = conv(x, weight, taps, bias=bias, norm=fixed, relu=relu)
+            if data._distinct.lowest is None or not (self.subm or self.inverse):
+                taps = data._taps.reversed() if self.inverse else data._taps
+                output._features = epilogue.convolve(x, weight, taps, bias, None)
                 return output
-            y = _convolve_repeated(x, weight, data) if repeats else conv(x, weight, taps)
-        if bias is not None:
-            y = y + bias.to(y.dtype)
-        if norm is not None and y.shape[0]:
-            output._features = batch_norm_act(y, norm, None, relu)
-        else:
-            output._features = y.relu() if relu else y
+            y = _convolve_repeated(x, weight, data)
+        output._features = epilogue.apply(y if bias is None else y + bias.to(y.dtype), None)
         return output
 
     def _operands(self, input: SparseConvTensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
@@ -155,7 +152,7 @@ def _convolve_repeated(x: torch.Tensor, weight: torch.Tensor, data: IndiceData) 
 
 def _ready(x: torch.Tensor, weight: torch.Tensor) -> bool:
     """Whether these need no gradient and no conversion."""
-    if torch.is_grad_enabled() or torch._C._is_any_autocast_enabled():
+    if torch.is_grad_enabled() or any_autocast():
         return False
     return x.dtype is weight.dtype and x.device == weight.device and weight.is_contiguous()
 

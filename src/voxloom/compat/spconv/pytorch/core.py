@@ -95,6 +95,8 @@ class SparseConvTensor:
         twin.__dict__ = {**self.__dict__, "_features": feature, "spatial_shape": list(self.spatial_shape)}
         return twin
 
+    _with, _row_batch = replace_feature, None  # as the fuser asks
+
     def shadow_copy(self) -> "SparseConvTensor":
         return self.replace_feature(self._features)
 

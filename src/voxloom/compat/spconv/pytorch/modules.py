@@ -7,7 +7,8 @@ from typing import Any
 from torch import nn
 
 from voxloom.compat.spconv.pytorch.core import SparseConvTensor
-from voxloom.nn._batch_norm import batch_norm_act, unobserved
+from voxloom.nn._fusion import Chain, Fusible, same_as
+from voxloom.runtime.torch_internals import children
 
 
 class SparseModule(nn.Module):
@@ -17,10 +18,6 @@ class SparseModule(nn.Module):
         super().__init__()
         self.name, self._sparse_unique_name = name, ""
 
-    def _absorbs(self) -> bool:
-        """Whether `_forward_through(x, norm, relu)` can stand for a call to this module and the two after it."""
-        return False
-
 
 class _OnFeatures:
     def forward(self, input: Any) -> Any:
@@ -28,6 +25,7 @@ class _OnFeatures:
         return input.replace_feature(forward(input.features)) if isinstance(input, SparseConvTensor) else forward(input)
 
 
+@same_as(nn.BatchNorm1d)
 class SparseBatchNorm(_OnFeatures, nn.BatchNorm1d):
     pass
 
@@ -36,6 +34,7 @@ class SparseSyncBatchNorm(_OnFeatures, nn.SyncBatchNorm):
     pass
 
 
+@same_as(nn.ReLU)
 class SparseReLU(_OnFeatures, nn.ReLU):
     pass
 
@@ -71,12 +70,14 @@ def assign_name_for_sparse_modules(module: nn.Module) -> None:
             child._sparse_unique_name = name
 
 
-class SparseSequential(SparseModule):
+class SparseSequential(Fusible, SparseModule):
     """Runs modules in turn, given by position, by keyword or in one `OrderedDict`.
 
-    Those that are not sparse get the features, and are skipped if there are no rows. A convolution, `BatchNorm1d`
-    and `ReLU` in a row share kernels, unless a hook would see what passes between them.
+    Those that are not sparse get the features. A convolution, `BatchNorm1d` and `ReLU` in a row share kernels, unless
+    a hook would see what passes between them.
     """
+
+    _fuses = SparseConvTensor
 
     def __init__(self, *args: Any, **kwargs: nn.Module) -> None:
         super().__init__()
@@ -86,38 +87,21 @@ class SparseSequential(SparseModule):
 
     def add(self, module: nn.Module, name: str | None = None) -> None:
         name = str(len(self)) if name is None else name
-        if name in self._modules:
+        if name in children(self):
             raise ValueError(f"SparseSequential: there is already a module named {name!r}. Choose another name.")
         self.add_module(name, module)
 
     def __len__(self) -> int:
-        return len(self._modules)
+        return len(children(self))
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._modules.values())
+        return iter(children(self).values())
 
     def __getitem__(self, index: int) -> Any:
         return list(self)[index]
 
     def forward(self, input: Any) -> Any:
-        waiting: list[Any] = list(reversed(self._modules.values()))
-        while waiting:
-            module = waiting.pop()
-            if not isinstance(input, SparseConvTensor):
-                input = module(input)
-            elif isinstance(module, SparseModule) and module._absorbs() and unobserved(module):
-                norm = _take(waiting, nn.BatchNorm1d)
-                input = module._forward_through(input, norm, _take(waiting, nn.ReLU) is not None)  # type: ignore[operator]
-            elif is_spconv_module(module):
-                input = module(input)
-            elif len(input._rows) and type(module) is nn.BatchNorm1d:
-                relu = _take(waiting, nn.ReLU) is not None
-                input = input.replace_feature(batch_norm_act(input.features, module, None, relu))
-            elif len(input._rows):
-                input = input.replace_feature(module(input.features))
-        return input
+        return Chain(SparseConvTensor, lambda module: not is_spconv_module(module)).run(self, input)
 
-
-def _take(waiting: list[nn.Module], kind: type) -> nn.Module | None:
-    """Remove the next module, if it is of exactly this class and nothing observes it."""
-    return waiting.pop() if waiting and type(waiting[-1]) is kind and unobserved(waiting[-1]) else None
+    def _fuse(self, input: SparseConvTensor, chain: Chain) -> Any:
+        return chain.start(self, input)

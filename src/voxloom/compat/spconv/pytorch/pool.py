@@ -46,7 +46,7 @@ class SparseMaxPool(_Pool):
     """The largest value in each window, or 0 if that is larger. Every tied row gets the whole gradient."""
 
     def _reduce(self, x: torch.Tensor, taps: Taps, tracked: bool) -> torch.Tensor:
-        y = segment_max(x, taps.edges(reversible=tracked), every_tie=True)
+        y = segment_max(x, taps.adjacency(reversible=tracked), every_tie=True)
         return y.masked_fill(y < 0, 0) if tracked else y.relu_()
 
 
@@ -54,7 +54,7 @@ class SparseAvgPool(_Pool):
     """The mean of each window's stored rows."""
 
     def _reduce(self, x: torch.Tensor, taps: Taps, tracked: bool) -> torch.Tensor:
-        return spmm(x, None, taps.edges(reversible=tracked), counts=(taps.table >= 0).sum(0, dtype=torch.int32))
+        return spmm(x, None, taps.adjacency(reversible=tracked), counts=(taps.table >= 0).sum(0, dtype=torch.int32))
 
 
 class _GlobalPool(SparseModule):

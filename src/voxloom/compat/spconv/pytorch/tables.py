@@ -7,17 +7,18 @@ import torch
 from voxloom.compat.spconv.pytorch.core import SparseConvTensor
 from voxloom.compat.spconv.pytorch.functional import sparse_add
 from voxloom.compat.spconv.pytorch.modules import SparseModule
+from voxloom.runtime.torch_internals import children
 
 
 class ConcatTable(SparseModule):
     """Gives its input to every module that was added, and returns the list of their outputs."""
 
     def add(self, module: torch.nn.Module) -> "ConcatTable":
-        self.add_module(str(len(self._modules)), module)
+        self.add_module(str(len(children(self))), module)
         return self
 
     def forward(self, input: Any) -> list[Any]:
-        return [branch(input) for branch in self._modules.values()]  # type: ignore[misc]
+        return [branch(input) for branch in children(self).values()]
 
 
 class JoinTable(SparseModule):

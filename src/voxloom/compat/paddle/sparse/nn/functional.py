@@ -11,7 +11,7 @@ from voxloom.frameworks import Array, common_framework
 from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import check_array, check_choice
 from voxloom.primitives import Taps, conv, segment_max, spmm
-from voxloom.sparse import Sites
+from voxloom.sparse import Sites, plans
 from voxloom.sparse.convolution import prepare
 from voxloom.sparse.kernel_map import KernelMap
 from voxloom.sparse.window import Size, make_window
@@ -31,7 +31,7 @@ def conv3d(
     """Convolve with a (kD, kH, kW, Cin / groups, Cout) weight, onto every site that an input reaches."""
     distinct, values, flat = _operands("conv3d", x, weight, bias, groups, data_format)
     window = make_window("conv3d", 3, weight.shape[:3], stride, as_padding("conv3d", padding), dilation)
-    sites, taps = distinct.sites._plan("conv3d", window, None)
+    sites, taps = plans.strided("conv3d", distinct.sites, window)
     return _coo(conv(values, flat, taps, groups=groups, bias=bias), sites, x)
 
 
@@ -51,7 +51,7 @@ def subm_conv3d(
     distinct, values, flat = _operands("subm_conv3d", x, weight, bias, groups, data_format)
     window = make_window("subm_conv3d", 3, weight.shape[:3], 1, 0, dilation)
     window = window._replace(padding=tuple(k // 2 * d for k, d in zip(window.kernel, window.dilation)))
-    sites, taps = distinct.sites._plan("subm_conv3d", window, distinct.sites.downsample(1))
+    sites, taps = plans.strided("subm_conv3d", distinct.sites, window, distinct.sites.downsample(1))
     return _coo(conv(values, flat, taps, groups=groups, bias=bias), sites, x)
 
 
@@ -100,10 +100,10 @@ def _pool(caller: str, x: Array, geometry: tuple[Any, ...], data_format: str) ->
     distinct, values = _unpack(caller, x, data_format)
     kernel, stride, padding, dilation = geometry
     window = make_window(caller, 3, kernel, kernel if stride is None else stride, padding, dilation)
-    sites, taps = distinct.sites._plan(caller, window, None)
+    sites, taps = plans.strided(caller, distinct.sites, window)
     if distinct.lowest is not None:
         values = segment_max(values, distinct.copies(), every_tie=True)
-    pooled = segment_max(values, taps.edges(reversible=not values.stop_gradient), every_tie=True)
+    pooled = segment_max(values, taps.adjacency(reversible=not values.stop_gradient), every_tie=True)
     return _coo(pooled, sites, x), distinct, sites, taps
 
 

@@ -1,0 +1,148 @@
+"""Running layers in turn, so that a convolution, batch norm, residual and ReLU in a row share their kernels.
+
+This serves `Sequential` and the drop-ins' containers alike. Their sparse tensors have `features`, `_with(features)`,
+and `_row_batch`: each row's cloud where some rows may be padding, else None. A layer that has hooks is never fused.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import torch
+from torch import nn
+
+from voxloom.nn._normalization import add_and_rectify, fixed_statistics, normalize, on_real_rows
+from voxloom.primitives import Taps, conv
+from voxloom.runtime.torch_internals import unobserved
+
+Layer = TypeVar("Layer", bound=type)
+
+_KINDS: dict[type, type] = {nn.BatchNorm1d: nn.BatchNorm1d, nn.ReLU: nn.ReLU}
+
+
+def same_as(kind: type) -> Callable[[Layer], Layer]:
+    """Declare that a class does to a sparse tensor's features exactly what `nn.BatchNorm1d` or `nn.ReLU` does."""
+
+    def declare(layer: Layer) -> Layer:
+        _KINDS[layer] = kind
+        return layer
+
+    return declare
+
+
+class Fusible:
+    """A layer whose `_fuse(x, chain, *args)` stands for a call, and may take layers from the chain or add some to it.
+
+    Attributes:
+        _fuses: The type of sparse tensor for which that holds. A subclass with its own `forward` has none.
+    """
+
+    _fuses: ClassVar[Any] = ()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "forward" in vars(cls) and "_fuses" not in vars(cls):
+            cls._fuses = ()
+
+
+class Add(NamedTuple):
+    """A step that adds a sparse tensor."""
+
+    other: Any
+
+
+class OnFeatures(NamedTuple):
+    """A step that calls a layer on the features, whatever its class."""
+
+    layer: nn.Module
+
+
+class Epilogue(NamedTuple):
+    """The steps that a kernel can take on its way out, in their order."""
+
+    norm: nn.Module | None = None
+    residual: torch.Tensor | None = None
+    relu: bool = False
+
+    def apply(self, y: torch.Tensor, batch: torch.Tensor | None) -> torch.Tensor:
+        if self.norm is None:
+            return add_and_rectify(y, self.residual, self.relu)
+        return normalize(y, self.norm, batch, self.residual, self.relu)
+
+    def convolve(
+        self, x: torch.Tensor, weight: torch.Tensor, taps: Taps, bias: Any, batch: Any, groups: int = 1
+    ) -> torch.Tensor:
+        """`conv`, and then these steps: all in one kernel if the norm's statistics are fixed and no gradient is due."""
+        norm, residual, relu = self
+        if not torch.is_grad_enabled():
+            fixed = None if norm is None else fixed_statistics(norm, x, weight.shape[2])
+            if norm is None or fixed is not None:
+                return conv(x, weight, taps, groups=groups, bias=bias, norm=fixed, residual=residual, relu=relu)
+        return self.apply(conv(x, weight, taps, groups=groups, bias=bias), batch)
+
+
+NO_EPILOGUE = Epilogue()
+
+
+class Chain:
+    """The layers that are still to run.
+
+    Args:
+        tensor: The type of sparse tensor that passes between them.
+        takes_features: Whether a layer is to be given only the features of one.
+    """
+
+    def __init__(self, tensor: type, takes_features: Callable[[nn.Module], bool]) -> None:
+        self._tensor, self._takes_features = tensor, takes_features
+        self._waiting: list[Any] = []  # the next is last
+
+    def run(self, layers: Iterable[Any], x: Any, *args: Any) -> Any:
+        """Run layers to the end. The first also gets `args`."""
+        x = self.start(layers, x, *args)
+        while self._waiting:
+            x = self._step(x)
+        return x
+
+    def start(self, layers: Iterable[Any], x: Any, *args: Any) -> Any:
+        """Put layers ahead of those that wait, and run the first. This is how a container joins the chain."""
+        layers = list(layers)
+        self._waiting += layers[::-1]
+        return self._step(x, *args) if layers else x
+
+    def epilogue(self, sites: Any, channels: int, dtype: torch.dtype) -> Epilogue:
+        """Take from the chain what can follow in the kernel that writes such features."""
+        waiting, residual = self._waiting, None
+        norm = self._take(nn.BatchNorm1d)
+        if waiting and type(waiting[-1]) is Add:
+            other = waiting[-1].other
+            if other.sites is sites and other.features.shape[1] == channels:
+                residual = waiting.pop().other.features
+                residual = residual if residual.dtype is dtype else residual.to(dtype)  # they differ under autocast
+        relu = self._take(nn.ReLU) is not None
+        return NO_EPILOGUE if norm is None and residual is None and not relu else Epilogue(norm, residual, relu)
+
+    def _take(self, kind: type) -> Any:
+        return self._waiting.pop() if self._waiting and fuses_as(self._waiting[-1], kind) else None
+
+    def _step(self, x: Any, *args: Any) -> Any:
+        layer = self._waiting[-1]
+        if isinstance(layer, Fusible) and isinstance(x, layer._fuses) and unobserved(layer):  # type: ignore[arg-type]
+            return self._waiting.pop()._fuse(x, self, *args)
+        if not isinstance(x, self._tensor):
+            layer = self._waiting.pop()
+            return x + layer.other if type(layer) is Add else layer(x, *args)
+        features = x.features
+        if features.ndim == 2 and not args:
+            epilogue = self.epilogue(getattr(x, "sites", None), features.shape[1], features.dtype)
+            if epilogue is not NO_EPILOGUE:
+                return x._with(epilogue.apply(features, x._row_batch))
+        self._waiting.pop()
+        if type(layer) is Add:
+            return x + layer.other.to(features.dtype)
+        if type(layer) is OnFeatures or (not args and self._takes_features(layer)):
+            return x._with(on_real_rows(layer.layer if type(layer) is OnFeatures else layer, features, x._row_batch))
+        return layer(x, *args)
+
+
+def fuses_as(layer: nn.Module, kind: type) -> bool:
+    """Whether a kernel may stand in for this layer, as for one of this kind."""
+    return _KINDS.get(type(layer)) is kind and unobserved(layer)

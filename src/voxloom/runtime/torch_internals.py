@@ -1,0 +1,72 @@
+"""Every private name of PyTorch's that voxloom uses: each has no public twin, or one that is microseconds slower."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._C import _functorch
+from torch.autograd import forward_ad
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.module import _has_any_global_hook
+
+BatchNormBase = _BatchNorm
+any_autocast = torch._C._is_any_autocast_enabled
+copy_each = torch._foreach_copy_
+current_stream = torch._C._accelerator_getStream
+dispatch_modes = torch._C._len_torch_dispatch_stack
+in_func_transform = torch._C._are_functorch_transforms_active
+is_jit_tracing = torch._C._is_tracing
+is_wrapped_by_func = _functorch.is_functorch_wrapped_tensor
+outside_func_transforms = torch._C._DisableFuncTorch
+unwrap_if_dead = _functorch.unwrap_if_dead
+
+# A build of PyTorch without CUDA has neither.
+current_device: Any = getattr(torch._C, "_cuda_getDevice", None)
+current_raw_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+
+
+def version(tensor: torch.Tensor) -> int:
+    """How often a tensor has been edited in place."""
+    return tensor._version
+
+
+def children(module: torch.nn.Module) -> dict[str, Any]:
+    """A module's children by name. Unlike `named_children`, this keeps one that is there twice."""
+    return module._modules
+
+
+def own_tensors(module: torch.nn.Module) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A module's parameters and its buffers, by name."""
+    return module._parameters, module._buffers
+
+
+def unobserved(module: torch.nn.Module) -> bool:
+    """Whether calling a module runs the `forward` of its class, and nothing else."""
+    hooks = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+    return not hooks and "forward" not in module.__dict__ and not _has_any_global_hook()
+
+
+def in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def is_transforming() -> bool:
+    """Whether a compiler, a dispatch mode or `torch.func` looks on, so that calls are not simply run."""
+    return torch.compiler.is_dynamo_compiling() or in_func_transform() or dispatch_modes() > 0
+
+
+def forward_mode_depth() -> int:
+    """How many calls of `torch.func.jvp` are under way."""
+    return sum(level.key() == _functorch.TransformType.Jvp for level in _functorch.get_interpreter_stack() or ())
+
+
+def without_func_gradient(tensor: Any) -> Any:
+    """A tensor, or None, less the wrappers in which `torch.func` tracks its gradient."""
+    while tensor is not None and _functorch.is_gradtrackingtensor(tensor):
+        tensor = _functorch.get_unwrapped(tensor)
+    return tensor
+
+
+def native_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`function.apply` straight in C++, without the steps that only `torch.func` needs."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[attr-defined]
