@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 import voxloom as vl
+from tests.boxes.cases import BOX_CASES
 
 _random = np.random.default_rng(0)
 
@@ -236,3 +237,40 @@ CASES = {
     "farthest_points": Case(lambda points: (vl.farthest_points(points, 6),), farthest_reference, (), (POINTS,)),
     "estimate_normals": Case(lambda p: (abs(vl.estimate_normals(p, k=8)),), normals_reference, (), (POINTS,)),
 }
+
+
+SEGMENTS = _random.integers(-1, 5, 40, np.int32)
+
+
+def segment_case(reduce):
+    return Case(
+        lambda f, index: (vl.segment_reduce(f, index, 5, reduce=reduce),),
+        lambda f, index: (np.stack([getattr(np, reduce)(f[index == segment], 0) for segment in range(5)]),),
+        (VALUES,),
+        (SEGMENTS,),
+    )
+
+
+def softmax_reference(features, index):
+    return (np.exp(features) / ((index[:, None] == index) @ np.exp(features)) * (index >= 0)[:, None],)
+
+
+CASES |= {
+    "segment_mean": segment_case("mean"),
+    "segment_max": segment_case("max"),
+    "segment_softmax": Case(lambda f, i: (vl.segment_softmax(f, i, 5),), softmax_reference, (VALUES,), (SEGMENTS,)),
+}
+
+
+def devoxelize_reference(features, coords, batch, points, labels):
+    weights = np.prod(np.clip(1 - abs(points[:, None] + 2 - (coords + 0.5)), 0, None), 2) * (labels[:, None] == batch)
+    return (weights @ features / np.maximum(weights.sum(1, keepdims=True), 1e-30),)
+
+
+def devoxelize(features, coords, batch, points, labels):
+    x = sparse(features, coords, batch)
+    return (vl.devoxelize(vl.cat([(3 * x - x) / 2]), points, 1, batch=labels, origin=-2),)
+
+
+CASES["devoxelize"] = Case(devoxelize, devoxelize_reference, (FEATURES,), (COORDS, BATCH, POINTS, LABELS))
+CASES |= {name: Case(*fields) for name, fields in BOX_CASES.items()}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import voxloom as vl
+from voxloom.boxes import box_pool
 from voxloom.conformance.inputs import Inputs, torch
 
 Case = Callable[[Inputs], Sequence[Any]]
@@ -134,6 +135,19 @@ def _register(inputs: Inputs, method: str) -> Sequence[Any]:
     return result.T_target_source, np.array([result.fitness, result.status == "converged"])
 
 
+def _boxes(inputs: Inputs) -> Sequence[Any]:
+    centres, sizes = inputs.random.integers(-8, 9, (50, 3)) / 8, inputs.random.integers(1, 9, (50, 3)) / 4
+    boxes = inputs.positions(np.column_stack([centres, sizes, inputs.random.uniform(-3, 3, 50)]), tracked=True)
+    points, scores = inputs.positions(inputs.random.uniform(-2, 2, (300, 3))), inputs.positions(sizes[:, 0])
+    pooled = box_pool(points, inputs.features(300, 4), boxes, 2)
+    return vl.box_iou(boxes[:20], boxes[20:]), vl.box_nms(boxes, scores, 0.3), vl.points_in_boxes(points, boxes), pooled
+
+
+def _segments(inputs: Inputs) -> Sequence[Any]:
+    features, index = inputs.features(300, 4), inputs.integers([-1, 0, 2, 5], 300)
+    return vl.segment_reduce(features, index, 7, reduce="mean"), vl.segment_softmax(features, index, 7)
+
+
 CASES: dict[str, Case] = {
     "voxel/mean": partial(_voxel_pool, reduce="mean", position="mean"),
     "voxel/sum": partial(_voxel_pool, reduce="sum", position="mean"),
@@ -156,6 +170,10 @@ CASES: dict[str, Case] = {
     "sparse/mean": partial(_sparse_pool, reduce="mean"),
     "sparse/refuses-duplicates": _duplicate_sites,
     "sparse/csr": _csr_conv,
+    "sparse/devoxelize": _devoxelize,
+    "sparse/batch-norm": _batch_norm,
+    "segments": _segments,
+    "boxes": _boxes,
     "neighbors/knn-1": partial(_knn, k=1),
     "neighbors/knn-3": partial(_knn, k=3),
     "neighbors/knn-40": partial(_knn, k=40),

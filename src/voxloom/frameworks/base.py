@@ -98,6 +98,10 @@ class Framework(ABC):
         """The length of the first axis, in a form that `reshape` takes even while tracing."""
         return array.shape[0]
 
+    def has_symbolic_sizes(self) -> bool:
+        """Whether a compiler is tracing, for which a row count may be a symbol that cannot be compared yet."""
+        return False
+
     def require_same_rows(self, array: Array, other: Array, message: str) -> None:
         """Have a traced function fail, before any later operator runs, if two row counts turn out to differ."""
         raise NotImplementedError(f"{self.name} arrays must have a known number of rows.")

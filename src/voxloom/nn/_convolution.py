@@ -83,7 +83,12 @@ def operands(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """`prepare`, with a short cut for the usual case, as a GPU waits for these checks in every layer."""
     features, batch = x._features, x._sites._batch
-    if bias is None and groups == 1 and type(features) is type(batch) is torch.Tensor:
+    if (
+        bias is None
+        and groups == 1
+        and type(features) is type(batch) is torch.Tensor
+        and not torch.compiler.is_compiling()
+    ):
         fits = features.shape == (batch.shape[0], weight.shape[-2]) and features.device == weight.device == batch.device
         if fits and features.dtype is weight.dtype and weight.is_floating_point() and not any_autocast():
             return features, weight.flatten(0, -3)

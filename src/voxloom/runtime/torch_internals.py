@@ -18,6 +18,7 @@ in_func_transform = torch._C._are_functorch_transforms_active
 is_jit_tracing = torch._C._is_tracing
 is_wrapped_by_func = _functorch.is_functorch_wrapped_tensor
 outside_func_transforms = torch._C._DisableFuncTorch
+require = torch._check
 unwrap_if_dead = _functorch.unwrap_if_dead
 
 # A build of PyTorch without CUDA has neither.

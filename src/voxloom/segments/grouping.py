@@ -68,9 +68,8 @@ def _checked_count(caller: str, index: Buffer, count: int | None, lowest: int) -
 def _group_forward(index: Buffer, *, caller: str, count: int | None, lowest: int) -> tuple[Buffer, ...]:
     if "uint" in str(index.dtype):  # PyTorch cannot compare these
         index = cast(index, "float64")
-    if count is not None and framework_of(index).capturing(
-        index
-    ):  # no value can be read, so what would be refused is skipped
+    if count is not None and framework_of(index).capturing(index):
+        # No value can be read, so what would be refused is skipped.
         index = namespace(index).where((index >= 0) & (index < count), index, -1)
     else:
         count = _checked_count(caller, index, count, lowest)

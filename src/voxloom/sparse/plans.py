@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 from voxloom.frameworks import Array, Framework, common_framework, framework_of
@@ -60,7 +59,7 @@ def enter(sites: CoordinateMap, framework: Framework, coords: Array, batch: Arra
     if narrow and framework.launches_eagerly(coords):
         begun = planners.start_indexing(coords, batch, sites._shape, sites._batch_size)
         if begun:
-            (sites._cache[INDEX], sites._coords, sites._batch), sites._pending = begun[0], partial(_finish, begun[1])
+            (sites._cache[INDEX], sites._coords, sites._batch), sites._pending = begun[0], _StatusCheck(begun[1])
             return
     keep = not framework.needs_sizes(coords, batch)
     options = {"shape": sites._shape, "batch_size": sites._batch_size, "keep_index": keep}
@@ -75,12 +74,17 @@ def as_index(framework: Framework, array: Array) -> Array:
     return array if array is None or framework.dtype(array) == "int32" else framework.astype(array, "int64")
 
 
-def _finish(read_status: Callable[[], None], sites: CoordinateMap) -> None:
-    framework = framework_of(sites._coords)
-    if framework.launches_eagerly(sites._coords):
-        read_status()
-    else:  # a tracer must see the check as an operator, whose results are used
-        enter(sites, framework, sites._coords, sites._batch)
+class _StatusCheck(NamedTuple):
+    """The check of sites that a GPU is still indexing. No kernel strays on them meanwhile."""
+
+    read_status: Callable[[], None]
+
+    def __call__(self, sites: CoordinateMap) -> None:
+        framework = framework_of(sites._coords)
+        if framework.launches_eagerly(sites._coords):
+            self.read_status()
+        else:  # a tracer must see the check as an operator, whose results are used
+            enter(sites, framework, sites._coords, sites._batch)
 
 
 def verify(sites: CoordinateMap) -> None:
@@ -95,7 +99,7 @@ def submanifold(sites: CoordinateMap, window: Window, *, lean: bool = False) -> 
 
     If it has been planned before, it gets a schedule, which may be a `lean` one.
     """
-    if sites._pending is not None and not framework_of(sites._coords).launches_eagerly(sites._coords):
+    if type(sites._pending) is not _StatusCheck or not framework_of(sites._coords).launches_eagerly(sites._coords):
         verify(sites)
     plan = sites._cache.get((SUBMANIFOLD, window))
     if plan is not None:

@@ -297,8 +297,7 @@ def check_tensor(caller: str, x: object, *, planning: bool = False) -> None:
 
 def _check_features(features: Array, sites: Sites) -> None:
     framework = common_framework("SparseTensor", features=features, coords=sites._coords)
-    if len(features.shape) != 2 or framework.dtype(features) not in FLOAT_TYPES:  # the sites vouch for the row count
-        check_array("SparseTensor", "features", framework, features, ("M", "C"), FLOAT_TYPES)
+    check_array("SparseTensor", "features", framework, features, ("M", "C"), FLOAT_TYPES)
     check_same_rows("SparseTensor", "features", features, "coords", sites._coords)
 
 

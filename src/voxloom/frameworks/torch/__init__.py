@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.compiler import is_dynamo_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 
 from voxloom.frameworks.base import Array, Framework
 from voxloom.frameworks.op import Op
@@ -21,6 +21,7 @@ from voxloom.runtime.torch_internals import (
     in_func_transform,
     is_jit_tracing,
     is_transforming,
+    require,
 )
 
 _NAMES = {value: str(value).removeprefix("torch.") for value in vars(torch).values() if isinstance(value, torch.dtype)}
@@ -69,6 +70,12 @@ class Torch(Framework):
 
     def uses_triton(self, array: Array) -> bool:
         return array.is_cuda or (dispatch.interpreting and array.is_cpu)
+
+    def has_symbolic_sizes(self) -> bool:
+        return is_compiling()
+
+    def require_same_rows(self, array: Array, other: Array, message: str) -> None:
+        require(array.shape[0] == other.shape[0], lambda: message)
 
     def launches_eagerly(self, array: Array) -> bool:
         return type(array) is torch.Tensor and self.uses_triton(array) and not is_transforming()

@@ -32,7 +32,7 @@ def registered(op: Op, arrays: Sequence[Array], options: dict[str, Any]) -> tupl
     if _define_unless_exporting(op.name):
         raise NotImplementedError(NO_EXPORT)
     tensors = [array if array is None or place in op.wrt else array.detach() for place, array in enumerate(arrays)]
-    pinned = {name: _pinned(value) for name, value in options.items()}
+    pinned = {name: _pinned(value) for name, value in ((op.shapes.__kwdefaults__ or {}) | options).items()}
     results = getattr(torch.ops.voxloom, op.name).default(*tensors, **pinned)
     return (results,) if isinstance(results, torch.Tensor) else tuple(results)
 
@@ -45,7 +45,7 @@ def schema(op: Op) -> str:
             raise TypeError(f"{op.name}: the shape rule takes {parameter}. Give each argument a name and a plain type.")
         if parameter.kind == parameter.KEYWORD_ONLY and "*" not in arguments:
             arguments.append("*")
-        default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
+        default = "=None" if parameter.default is None and "*" not in arguments else ""
         arguments.append(f"{_SCHEMA_TYPES[parameter.annotation]} {name}{default}")
     outputs = get_args(signature.return_annotation)
     if set(outputs) != {Spec}:
@@ -76,12 +76,11 @@ def _define_unless_exporting(name: str) -> bool:
 def _define(op: Op) -> None:
     parameters = inspect.signature(op.shapes).parameters.values()
     inputs = sum(parameter.kind != parameter.KEYWORD_ONLY for parameter in parameters)
-    defaults = {p.name: p.default for p in parameters if p.kind == p.KEYWORD_ONLY and p.default is not p.empty}
 
     def restored(arrays: Sequence[Array], options: dict[str, Any]) -> tuple[Sequence[Array], dict[str, Any]]:
-        """The dispatcher leaves out what equals a default, and turns tuples into lists."""
+        """The dispatcher leaves out the last arrays if they are None, and turns tuples into lists."""
         options = {name: tuple(value) if isinstance(value, list) else value for name, value in options.items()}
-        return (*arrays, *[None] * (inputs - len(arrays))), defaults | options
+        return (*arrays, *[None] * (inputs - len(arrays))), options
 
     def returned(results: Sequence[Array]) -> Any:
         return results[0] if len(results) == 1 else tuple(results)
