@@ -9,6 +9,7 @@ import numpy as np
 import voxloom as vl
 from voxloom.boxes import box_pool
 from voxloom.conformance.inputs import Inputs, torch
+from voxloom.primitives.batch_norm import batch_norm
 
 Case = Callable[[Inputs], Sequence[Any]]
 
@@ -75,6 +76,17 @@ def _transposed(inputs: Inputs) -> Sequence[Any]:
 def _sparse_pool(inputs: Inputs, reduce: str) -> Sequence[Any]:
     x = _sparse(inputs, 200, 9)
     return *_fields(vl.sparse_pool(x, 3, stride=2, padding=1, reduce=reduce)), vl.global_pool(x, reduce=reduce)
+
+
+def _devoxelize(inputs: Inputs) -> Sequence[Any]:
+    x, batch = _sparse(inputs, 200, 5), inputs.integers([0, 1], 300)
+    return vl.devoxelize(x, inputs.points(300), 0.25, batch=batch), x.sites.find(x.coords + 1, batch=x.batch)
+
+
+def _batch_norm(inputs: Inputs) -> Sequence[Any]:
+    x, weight, bias, residual = (inputs.features(*shape) for shape in ((300, 5), (5,), (5,), (300, 5)))
+    batch = inputs.integers([-1, 0, 0], 300).int()
+    return batch_norm(x, weight, bias, eps=1e-3, batch=batch, residual=residual, relu=True)
 
 
 def _duplicate_sites(inputs: Inputs) -> Sequence[Any]:

@@ -119,7 +119,7 @@ class Framework(ABC):
         return False
 
     def capturing(self, array: Array) -> bool:
-        """Whether a CUDA graph is being recorded, during which kernels do not run and no value can be read."""
+        """Whether the caller is recording a CUDA graph, during which kernels do not run and no value can be read."""
         return False
 
     def protected(self, array: Array) -> Array:

@@ -5,6 +5,7 @@ try:
 except ImportError as error:
     raise ImportError("voxloom.nn needs PyTorch. Install it with: pip install 'voxloom[torch]'") from error
 
+from voxloom.nn._capture import capture
 from voxloom.nn._collate import collate
 from voxloom.nn._containers import Residual, Sequential
 from voxloom.nn._convolution import SparseConv, SparseConvTranspose, SubMConv
@@ -24,5 +25,6 @@ __all__ = [
     "SparseMaxPool",
     "SparseUNet",
     "SubMConv",
+    "capture",
     "collate",
 ]

@@ -8,6 +8,7 @@ from torch._C import _functorch
 from torch.autograd import forward_ad
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.module import _has_any_global_hook
+from torch.utils import _pytree
 
 BatchNormBase = _BatchNorm
 any_autocast = torch._C._is_any_autocast_enabled
@@ -19,6 +20,7 @@ is_jit_tracing = torch._C._is_tracing
 is_wrapped_by_func = _functorch.is_functorch_wrapped_tensor
 outside_func_transforms = torch._C._DisableFuncTorch
 require = torch._check
+tree_flatten, tree_unflatten = _pytree.tree_flatten, _pytree.tree_unflatten
 unwrap_if_dead = _functorch.unwrap_if_dead
 
 # A build of PyTorch without CUDA has neither.
@@ -39,6 +41,11 @@ def children(module: torch.nn.Module) -> dict[str, Any]:
 def own_tensors(module: torch.nn.Module) -> tuple[dict[str, Any], dict[str, Any]]:
     """A module's parameters and its buffers, by name."""
     return module._parameters, module._buffers
+
+
+def dictionaries(module: torch.nn.Module) -> tuple[dict[Any, Any], ...]:
+    """All that a call of a module can depend on: its attributes, children, tensors and forward hooks."""
+    return vars(module), module._modules, *own_tensors(module), module._forward_hooks, module._forward_pre_hooks
 
 
 def unobserved(module: torch.nn.Module) -> bool:

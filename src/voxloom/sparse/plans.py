@@ -11,7 +11,7 @@ from voxloom.primitives.taps import check_not_capturing
 from voxloom.sparse import planners
 from voxloom.sparse.window import MAX_STEP, Axes, Size, Window
 
-INDEX = ("index",)
+INDEX, GENERATOR = ("index",), ("generator",)
 SUBMANIFOLD, GENERATED, ONTO, FROM = "submanifold", "generated", "onto", "from"
 
 
@@ -29,6 +29,7 @@ class CoordinateMap:
             (GENERATED, window, the output padding if it is transposed, else None);
             (ONTO, window, the outputs) and, in the outputs' cache, (FROM, window, the inputs), by weak references.
             Sites hold those made from them, and never the reverse, so that maps die with their tensors.
+            While a CUDA graph is made, a function under `GENERATOR` stands in for `_generate`, and never waits.
         _pending: A check that `verify` has yet to make, or None.
     """
 
@@ -140,13 +141,21 @@ def generated(
         shape = window.output_shape(caller, sites._shape)
     else:
         shape = window.transposed_shape(caller, sites._shape, output_padding)
-    arrays, options = indexed(sites), {"transposed": output_padding is not None, "shape": shape, "capacity": capacity}
-    coords, batch, index, table = planners.plan_generated(*arrays, **window._asdict(), **options)
-    plan = Plan(sites._derive(coords, batch, shape), Taps.from_table(table, sites._batch))
-    if arrays[2] is not None:
-        plan.sites._cache[INDEX] = index
-    sites._cache[GENERATED, window, output_padding] = plan
+    generate = sites._cache.get(GENERATOR, _generate)
+    outputs, table = generate(sites, window, output_padding is not None, shape, capacity)
+    plan = sites._cache[GENERATED, window, output_padding] = Plan(outputs, Taps.from_table(table, sites._batch))
     return plan
+
+
+def _generate(
+    sites: CoordinateMap, window: Window, transposed: bool, shape: Axes | None, capacity: int | None
+) -> tuple[CoordinateMap, Array]:
+    arrays, options = indexed(sites), {"transposed": transposed, "shape": shape, "capacity": capacity}
+    coords, batch, index, table = planners.plan_generated(*arrays, **window._asdict(), **options)
+    outputs = sites._derive(coords, batch, shape)
+    if arrays[2] is not None:
+        outputs._cache[INDEX] = index
+    return outputs, table
 
 
 def between(source: CoordinateMap, target: CoordinateMap, window: Window) -> Taps:
@@ -191,8 +200,9 @@ def indexed(sites: CoordinateMap, *others: Array) -> tuple[Array, Array, Array]:
 
 
 def release_index(sites: CoordinateMap) -> None:
-    """Free the index's memory. Any further planning builds it again."""
-    sites._cache.pop(INDEX, None)
+    """Free the index's memory. Any further planning builds it again, and waits for a GPU, as a graph cannot."""
+    if GENERATOR not in sites._cache:
+        sites._cache.pop(INDEX, None)
 
 
 def _reused(taps: Taps, lean: bool = False) -> Taps:

@@ -14,6 +14,7 @@ from voxloom.frameworks.trees import register_torch_tree, register_tree
 from voxloom.primitives import CSR, Adjacency, gather, spmm
 from voxloom.sparse import flattening, plans, rows
 from voxloom.sparse.capacity import copy_sites, pad_sites
+from voxloom.sparse.parts import Parts
 from voxloom.sparse.sites import Sites, require_torch
 from voxloom.sparse.window import Axes, Size, make_window
 
@@ -90,12 +91,6 @@ class SparseTensor:
     def with_features(self, features: Array) -> "SparseTensor":
         """Other features on the same sites."""
         return SparseTensor(features, self._sites)
-
-    _with = with_features
-
-    @property
-    def _row_batch(self) -> Array:
-        return self._sites._batch
 
     def detach(self) -> "SparseTensor":
         """The same tensor, without a gradient."""
@@ -244,6 +239,21 @@ class SparseTensor:
         coo = coo.coalesce()
         indices = coo.indices()
         return cls(coo.values(), indices[1:].T, batch=indices[0], shape=coo.shape[1:-1], batch_size=coo.shape[0])
+
+    # What the fuser asks of any library's tensor, and then what `parts` does.
+
+    _with = with_features
+
+    @property
+    def _row_batch(self) -> Array:
+        return self._sites._batch
+
+    def _apart(self) -> Parts:
+        return Parts.on(self._features, self._sites)
+
+    @classmethod
+    def _together(cls, features: Array, sites: Sites, context: None) -> "SparseTensor":
+        return SparseTensor(features, sites)
 
     def _required_shape(self, caller: str) -> Axes:
         check_tensor(caller, self)

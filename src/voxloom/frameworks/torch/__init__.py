@@ -10,6 +10,7 @@ from torch.compiler import is_compiling, is_dynamo_compiling
 from voxloom.frameworks.base import Array, Framework
 from voxloom.frameworks.op import Op
 from voxloom.frameworks.torch.autograd import lasting_copy, record, transformed
+from voxloom.frameworks.torch.graphs import caller_is_capturing
 from voxloom.frameworks.torch.kernels import run
 from voxloom.frameworks.torch.library import NO_EXPORT, registered
 from voxloom.runtime import dispatch
@@ -81,7 +82,7 @@ class Torch(Framework):
         return type(array) is torch.Tensor and self.uses_triton(array) and not is_transforming()
 
     def capturing(self, array: Array) -> bool:
-        return array.is_cuda and not is_dynamo_compiling() and torch.cuda.is_current_stream_capturing()
+        return array.is_cuda and not is_dynamo_compiling() and caller_is_capturing()
 
     def autocast_dtype(self, array: Array) -> str | None:
         if not any_autocast():

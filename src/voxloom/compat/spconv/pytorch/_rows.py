@@ -33,13 +33,22 @@ class Rows:
         return self._indices
 
     def distinct(self, caller: str, spatial_shape: list[int], batch_size: int) -> Distinct:
+        if not self._current(spatial_shape, batch_size):
+            indices = self.indices
+            self._distinct = Distinct.of(caller, indices[:, 1:], indices[:, 0], spatial_shape, batch_size)
+            self._stamp = _stamp(indices)
+        return self._distinct
+
+    def known_sites(self, spatial_shape: list[int], batch_size: int) -> Any:
+        """The sites, if they have been made already and none repeats."""
+        return (
+            self._distinct.sites if self._current(spatial_shape, batch_size) and self._distinct.lowest is None else None
+        )
+
+    def _current(self, spatial_shape: list[int], batch_size: int) -> bool:
         found = self._distinct
         same_grid = found and (found.sites.shape, found.sites.batch_size) == (tuple(spatial_shape), batch_size)
-        if not found or not same_grid or self._edited():
-            indices = self.indices
-            found = self._distinct = Distinct.of(caller, indices[:, 1:], indices[:, 0], spatial_shape, batch_size)
-            self._stamp = _stamp(indices)
-        return found
+        return same_grid and not self._edited()
 
     def _edited(self) -> bool:
         if self._indices is None:

@@ -9,6 +9,8 @@ import torch
 from voxloom.compat._distinct import Distinct
 from voxloom.compat.spconv.core import ConvAlgo
 from voxloom.compat.spconv.pytorch._rows import Rows
+from voxloom.sparse import Sites
+from voxloom.sparse.parts import Parts
 from voxloom.sparse.tensor import trusted_tensor
 
 __all__ = ["ConvAlgo", "SparseConvTensor", "expand_nd"]
@@ -95,8 +97,6 @@ class SparseConvTensor:
         twin.__dict__ = {**self.__dict__, "_features": feature, "spatial_shape": list(self.spatial_shape)}
         return twin
 
-    _with, _row_batch = replace_feature, None  # as the fuser asks
-
     def shadow_copy(self) -> "SparseConvTensor":
         return self.replace_feature(self._features)
 
@@ -128,6 +128,23 @@ class SparseConvTensor:
         )
 
     __radd__ = __add__
+
+    # What the fuser asks of any library's tensor, and then what `sparse.parts` does.
+
+    _with, _row_batch = replace_feature, None
+
+    def _apart(self) -> Parts:
+        sites = self._rows.known_sites(self.spatial_shape, self.batch_size)
+        if sites is not None:
+            return Parts.on(self._features, sites)
+        indices = self.indices
+        return Parts(self._features, indices[:, 1:], indices[:, 0], tuple(self.spatial_shape), self.batch_size, None)
+
+    @classmethod
+    def _together(cls, features: torch.Tensor, sites: Sites, context: None) -> "SparseConvTensor":
+        x = SparseConvTensor(features, sites._coords.new_empty(0, 1 + sites.ndim), sites.shape, sites.batch_size)  # type: ignore[arg-type]
+        x._rows = Rows(None, Distinct(sites))
+        return x
 
     def _distinct(self, caller: str) -> Distinct:
         return self._rows.distinct(caller, self.spatial_shape, self.batch_size)

@@ -1,0 +1,48 @@
+"""Telling whether a module is still the one that a graph was recorded from."""
+
+import operator
+from itertools import chain
+
+import torch
+from torch import nn
+
+from voxloom.nn._capture.watcher import Refusal
+from voxloom.runtime.torch_internals import BatchNormBase, dictionaries, unobserved, version
+
+
+class Snapshot:
+    """A module's attributes, and where its tensors lie. An edit in place does not outdate it: graphs read those anew.
+
+    Args:
+        module: The network.
+        inputs: Further tensors that a call must leave as they are.
+    """
+
+    def __init__(self, module: nn.Module, *inputs: torch.Tensor) -> None:
+        self._layers = dict(module.named_modules())
+        self._dictionaries = [*chain.from_iterable(map(dictionaries, self._layers.values()))]
+        self._values = [*chain.from_iterable(map(dict.values, self._dictionaries))]
+        self._tensors = [value for value in (*self._values, *inputs) if isinstance(value, torch.Tensor)]
+        self._memory = [tensor.detach() for tensor in self._tensors]  # so that an outdated graph reads nothing freed
+        self._addresses = [*map(torch.Tensor.data_ptr, self._tensors)]
+        self._versions = self._count_edits()
+
+    def outdated(self) -> bool:
+        values = [*chain.from_iterable(map(dict.values, self._dictionaries))]
+        if len(values) != len(self._values) or not all(map(operator.is_, values, self._values)):
+            return True
+        return [*map(torch.Tensor.data_ptr, self._tensors)] != self._addresses
+
+    def check_pure(self) -> None:
+        """After a call, require that all it did was to launch kernels, none of which took statistics over rows."""
+        for name, layer in self._layers.items():
+            name = f"its layer {name}" if name else "it"
+            if not unobserved(layer):
+                raise Refusal(f"{name} has hooks, which a graph would not run")
+            if isinstance(layer, BatchNormBase) and (layer.training or layer.running_mean is None):
+                raise Refusal(f"{name} normalises by the statistics of each batch")
+        if self.outdated() or self._count_edits() != self._versions:
+            raise Refusal("a call changes its attributes, buffers or inputs")
+
+    def _count_edits(self) -> list[int]:
+        return [version(tensor) for tensor in self._tensors if not tensor.is_inference()]
