@@ -52,7 +52,7 @@ def _scene(cloud: str = "street", size: float = 0.05, clouds: int = 1, shuffled:
     return Scene(name, indices, indices[:, 1:].contiguous(), indices[:, 0].contiguous(), shape, clouds)
 
 
-def _agree(ours: Any, theirs: Any, peer: str, tolerance: float = 5e-3) -> None:
+def agree(ours: Any, theirs: Any, peer: str, tolerance: float = 5e-3) -> None:
     for a, b in zip(ours, theirs, strict=True) if isinstance(ours, tuple) else [(ours, theirs)]:
         error = ((a.float() - b.float()).norm() / b.float().norm()).item()
         assert error < tolerance, f"{peer} differs by {error:.2g}"
@@ -106,7 +106,7 @@ def _layer(
     name += "" if peer == "spconv" else ", against autotuned Triton"
     with torch.set_grad_enabled(backward):
         ours, others = _native_layer(*job), {peer: _foreign_layer(peer, *job)}
-        return compare(name, ours, others, _agree, device="cuda", target=target, kernel_time=not fresh)
+        return compare(name, ours, others, agree, device="cuda", target=target, kernel_time=not fresh)
 
 
 def _inference(network: torch.nn.Module, forward: Job) -> Job:
@@ -146,7 +146,7 @@ def _unet(scene: Scene, *, training: bool = False, drop_in: bool = False) -> Row
     what = "mixed-precision training step" if training else "float16 inference"
     name = f"MinkUNet-18{' through the spconv drop-in' * drop_in}, {what}, {scene.name}"
     ours, theirs = (unet_job(scene, training, module) for module in (DROP_IN if drop_in else None, PEERS["spconv"]))
-    return compare(name, ours, {"spconv": theirs}, partial(_agree, tolerance=3e-2), device="cuda", target=target)
+    return compare(name, ours, {"spconv": theirs}, partial(agree, tolerance=3e-2), device="cuda", target=target)
 
 
 def cuda_unet() -> Iterator[Row]:

@@ -15,7 +15,6 @@ import torch
 import triton
 import triton.language as tl
 
-from voxloom.frameworks.eager import capturing
 from voxloom.neighbors.cuda.tree import INF, NO_ROW, load_point
 from voxloom.neighbors.cuda.walk import L2, distance_to
 from voxloom.runtime.launch import cdiv, cuda_kernel, next_power_of_2
@@ -43,7 +42,7 @@ def farthest(
     if batch is not None:
         labels, order = batch.sort(stable=True)
         splits = torch.searchsorted(labels, torch.arange(clouds + 1, device=batch.device))
-        size = size if capturing(batch) else int(splits.diff().max())
+        size = size if batch.is_cuda and torch.cuda.is_current_stream_capturing() else int(splits.diff().max())
     cloud, options = (points, order, splits, chosen), {"REPEAT": repeat, "enable_fp_fusion": False}
     sizes = size, count, ceiling
     if block := next((block for block in WARPS if block >= size), None):
@@ -63,7 +62,9 @@ def farthest(
         for _ in range(min(_ROUNDS, count)):
             nominate(clouds * GROUPS, *cloud, distances, progress, *named, *sizes)
             sample(clouds, *cloud, starts, progress, *named, *sizes)
-        if not capturing(points) and all(done == count for _, done in progress.tolist()):
+        if not (points.is_cuda and torch.cuda.is_current_stream_capturing()) and all(
+            done == count for _, done in progress.tolist()
+        ):
             break
     return (chosen,)
 

@@ -26,10 +26,11 @@ _SKIP_PADDING = tuple(
     f"voxloom.{name}"
     for name in _names("compat._distinct compat.spconv compat.MinkowskiEngine frameworks nn primitives runtime sparse")
 )
-_EXCEPT = _names("__len__ __repr__ select_by_index")  # functions in there that would tell their caller of padding
+# Functions in there that would tell their caller of padding.
+_EXCEPT = _names("__len__ __repr__ select_by_index")
 
-_WAITS = _names("""__bool__ __int__ __float__ __index__ item tolist cpu numpy array equal allclose nonzero argwhere unique
-    unique_consecutive masked_select bincount repeat_interleave tensor as_tensor asarray from_numpy repr""")
+_WAITS = _names("""__bool__ __int__ __float__ __index__ item tolist cpu numpy array equal allclose nonzero argwhere
+    unique unique_consecutive masked_select bincount repeat_interleave tensor as_tensor asarray from_numpy repr""")
 _SAME_FOR_ANY_ROWS = _names("dim ndim dtype device layout is_cuda is_cpu is_nested is_floating_point requires_grad")
 # These keep rows apart, or else lose the rows' axis, which shows in the result.
 _ROW_BY_ROW = _names("""linear layer_norm group_norm rms_norm relu relu6 leaky_relu prelu elu selu celu gelu silu mish

@@ -9,6 +9,7 @@ from voxloom.frameworks import Array, common_framework
 from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import check_array, check_choice, check_same_rows
 from voxloom.neighbors.arguments import search_dtype
+from voxloom.primitives import CSR
 from voxloom.sparse import csr
 
 
@@ -71,7 +72,13 @@ def continuous_conv_transpose(
 
 
 def _apply(
-    call: Convolution, links: csr.Links, outputs: Array, inputs: Array, extents: Array, offset: Array, **options: Any
+    call: Convolution,
+    links: csr.WeightedLists,
+    outputs: Array,
+    inputs: Array,
+    extents: Array,
+    offset: Array,
+    **options: Any,
 ) -> Array:
     """Convolve over links whose taps have yet to be found."""
     caller = call.caller
@@ -91,8 +98,6 @@ def _apply(
         check_array(caller, name, framework, geometry[-1], shape, FLOAT_TYPES)
     check_same_rows(caller, "inp_features", call.x, "inp_positions", inputs)
     importance = None if links.edge_scale is None else framework.astype(links.edge_scale, dtype)
-    lists = links.splits, links.indices, importance
+    lists = *links.csr[:2], importance
     splits, indices, taps, shares = filter_taps(*geometry, *lists, caller=caller, kernel=call.shape[:3], **options)
-    return call.apply(
-        links._replace(splits=splits, indices=indices, taps=taps, edge_scale=csr.as_scale(shares, call.x))
-    )
+    return call.apply(links._replace(csr=CSR(splits, indices), taps=taps, edge_scale=csr.as_scale(shares, call.x)))
