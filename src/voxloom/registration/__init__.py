@@ -2,6 +2,7 @@
 
 from voxloom.registration.clouds import PreparedCloud
 from voxloom.registration.depth import cloud_from_depth
+from voxloom.registration.features import fpfh
 from voxloom.registration.pairwise import register
 from voxloom.registration.results import Evaluation, Progress, Registration, Status, Step
 from voxloom.registration.steps import evaluate, information_matrix, step
@@ -15,6 +16,7 @@ __all__ = [
     "Step",
     "cloud_from_depth",
     "evaluate",
+    "fpfh",
     "information_matrix",
     "register",
     "step",

@@ -98,6 +98,10 @@ class PreparedCloud:
         self._cloud = _Cloud(**{name: a if a is None else framework_of(a).to_buffer(a) for name, a in state.items()})
 
 
+def pyramid_of(cloud: PreparedCloud, neighbors: int = NEIGHBORS) -> Pyramid:
+    return cloud._cloud.pyramid(neighbors)
+
+
 def prepare_pair(
     caller: str, source: Any, target: Any, colored: bool, neighbors: int, voxel_size: float | str | None
 ) -> tuple[Pyramid, Pyramid]:

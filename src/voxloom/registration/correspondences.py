@@ -61,7 +61,8 @@ class Level:
 
 # sample_pairs(matches, source, target, source_normals, target_normals, source_colors, target_colors, *, stride)
 #     -> float64 (13, ceil(N / stride)), or 21 rows unless the colors are None
-# A column for every stride-th source row: its match, and then, unless that is -1, the pair's row of each array.
+# A column for every stride-th source row: its match, and then the pair's row of each array. Without a match, the
+# target's rows hold anything.
 _sample_pairs = Kernel("sample_pairs", "voxloom.registration.{}.sums")
 
 
@@ -73,6 +74,7 @@ class Sample:
         points: The moved source points.
         partners: Their target points.
         normals: The source's and the target's, turned to the same side.
+        source_normals: Those of all the sampled source rows, with a match or without.
         cosines: (n,): of the angle between the two.
         gradients: The source's and the target's colour gradients, if asked for.
         contrasts: (n,): the differences of intensity, or 0.
@@ -85,7 +87,8 @@ class Sample:
         colors = (source.color_gradients, target.color_gradients) if colored else (None, None)
         surfaces = source.points, target.points, source.normals, target.normals, *colors
         table = to_host(_sample_pairs(matches, *surfaces, stride=self.stride)[0])
-        table, rotation = table[1:].compress(table[0] >= 0, 1), pose[:3, :3]
+        rotation = pose[:3, :3]
+        self.source_normals, table = rotation @ table[7:10], table[1:].compress(table[0] >= 0, 1)
         self.points, self.partners = rotation @ table[:3] + pose[:3, 3:], table[3:6]
         ours, theirs = rotation @ table[6:9], table[9:12]
         cosines = (ours * theirs).sum(0)

@@ -11,11 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from voxloom.frameworks import framework_of
 from voxloom.neighbors import PointIndex
 from voxloom.registration import costs, rigid
 from voxloom.registration.correspondences import Level, Sample
-from voxloom.registration.pyramid import NEIGHBORS, Surface, to_host
+from voxloom.registration.pyramid import NEIGHBORS, Surface, from_host, to_host
 from voxloom.registration.solver import units
 from voxloom.registration.system import Cost, System
 from voxloom.runtime.dispatch import Buffer
@@ -40,14 +39,13 @@ class Weakness:
 
 
 def find_weakness(
-    cost: Cost, level: Level, matches: Buffer, pose: np.ndarray, system: System, basis: np.ndarray
+    cost: Cost, level: Level, few: Sample, matches: Buffer, pose: np.ndarray, system: System, basis: np.ndarray
 ) -> Weakness | None:
-    """Look for weak twists among combinations of the columns of `basis`. A small sample clears most scenes."""
-    for size in (384, 3072):
-        sample = Sample(level, matches, system.count, pose, cost.method == costs.COLORED, size)
-        shares, weakness = _analyse(cost, sample, system.pivot, basis)
-        if (shares >= _DOUBTFUL_SHARE).all():
-            return None
+    """Look for weak twists among combinations of the columns of `basis`. A `few` of the pairs clear most scenes."""
+    if (_analyse(cost, few, system.pivot, basis)[0] >= _DOUBTFUL_SHARE).all():
+        return None
+    sample = Sample(level, matches, system.count, pose, cost.method == costs.COLORED, 3072)
+    shares, weakness = _analyse(cost, sample, system.pivot, basis)
     if len(sample) and ((shares >= _WEAK_SHARE) & (shares < _DOUBTFUL_SHARE)).any():
         shares, weakness = _analyse(cost, sample, system.pivot, basis, _well_sampled(level.target, sample))
     return weakness
@@ -108,11 +106,8 @@ def _well_sampled(target: Surface, sample: Sample) -> np.ndarray:
 
     Far from a LiDAR, or in a corner, they lie along one ring. Normals there are wrong, and alike in both scans.
     """
-    glue = framework_of(target.points)
-    queries = glue.from_buffer(np.ascontiguousarray(sample.partners.T), target.points)
-    found = PointIndex(target.points).knn(
-        glue.astype(queries, glue.dtype(target.points)), min(3 * NEIGHBORS, len(target))
-    )
+    queries = from_host(sample.partners.T, target.points, cast=True)
+    found = PointIndex(target.points).knn(queries, min(3 * NEIGHBORS, len(target)))
     patches, reach = to_host(target.points[found.indices]), to_host(found.distances[:, :NEIGHBORS])[:, -1]
     near, wide = (points - points.mean(1, keepdims=True) for points in (patches[:, :NEIGHBORS], patches))
     thickness, width, length = np.linalg.eigvalsh(near.swapaxes(1, 2) @ near).T

@@ -1,6 +1,7 @@
 """Coarse to fine: chooses the levels of a registration, and takes a pose down through them."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +17,10 @@ from voxloom.registration.system import Cost
 
 _MAX_DISTANCE = 3  # in voxels
 _SATURATED = 1.4  # halving the voxels of a surface makes four times as many, until the points run out
+_TRIAL_LEVEL = 3
+_DEEPEST_LEVEL = 12
+_ENOUGH_POINTS = 200_000
+_SURFACE_GROWTH = 2.5  # halving the voxels makes four times as many on a surface, but twice on a scan line
 
 
 def given_levels(source: Pyramid, target: Pyramid, sizes: list[Any], distances: list[Any]) -> list[Level]:
@@ -64,24 +69,42 @@ def _coarsest(source: Pyramid, target: Pyramid) -> float:
     return min(source.radius, target.radius) / 3
 
 
-_TRIAL_LEVEL = 3
-_DEEPEST_LEVEL = 12
-_ENOUGH_POINTS = 200_000
-_SURFACE_GROWTH = 2.5  # halving the voxels makes four times as many on a surface, but twice on a scan line
+def align_as_given(
+    loop: Loop, levels: Sequence[Level], constraints: Constraints, within: float = math.inf
+) -> tuple[State, Level]:
+    """Return the pose that the levels lead to, and the finest of them.
 
-
-def align_as_given(loop: Loop, levels: Sequence[Level], constraints: Constraints) -> tuple[State, Level]:
-    """Return the pose that the levels lead to, and the finest of them."""
-    state = State(constraints.init)
+    From a start that is known to lie `within` some length of the answer, coarser levels could only drag it away.
+    """
+    state = State(constraints.init, robust_scale=within / 2)
     for number, level in enumerate(levels):
-        state = loop.refine(state, constraints, level, number, finest=number == len(levels) - 1)
+        if level.size <= within or level is levels[-1]:
+            state = loop.refine(state, constraints, level, number, finest=level is levels[-1])
     return state, levels[-1]
 
 
-def align_automatically(loop: Loop, source: Pyramid, target: Pyramid, constraints: Constraints) -> tuple[State, Level]:
-    """Find the right basin on the coarse levels, then halve the voxels for as long as that sharpens the surfaces."""
+def align_automatically(
+    loop: Loop,
+    source: Pyramid,
+    target: Pyramid,
+    constraints: Constraints,
+    within: float = math.inf,
+    give_up: Callable[[Sample, Level, np.ndarray], bool] | None = None,
+) -> tuple[State, Level]:
+    """Find the right basin on the coarse levels, then halve the voxels for as long as that sharpens the surfaces.
+
+    A start that lies `within` some length of the answer is in its basin already. If `give_up` says that the basin is
+    wrong, the fine levels are spared, and the status is "unreliable".
+    """
     *coarse, level = first_levels(source, target)
-    state, sample = _best_trial(loop, coarse[: _TRIAL_LEVEL + 1], constraints)
+    trials = coarse[: _TRIAL_LEVEL + 1]
+    if within < math.inf:
+        state = loop.refine(State(constraints.init, robust_scale=within / 2), constraints, trials[-1], len(trials) - 1)
+        sample = _sample(trials[-1], state)
+    else:
+        state, sample = _best_trial(loop, trials, constraints)
+    if give_up is not None and state.status != Status.NO_OVERLAP and give_up(sample, trials[-1], state.pose):
+        return replace(state, status=Status.UNRELIABLE), trials[-1]
     number = len(coarse)
     while state.status != Status.NO_OVERLAP:
         coarser, sample = sample, _sample(level, state)

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from voxloom.frameworks.checks import as_integer
 from voxloom.registration import costs, rigid
 from voxloom.registration.clouds import prepare_pair
-from voxloom.registration.correspondences import Level
+from voxloom.registration.correspondences import Level, Sample
 from voxloom.registration.degeneracy import find_weakness, name_directions, slide_was_needed
 from voxloom.registration.icp import Loop, State, measure
 from voxloom.registration.multiscale import align_as_given, align_automatically, given_levels
@@ -26,9 +25,15 @@ from voxloom.registration.options import (
     check_levels,
     is_auto,
 )
+from voxloom.registration.pyramid import Pyramid
 from voxloom.registration.results import Progress, Registration, Status
 from voxloom.registration.solver import Constraints
-from voxloom.registration.system import Cost
+from voxloom.registration.system import Cost, System
+from voxloom.registration.verdict import Judge, is_evident, snug_pairs
+from voxloom.runtime.dispatch import Buffer
+
+_APART = "At the starting pose, no points of the two clouds are near enough to match."
+_MOVING = "The pose was still moving when the iterations ran out."
 
 
 def register(
@@ -95,42 +100,123 @@ def register(
     shortest = None if is_auto(tolerance) else as_number(caller, "tolerance", tolerance, 0, math.inf, "a length or 0")
     if callback is not None and not callable(callback):
         raise TypeError(f"{caller}: callback is {callback!r}. Pass a function of one argument, or None.")
+    if not isinstance(search, bool | np.bool_) and not is_auto(search):
+        raise ValueError(f"{caller}: search is {search!r}. Pass True, False or 'auto'.")
     moving, fixed = prepare_pair(caller, source, target, kind == costs.COLORED, neighbors, sizes[-1])
     start = rigid.as_pose(caller, "init", init, moving.center)
     if not len(moving) or not len(fixed):
-        return _apart(start, 0)
+        return _failure(start, 0, Status.NO_OVERLAP, "A cloud has no points.")
 
     # Intensities have no unit, so the radius turns their residuals into lengths.
     cost = Cost(kind, weights, geometric, (1 - geometric) * min(moving.radius, fixed.radius) ** 2)
-    loop = Loop(cost, max_iterations, shortest, callback)
-    if sizes == distances == ["auto"]:
-        align = partial(align_automatically, loop, moving, fixed)
-    else:
-        align = partial(align_as_given, loop, given_levels(moving, fixed, sizes, distances))
-    return _conclude(loop, align, Constraints(start, moving.center, moving.radius, locks))
+    automatic = sizes == distances == ["auto"]
+    levels = None if automatic else given_levels(moving, fixed, sizes, distances)
+    pair = _Pair(Loop(cost, max_iterations, shortest, callback), moving, fixed, levels)
+    allowed, insist = (automatic and init is None, False) if is_auto(search) else (bool(search), bool(search))
+    return _conclude(pair, Constraints(start, moving.center, moving.radius, locks), allowed, insist)
 
 
-def _apart(init: np.ndarray, iterations: int) -> Registration:
-    return Registration(init, 0.0, math.inf, Status.NO_OVERLAP, iterations, np.zeros((6, 6)), np.zeros((0, 6)))
+@dataclass(frozen=True)
+class _Fit:
+    """Where refinement led, and whether that is plainly right. Its status says nothing else of trust."""
+
+    result: Registration
+    size: float = 0.0
+    evident: bool = False
 
 
-def _conclude(
-    loop: Loop, align: Callable[[Constraints], tuple[State, Level]], constraints: Constraints
-) -> Registration:
-    """Align and judge. If some directions prove weak, start again without them, which undoes any slide."""
-    cost, (state, level) = loop.cost, align(constraints)
-    matches, system = measure(cost, state, level, constraints.center, level.max_distance)
-    if state.status == Status.NO_OVERLAP or not system.count:
-        return _apart(constraints.init, loop.iterations)
-    weakness = find_weakness(cost, level, matches, state.pose, system, constraints.basis(state.pose))
-    weak = np.zeros((0, 6))
-    if weakness is not None:
-        held, held_level = align(replace(constraints, held=weakness.held))
-        if weakness.collinear or not slide_was_needed(cost.method, level, state.pose, held.pose):
-            weak = name_directions(weakness.twists, system.pivot, constraints.radius)
-            state, level = replace(held, status=Status.DEGENERATE), held_level
-            system = measure(cost, state, level, constraints.center, level.max_distance)[1]
-    to_pivot = rigid.shift_pivot(system.pivot)
-    information, fitness = to_pivot.T @ system.matrix @ to_pivot, system.count / len(level.source)
-    information = (information + information.T) / 2
-    return Registration(state.pose, fitness, system.rmse, state.status, loop.iterations, information, weak)
+@dataclass(frozen=True)
+class _Pair:
+    """Two clouds, with the caller's levels or None for automatic ones."""
+
+    loop: Loop
+    source: Pyramid
+    target: Pyramid
+    levels: list[Level] | None
+
+    def refine(self, constraints: Constraints, within: float = math.inf, judge: Judge | None = None) -> _Fit:
+        """Run ICP. If some directions prove weak, start again without them, which undoes any slide."""
+        loop, cost, radius = self.loop, self.loop.cost, min(self.source.radius, self.target.radius)
+
+        def give_up(sample: Sample, level: Level, pose: np.ndarray) -> bool:
+            plausible = judge is None or is_evident(sample, level, radius, pose, constraints)
+            return not plausible and not self._spans_no_surface() and judge.is_hopeless(pose)
+
+        def align(constraints: Constraints, **options: Any) -> tuple[State, Level, Buffer, System, Sample]:
+            if self.levels is None:
+                state, level = align_automatically(loop, self.source, self.target, constraints, within, **options)
+            else:
+                state, level = align_as_given(loop, self.levels, constraints, within)
+            matches, system = measure(cost, state, level, constraints.center, level.max_distance)
+            sample = Sample(level, matches, system.count, state.pose, cost.method == costs.COLORED, 384)
+            return state, level, matches, system, sample
+
+        state, level, matches, system, sample = align(constraints, give_up=give_up)
+        if state.status == Status.NO_OVERLAP or not system.count:
+            return _Fit(_failure(constraints.init, loop.iterations, Status.NO_OVERLAP, _APART))
+        if state.status == Status.UNRELIABLE:
+            return _Fit(_failure(state.pose, loop.iterations, Status.UNRELIABLE, ""))
+        weakness = find_weakness(cost, level, sample, matches, state.pose, system, constraints.basis(state.pose))
+        weak, reason = np.zeros((0, 6)), "" if state.status == Status.CONVERGED else _MOVING
+        if weakness is not None:
+            held = align(replace(constraints, held=weakness.held))
+            if weakness.collinear or not slide_was_needed(cost.method, level, state.pose, held[0].pose):
+                weak = name_directions(weakness.twists, system.pivot, constraints.radius)
+                state, level, matches, system, sample = held
+                state = replace(state, status=Status.DEGENERATE)
+                reason = (
+                    f"The surfaces leave {len(weak)} of the six motions free, and the pose has not moved along them."
+                )
+
+        to_pivot = rigid.shift_pivot(system.pivot)
+        information, fitness = to_pivot.T @ system.matrix @ to_pivot, system.count / len(level.source)
+        gaps = np.sort(sample.gaps()[snug_pairs(sample, level, radius)])
+        overlap = min(len(gaps) / max(len(sample), 1) * system.count / min(len(level.source), len(level.target)), 1)
+        figures = overlap, float(gaps[len(gaps) // 2]) if len(gaps) else math.inf, reason
+        result = Registration(
+            state.pose,
+            fitness,
+            system.rmse,
+            state.status,
+            loop.iterations,
+            (information + information.T) / 2,
+            weak,
+            *figures,
+        )
+        if len(weak) and self._spans_no_surface():  # and so offers no evidence, and has claimed nothing
+            return _Fit(result, level.size, True)
+        return _Fit(result, level.size, is_evident(sample, level, radius, state.pose, constraints))
+
+    def _spans_no_surface(self) -> bool:
+        return self.source.dimensions < 2 or self.target.dimensions < 2
+
+
+def _conclude(pair: _Pair, constraints: Constraints, may_search: bool, insist: bool) -> Registration:
+    """Refine from the start, judge the result, and where allowed, refine the search's pose instead."""
+    judge = Judge(pair.source, pair.target, constraints)
+    fit = pair.refine(constraints, judge=judge if may_search else None)
+    local, status = fit.result.T_target_source, fit.result.status
+    if status == Status.NO_OVERLAP and not may_search:
+        return fit.result
+    refined, degenerate = status not in (Status.NO_OVERLAP, Status.UNRELIABLE), status == Status.DEGENERATE
+    if refined and (degenerate or not insist) and (fit.evident or judge.accepts(local, degenerate)):
+        return fit.result
+
+    pose, reason = judge.choose(None if status == Status.NO_OVERLAP else local, fit.size / 2)
+    if pose is local and refined and not degenerate:
+        return fit.result
+    if pose is not None and not may_search:
+        reason = "Refining from the start did not reach the pose that fits best. Pass search=True to get that one."
+    elif pose is not None:
+        result = pair.refine(replace(constraints, init=pose), judge.size).result
+        if (
+            result.status in (Status.CONVERGED, Status.MAX_ITERATIONS)
+            and judge.distance(result.T_target_source, pose) < 2
+        ):
+            return result
+        reason = "The surfaces that the clouds share are too plain to hold a pose in place."
+    return _failure(constraints.init, pair.loop.iterations, Status.UNRELIABLE, reason)
+
+
+def _failure(pose: np.ndarray, iterations: int, status: Status, reason: str) -> Registration:
+    return Registration(pose, 0.0, math.inf, status, iterations, np.zeros((6, 6)), np.zeros((0, 6)), reason=reason)

@@ -1,12 +1,15 @@
 """A cloud at one resolution, with what the costs read from it, and the pyramid of those resolutions."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from voxloom.frameworks import framework_of
 from voxloom.neighbors import PointIndex
+from voxloom.neighbors.arguments import squared_limit
 from voxloom.neighbors.normals import fit_normals
+from voxloom.neighbors.search import nearest
 from voxloom.neighbors.tree import Tree, build_tree
 from voxloom.runtime.buffers import namespace
 from voxloom.runtime.dispatch import Buffer, Kernel
@@ -38,7 +41,9 @@ class Surface:
         self.known_gradients, self.neighbors = None, neighbors
         if gradients is not None:
             self.known_gradients = framework_of(points).concat([gradients, intensities[:, None]], 1)
+        self.descriptors: Buffer = None
         self._tree: Tree | None = None
+        self._table: np.ndarray | None = None
 
     def __len__(self) -> int:
         return self.points.shape[0]
@@ -62,6 +67,29 @@ class Surface:
         if self.known_gradients is None:
             self.known_gradients = self.fit_color_gradients(self.neighbors, np.inf, ridge=1e-3)
         return self.known_gradients
+
+    @property
+    def table(self) -> np.ndarray:
+        """(N, 8), on the host: the point, its normal, and how much the surface around it is rough and bent.
+
+        Those are the root mean square height of its five neighbours over its plane, and the sine of the mean angle
+        between their normals and its own.
+        """
+        if self._table is None:
+            points, normals, k = self.points, self.normals, min(6, len(self))
+            rows = nearest(points, points, None, None, *self.tree, k=k, limit=squared_limit(math.inf, points.itemsize))[
+                1
+            ]
+            dot, rows = partial(namespace(points).einsum, "ijk,ik->ij"), rows[:, int(k > 1) :]
+            roughness = (dot(points[rows] - points[:, None], normals) ** 2).mean(1) ** 0.5
+            bend = abs(1 - abs(dot(normals[rows], normals)).mean(1) ** 2) ** 0.5
+            self._table = to_host(framework_of(points).concat([points, normals, roughness[:, None], bend[:, None]], 1))
+        return self._table
+
+    def nearest(self, queries: Buffer, max_distance: float = math.inf) -> Buffer:
+        """The row of the point that is nearest to each query, or -1."""
+        limit = squared_limit(max_distance, self.points.itemsize)
+        return nearest(queries, self.points, None, None, *self.tree, k=1, limit=limit)[1][:, 0]
 
     def fit_color_gradients(self, k: int, max_distance: float, ridge: float) -> Buffer:
         neighbors = PointIndex(self.points).knn(self.points, k, max_distance=max_distance).indices
@@ -97,6 +125,12 @@ def to_host(buffer: Buffer) -> np.ndarray:
     return np.asarray(framework_of(buffer).to_numpy(buffer), np.float64)
 
 
+def from_host(array: np.ndarray, like: Buffer, cast: bool = False) -> Buffer:
+    """An array as a buffer beside another, and with `cast`, of its type."""
+    dtype = framework_of(like).dtype(like) if cast else None
+    return framework_of(like).from_buffer(np.ascontiguousarray(array, dtype), like)
+
+
 # survey_points(points (N, 3), *, stride) -> float64, flat
 # Every stride-th row, and then some numbers, whose greatest is the largest size of a coordinate, or not finite.
 _survey_points = Kernel("survey_points", "voxloom.registration.{}.sums")
@@ -105,7 +139,7 @@ BASE_RUNG = 4
 """This rung and the finer ones are pooled from the points, and each coarser one from the rung below it."""
 
 _SAMPLES = 1024
-_STRAY = 1e5  # in radii from the centre
+_STRAY = 50  # in radii from the centre. A pair of points out there would have the leverage of thousands
 _LARGEST = 1e18  # a squared distance must fit float32
 _OBLIQUE = np.array([0.3183098861837907, 0.4142135623730951, 0.2718281828459045])
 
@@ -132,15 +166,22 @@ class Pyramid:
             buffers = _within(buffers, 0 * _OBLIQUE, _LARGEST)
             sample, extreme = _survey(buffers[0])
         self.center, self.radius = _center_and_radius(sample)
-        if extreme > max(map(abs, self.center.tolist())) + _STRAY * self.radius:
+        if extreme + max(map(abs, self.center.tolist())) > _STRAY * self.radius:
             buffers = _within(buffers, self.center, _STRAY * self.radius)
         self.points, self.intensities, self._normals = buffers
+        self._sample = sample
         self._origin = self.center + self.radius * _OBLIQUE  # so that no voxel face splits a plane through the centre
         self._neighbors = neighbors
         self._levels: dict[float | None, Surface] = {}
 
     def __len__(self) -> int:
         return self.points.shape[0]
+
+    @property
+    def dimensions(self) -> int:
+        """0 if the points all coincide, 1 if they lie on a line, 2 if exactly in a plane, and otherwise 3."""
+        spreads = np.linalg.svd(self._sample - self._sample[0], compute_uv=False)
+        return int(np.count_nonzero(spreads > 1e-5 * self.radius * math.sqrt(len(self._sample))))
 
     def at(self, voxel_size: float | None) -> Surface:
         """The means of the points in voxels of this size, or for None, the points."""
@@ -206,7 +247,7 @@ def _within(buffers: list[Buffer], center: np.ndarray, reach: float) -> list[Buf
     """The rows whose points lie in a cube, which none with a NaN does."""
     x, y, z = (abs(buffers[0][:, axis] - position) < reach for axis, position in enumerate(center.tolist()))
     kept = x & y & z
-    return [None if buffer is None else buffer[kept] for buffer in buffers]
+    return buffers if kept.all() else [None if buffer is None else buffer[kept] for buffer in buffers]
 
 
 def _mended(normals: Buffer, surface: Surface) -> Buffer:

@@ -55,10 +55,35 @@ def moved(pose: np.ndarray, point: np.ndarray) -> np.ndarray:
     return np.array([dot(row, position) + row[3] for row in pose.tolist()[:3]])
 
 
+def moved_rows(poses: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The points (N, 3) as each of the poses (..., 4, 4) moves them."""
+    return points @ poses[..., :3, :3].mT + poses[..., None, :3, 3]
+
+
+def angle_between(a: np.ndarray, b: np.ndarray) -> float:
+    """Of the rotation that takes one pose to the other, in radians."""
+    return math.acos(min(max(((a[:3, :3] * b[:3, :3]).sum() - 1) / 2, -1), 1))
+
+
 def placed(rotation: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
     """The pose with this rotation that sends the point `start` to `end`."""
     rows, origin = rotation.tolist(), start.tolist()
     return np.array([*([*row, to - dot(row, origin)] for row, to in zip(rows, end.tolist())), [0.0, 0.0, 0.0, 1.0]])
+
+
+def fit(source: np.ndarray, target: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """The least-squares poses (..., 4, 4) between matched points (..., K, 3), given weights (..., K). None mirrors."""
+    shares = np.ones(source.shape[:-1]) if weights is None else weights
+    shares = (shares / shares.sum(-1, keepdims=True))[..., None, :]
+    ours, theirs = source - source[..., :1, :], target - target[..., :1, :]  # for precision at map coordinates
+    start, end = shares @ ours, shares @ theirs
+    products = (theirs[..., None] * ours[..., None, :]).reshape(*ours.shape[:-1], 9)
+    left, _, right = np.linalg.svd((shares @ products).reshape(*shares.shape[:-2], 3, 3) - end.mT * start)
+    left[..., 2] *= np.sign(np.linalg.det(left @ right))[..., None]
+    poses = np.zeros((*left.shape[:-2], 4, 4))
+    poses[..., :3, :3], poses[..., 3, 3] = left @ right, 1
+    poses[..., :3, 3:] = (end + target[..., :1, :]).mT - poses[..., :3, :3] @ (start + source[..., :1, :]).mT
+    return poses
 
 
 def skew(v: np.ndarray) -> np.ndarray:

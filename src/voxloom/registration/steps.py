@@ -11,7 +11,7 @@ from voxloom.registration import costs, rigid
 from voxloom.registration.clouds import check_colors, check_one_device, read_cloud
 from voxloom.registration.correspondences import Matcher, as_matches, finite_pairs
 from voxloom.registration.options import ROBUST_SCALE, RobustOption, as_lambda, as_length, as_method, as_robust
-from voxloom.registration.pyramid import Pyramid, Surface, unit_rows
+from voxloom.registration.pyramid import Pyramid, Surface, finite_rows, unit_rows
 from voxloom.registration.results import Evaluation, Step
 from voxloom.registration.solver import euler_step, gauss_newton, units
 from voxloom.registration.system import Cost, linearize, pose_graph_information
@@ -42,7 +42,7 @@ def evaluate(source: Any, target: Any, max_distance: float, *, T_target_source: 
     system = linearize(Cost(costs.POINT_TO_POINT), moving, fixed, matches, pose, rigid.moved(pose, measured.center))
     like = getattr(source, "points", source)
     correspondences = framework_of(like).from_buffer(framework_of(matches).astype(matches, "int64"), like)
-    return Evaluation(system.count / max(len(measured), system.count, 1), system.rmse, correspondences)
+    return Evaluation(system.count / max(int(finite_rows(moving.points).sum()), 1), system.rmse, correspondences)
 
 
 def information_matrix(target: Any, correspondences: Array) -> np.ndarray:

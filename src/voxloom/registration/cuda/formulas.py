@@ -28,7 +28,7 @@ def _log(a: tl.tensor) -> tl.tensor:
 
 _CONSTANTS = {name: tl.constexpr(value) for name, value in vars(costs).items() if type(value) is int}
 _COSTS = costs.compiled(triton.jit, tl=tl, Any=tl.tensor, max=_max, sqrt=_sqrt, exp=_exp, log=_log, **_CONSTANTS)
-dot, plus, rotated = _COSTS["dot"], _COSTS["plus"], _COSTS["rotated"]
+dot, cross, plus, rotated = _COSTS["dot"], _COSTS["cross"], _COSTS["plus"], _COSTS["rotated"]
 pair_sums, tangent_slope = _COSTS["pair_sums"], _COSTS["tangent_slope"]
 
 

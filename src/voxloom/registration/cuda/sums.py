@@ -119,10 +119,10 @@ def _survey_points(points: tl.tensor, values: tl.tensor, rows: tl.int32, stride:
 def _copy_pair(
     at: tl.tensor, count: tl.tensor, ours: tl.tensor, theirs: tl.tensor, pair: tl.tuple, WIDTH: tl.constexpr
 ) -> None:
-    i, j, live = pair
+    i, j, sampled = pair
     for column in tl.static_range(WIDTH):
-        tl.store(at + column * count, tl.load(ours + i * WIDTH + column, live), live)
-        tl.store(at + (WIDTH + column) * count, tl.load(theirs + j * WIDTH + column, live), live)
+        tl.store(at + column * count, tl.load(ours + i * WIDTH + column, sampled), sampled)
+        tl.store(at + (WIDTH + column) * count, tl.load(theirs + j * WIDTH + column, j >= 0), j >= 0)
 
 
 @cuda_kernel
@@ -141,7 +141,7 @@ def _sample_pairs(
     # A lane owns a column of the table.
     column = tl.program_id(0) * _SAMPLES + tl.arange(0, _SAMPLES)
     j = tl.load(matches + column * stride, column < count, -1).to(tl.int64)
-    at, pair = table + column, (column * stride, j, j >= 0)
+    at, pair = table + column, (column * stride, j, column < count)
     tl.store(at, j, column < count)
     _copy_pair(at + count, count, source, target, pair, 3)
     _copy_pair(at + 7 * count, count, source_normals, target_normals, pair, 3)

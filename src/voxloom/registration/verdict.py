@@ -1,0 +1,271 @@
+"""Decides whether a pose can be trusted, and if not, whether the search has one that can.
+
+The share of matched points cannot tell: a wrong pose that lays ground on ground may match more than the right one.
+So the evidence is what a wrong pose seldom has, and the more a pose has moved from its start, the more it must show.
+
+1. `is_evident`: the pose has hardly moved, and most of the surfaces fit, whichever way they face. This costs nothing.
+2. `Judge.accepts`: it has hardly moved, and its `quality` is good, though the overlap may be small.
+3. `Judge.choose`: quality and the votes of matched descriptors set it clearly above every rival that the search finds.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from voxloom.registration import costs, rigid, search
+from voxloom.registration.correspondences import Level, Sample
+from voxloom.registration.icp import Loop, State
+from voxloom.registration.options import Robust
+from voxloom.registration.pyramid import Pyramid, Surface, from_host, to_host
+from voxloom.registration.solver import Constraints
+from voxloom.registration.system import Cost
+
+# How far a pose has moved from its start, as degrees and radii: a mere correction, and the reach of ICP.
+_SLIGHT, _NEAR = (10, 0.15), (35, 0.6)
+_PARALLEL = 0.85  # the cosine between normals that agree
+_GOOD, _FAIR, _HOPELESS = 0.55, 0.45, 0.33  # qualities
+_RIVALS = 6
+
+
+def travel_is_within(limit: tuple[float, float], pose: np.ndarray, constraints: Constraints) -> bool:
+    shift = math.dist(rigid.moved(pose, constraints.center), rigid.moved(constraints.init, constraints.center))
+    return (
+        rigid.angle_between(pose, constraints.init) < math.radians(limit[0]) and shift < limit[1] * constraints.radius
+    )
+
+
+def is_near(pose: np.ndarray, constraints: Constraints) -> bool:
+    """Whether the pose lies within the reach of ICP, where the start itself chooses among poses that fit alike."""
+    return travel_is_within(_NEAR, pose, constraints)
+
+
+def snug_pairs(sample: Sample, level: Level, radius: float) -> np.ndarray:
+    """Which of a level's sampled pairs lie on each other, for a smaller cloud of this radius."""
+    distances = sample.distances()
+    on_surface = (sample.gaps() < radius / 50) & (distances < max(radius / 12, level.size))
+    return on_surface | (distances < 0.5 * radius / math.sqrt(len(level.target)))
+
+
+def is_evident(sample: Sample, level: Level, radius: float, pose: np.ndarray, constraints: Constraints) -> bool:
+    # Points far nearer to their partners than to each other need no surfaces: they may be landmarks, or fill a volume.
+    same = sample.distances() < 0.5 * radius / math.sqrt(len(level.target))
+    snug = snug_pairs(sample, level, radius) & (same | (sample.cosines > _PARALLEL)) & (abs(sample.contrasts) < 0.1)
+    share = _least_share(sample.normals[0].T, snug, sample.source_normals.T, 1.0)
+    if sample.gradients is not None or share > 0.9:  # no rival could fit clearly better, or show colours that do
+        return share > 0.5 and is_near(pose, constraints)
+    return share > 0.5 and travel_is_within(_SLIGHT, pose, constraints)
+
+
+def _least_share(normals: np.ndarray, weights: np.ndarray, among: np.ndarray, all_weights: np.ndarray | float) -> float:
+    """The least share, over all directions, that some normals have of what others put along that direction.
+
+    A direction that next to none of them face counts as met. It is for `degeneracy` to find.
+    """
+    part, whole = (normals.T * weights) @ normals, (among.T * all_weights) @ among
+    floor = np.eye(3) * (0.002 * whole.trace() + 1e-9)
+    root = np.linalg.inv(np.linalg.cholesky(whole + floor))
+    return float(np.linalg.eigvalsh(root @ (part + floor) @ root.T)[0]) if part.any() else 0.0
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A pose and the evidence for it.
+
+    Attributes:
+        quality: From 0 to 1, how well the surfaces agree where they meet. True poses of real scans get 0.5 to 0.8.
+        overlap: The share of the smaller cloud that lies on the other.
+        votes: How many matched descriptors it brings together.
+    """
+
+    pose: np.ndarray
+    quality: float
+    overlap: float
+    votes: int = 0
+
+    @property
+    def score(self) -> float:
+        return self.quality * ((self.votes + 10) / 200) ** 0.15 * min(self.overlap / 0.3, 1) ** 0.4
+
+
+class Judge:
+    """Weighs poses for one pair of clouds, on the level that the search uses."""
+
+    def __init__(self, source: Pyramid, target: Pyramid, constraints: Constraints) -> None:
+        self._clouds, self._constraints = (source, target), constraints
+
+    @cached_property
+    def size(self) -> float:
+        return search.voxel_size(*self._clouds)
+
+    @cached_property
+    def _surfaces(self) -> list[Surface]:
+        return [cloud.at(self.size) for cloud in self._clouds]
+
+    @cached_property
+    def _smaller(self) -> int:
+        return int(len(self._surfaces[0]) > len(self._surfaces[1]))
+
+    def is_hopeless(self, pose: np.ndarray) -> bool:
+        return self.weigh(pose).quality < _HOPELESS
+
+    def accepts(self, pose: np.ndarray, degenerate: bool) -> bool:
+        """Whether the surfaces and the start together leave no call to look for rivals."""
+        if not is_near(pose, self._constraints):
+            return False
+        found = self.weigh(pose)
+        if degenerate or self.distance(pose, self._constraints.init) < 1.5:
+            return found.quality > _FAIR and found.overlap > 0.1
+        return found.quality > _GOOD and found.overlap > 0.2 and travel_is_within(_SLIGHT, pose, self._constraints)
+
+    def choose(self, local: np.ndarray | None, slack: float) -> tuple[np.ndarray | None, str]:
+        """Return the one pose that the data bear out, or else None and the reason.
+
+        That is `local` itself, where refinement led from the start, unless the best lies over `slack` from it.
+        """
+        matches = search.Matches(*self._clouds, self.size)
+        proposed = self._promising(matches)
+        poses = self._distinct(
+            np.array([self._polished(pose) for pose in ([] if local is None else [local]) + proposed])
+        )
+        if not len(poses):
+            return None, "The clouds have too few features in common to suggest a pose."
+        ranked = [replace(self.weigh(pose), votes=votes) for pose, votes in zip(poses, matches.votes(poses))]
+        favored = ranked[0] if local is not None and is_near(ranked[0].pose, self._constraints) else None
+        ranked.sort(key=lambda candidate: -candidate.score)
+        best = ranked[0]
+        if favored is not None and favored.quality > _GOOD and not self._beats(best, favored):
+            best = favored
+        elif best.score < 0.42:
+            return (
+                None,
+                f"No pose makes the surfaces agree: the best has {best.overlap:.0%} of them touch, but by chance.",
+            )
+        elif len(ranked) > 1 and not self._beats(best, ranked[1]):
+            angle = np.degrees(rigid.angle_between(best.pose, ranked[1].pose))
+            return None, f"Another pose, turned by {angle:.0f}°, fits about as well: the scene repeats or is symmetric."
+        if local is not None and self.distance(local, best.pose) < 2:
+            close = self.distance(local, best.pose) < max(0.4, slack / self.size)
+            if close or self.weigh(local).quality > 0.9 * best.quality:
+                return local, ""
+        return best.pose, ""
+
+    @staticmethod
+    def _beats(one: Candidate, other: Candidate) -> bool:
+        """The weaker the evidence, the wider the margin must be. Votes alone never decide between perfect fits."""
+        margin = np.interp(one.score, (0.42, 0.5, 0.65), (1.3, 1.2, 1.1))
+        shown = one.quality > 1.03 * other.quality or one.overlap > 1.03 * other.overlap
+        return shown and one.score > margin * other.score
+
+    def weigh(self, pose: np.ndarray) -> Candidate:
+        """Pair a sample of each cloud with the nearest points of the other, and ask three things of the pairs."""
+        sides = [
+            self._paired(side, self._sample(side, pose, 1500), pose) for side in (self._smaller, 1 - self._smaller)
+        ]
+        ours, theirs = (np.concatenate(part) for part in zip(*sides))
+        smaller = np.arange(len(ours)) < len(sides[0][0])
+        offsets, normals = (theirs[:, :3] - ours[:, :3]) / self.size, ours[:, 3:6]
+        squared, above = _dot(offsets, offsets), np.abs(_dot(offsets, theirs[:, 3:6]))
+        distances, gaps = np.sqrt(squared), np.minimum(above, np.abs(_dot(offsets, normals)))
+        near = distances < 1.2
+        snug = near & (gaps < 0.3) & (np.abs(_dot(normals, theirs[:, 3:6])) > _PARALLEL)
+        # A point that hovers over the other surface or cuts through it contradicts the pose. One past its edge doesn't.
+        against = ~snug & (distances < 3) & (squared - above**2 < (0.7 + 0.3 * distances) ** 2)
+        weights = np.clip((np.sqrt(1 - ours[:, 7] ** 2) - _PARALLEL) / 0.12, 0.02, 1)  # leaves and edges say little
+
+        # Do the surfaces agree whichever way they face? What finds no partner at all counts a little against.
+        facing = _least_share(normals, weights * snug, normals, weights * (snug + 1.0 * against + 0.05 * smaller))
+        # Are they as close as their own roughness allows?
+        noise = np.minimum(ours[:, 6], theirs[:, 6]) / self.size + 0.02
+        close = _least_share(normals, weights * near / (1 + (gaps / noise) ** 2), normals, weights * (near | against))
+        # Do their edges and curves lie in the same places?
+        bends = np.c_[ours[near, 7], theirs[near, 7]] + 0.001
+        alike = bends.min(1).sum() / max(bends.max(1).sum(), 1e-9)
+        overlap = np.count_nonzero(smaller & near & (gaps < 0.5)) / len(sides[0][0])
+        return Candidate(pose, facing**0.25 * close**0.2 * alike**0.55, overlap)
+
+    def distance(self, a: np.ndarray, b: np.ndarray) -> float:
+        """How far apart two poses put the smaller cloud's points, in voxels."""
+        places = self._places(np.array([a, b]), 64)[:, :, :3]
+        return math.sqrt(np.square(places[0] - places[1]).sum(1).mean()) / self.size
+
+    def _promising(self, matches: search.Matches) -> list[np.ndarray]:
+        """The few proposals that are worth polishing: those with most votes, and those that seem to fit best."""
+        poses, constraints = matches.propose(), self._constraints
+        if constraints.locks:
+            poses = np.array(
+                [constraints.advance(pose, rigid.moved(pose, constraints.center), np.zeros(6)) for pose in poses]
+            )
+        if not len(poses):
+            return []
+        poses = self._distinct(poses[np.argsort(-matches.votes(poses), kind="stable")])
+        votes, places = matches.votes(poses), self._places(poses, 192)
+        theirs = self._nearest(1 - self._smaller, places[:, :, :3].reshape(-1, 3), 1.5 * self.size).reshape(
+            *places.shape[:2], -1
+        )
+        offsets, normals = theirs[..., :3] - places[..., :3], theirs[..., 3:6]
+        snug = (np.abs(_dot(normals, places[..., 3:])) > _PARALLEL) & (_dot(offsets, offsets) < (1.5 * self.size) ** 2)
+        snug &= np.abs(_dot(offsets, normals)) < 0.6 * self.size
+        fits = np.cbrt(np.linalg.det((normals * snug[..., None]).mT @ normals + 0.1 * np.eye(3)))
+        order = np.argsort(-fits * (votes + 10) ** 0.25, kind="stable")[:_RIVALS]
+        worth = (fits[order] > 0.6 * fits[order[0]]) | (votes[order] > votes[order[0]] / 3)
+        return list(poses[order[worth]])
+
+    def _polished(self, pose: np.ndarray) -> np.ndarray:
+        table, (source, target) = self._sample(0, pose, 800), self._surfaces
+        points, normals = (from_host(part, source.points, cast=True) for part in (table[:, :3], table[:, 3:6]))
+        level = Level(Surface(points, normals=normals), target, self.size, 2 * self.size, 2 * self.size)
+        loop = Loop(Cost(costs.GICP, Robust(costs.GEMAN_MCCLURE)), 12, None, None)
+        return loop.refine(State(pose, robust_scale=self.size / 2), self._constraints, level, 0).pose
+
+    def _distinct(self, poses: np.ndarray) -> np.ndarray:
+        """Those of the poses that lie over three voxels from every one kept before."""
+        if not len(poses):
+            return poses
+        places = self._places(poses, 64)[:, :, :3]
+        places = ((places - places[0, 0]) / self.size).reshape(len(poses), -1)
+        squares = _dot(places, places)
+        alike, kept = squares[:, None] + squares - 2 * places @ places.T < 3 * places.shape[1], []
+        for number in range(len(poses)):
+            if not alike[number, kept].any():
+                kept.append(number)
+        return poses[kept]
+
+    def _places(self, poses: np.ndarray, count: int) -> np.ndarray:
+        """(H, count, 6): where each pose puts some points and normals of the smaller cloud, in the other's frame."""
+        table = self._surfaces[self._smaller].table
+        return _moved(np.linalg.inv(poses) if self._smaller else poses, table[:: len(table) // count | 1, :6])
+
+    def _sample(self, side: int, pose: np.ndarray, count: int) -> np.ndarray:
+        """An even sample of one side's table. Of a cloud much larger than the other, only the part around that."""
+        table, other = self._surfaces[side].table, self._clouds[1 - side]
+        if self._clouds[side].radius > 1.5 * other.radius:
+            offsets = table[:, :3] - rigid.moved(pose if side else np.linalg.inv(pose), other.center)
+            squares = _dot(offsets, offsets)
+            table = table[squares <= max((2 * other.radius) ** 2, squares.min())]
+        return table[:: len(table) // count | 1]
+
+    def _paired(self, side: int, table: np.ndarray, pose: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Rows of one side's table and of their partners, in the target's frame."""
+        if side == 0:
+            table = _moved(pose, table)
+            return table, self._nearest(1, table[:, :3], 3 * self.size)
+        return table, _moved(pose, self._nearest(0, rigid.moved_rows(np.linalg.inv(pose), table[:, :3]), 3 * self.size))
+
+    def _nearest(self, side: int, queries: np.ndarray, reach: float) -> np.ndarray:
+        """The rows of a side's table that are nearest, or some row beyond reach."""
+        surface = self._surfaces[side]
+        return surface.table[to_host(surface.nearest(from_host(queries, surface.points, cast=True), reach)).astype(int)]
+
+
+def _moved(poses: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """A table of points, normals and other columns, as one pose or each of several moves it."""
+    result = np.empty((*poses.shape[:-2], *table.shape))
+    result[..., :3], result[..., 3:6] = rigid.moved_rows(poses, table[:, :3]), table[:, 3:6] @ poses[..., :3, :3].mT
+    result[..., 6:] = table[:, 6:]
+    return result
+
+
+def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.einsum("...i,...i", a, b)
