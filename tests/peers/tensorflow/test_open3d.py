@@ -189,3 +189,40 @@ def test_sizes_that_differ_only_at_run_time_are_refused(name, shapes):
     graph = tf.function(lambda *given: getattr(ours.ops, name)(*given, *size), input_signature=specs)
     with pytest.raises(tf.errors.InvalidArgumentError, match="differ in their number of rows"):
         graph(*arrays)
+
+
+def test_detection_operators_in_a_graph_equal_open3ds():
+    boxes = np.float32([[[0, 1, 0, 2, 1, 3, 0.4], [9, 0, 0, 1, 1, 1, 0]]])
+    corners = np.column_stack([QUERIES[:, :2], QUERIES[:, :2] + 1, QUERIES[:, 2]])
+
+    def run(package, points, rectangles):
+        thinned, lengths = package.ops.batch_grid_subsampling(points, np.int32([25, 35]), 0.9)
+        pooled = package.ops.roi_pool(points[None], boxes, points[None], 5)
+        return (
+            tf.sort(thinned, 0),
+            lengths,
+            pooled.feats,
+            pooled.flags,
+            package.ops.nms(rectangles, FEATURES[:20, 0], 0.1),
+        )
+
+    specs = tf.TensorSpec((None, 3)), tf.TensorSpec((None, 5))
+    mine = tf.function(lambda *arrays: run(ours, *arrays), input_signature=specs)(POINTS, corners)
+    for a, b in zip(mine, run(theirs, POINTS, corners), strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-6, strict=True)
+
+
+def test_devoxelising_at_sampled_points_in_a_graph():
+    """Open3D has these for a GPU only. A grid that holds its own coordinates gives each point's back."""
+    grid = np.indices((4, 4, 4), np.float32)[None]
+
+    @tf.function(input_signature=[tf.TensorSpec((1, None, 3))])
+    def run(points):
+        centres = tf.gather(points, ours.ops.furthest_point_sampling(points, 5), batch_dims=1)
+        found = tf.gather(points, ours.ops.ball_query(points, centres, 1e-3, 1)[..., 0], batch_dims=1)
+        y, indices, weights = ours.ops.trilinear_devoxelize(tf.transpose(found, (0, 2, 1)), grid, 4, True)
+        return centres, y, ours.ops.trilinear_devoxelize_grad(y, indices, weights, 4)
+
+    centres, y, gradient = run(abs(POINTS[None]) % 3)
+    close(y, centres.numpy().transpose(0, 2, 1))
+    close(tf.reduce_sum(gradient, 2), centres.numpy().sum(1))

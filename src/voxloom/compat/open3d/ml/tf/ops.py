@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from voxloom.compat._unsupported import unsupported
 from voxloom.compat.open3d.ml import _boxes, _continuous, _conv, _pointnet, _search, _voxel_pooling, _voxels, contrib
 from voxloom.frameworks import Array
 from voxloom.frameworks.checks import check_choice
@@ -16,7 +17,9 @@ __all__ = [
     "batch_grid_subsampling",
     "build_spatial_hash_table",
     "continuous_conv",
+    "continuous_conv_backprop_filter",
     "continuous_conv_transpose",
+    "continuous_conv_transpose_backprop_filter",
     "fixed_radius_search",
     "furthest_point_sampling",
     "grid_subsampling",
@@ -145,3 +148,7 @@ trilinear_devoxelize = _operator(_pointnet.trilinear_devoxelize)
 trilinear_devoxelize_grad = _operator(_pointnet.trilinear_devoxelize_grad)
 nms = _operator(_boxes.nms)
 roi_pool = _operator(_boxes.roi_pool)
+continuous_conv_backprop_filter, continuous_conv_transpose_backprop_filter = (
+    unsupported(f"open3d.ml.tf.ops.{name}_backprop_filter", f"Take the gradient of {name} with tf.GradientTape.")
+    for name in ("continuous_conv", "continuous_conv_transpose")
+)
