@@ -1,6 +1,6 @@
 """Builds a cloud from a file's named columns."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -98,32 +98,33 @@ def _numeric(columns: Columns) -> list[str]:
     return [name for name, values in columns.items() if values.ndim == 1 and values.dtype.kind in "iuf"]
 
 
-def color_scale(blocks: Iterable[Columns], least: int) -> int | None:
+def color_scale(blocks: Callable[[], Iterable[Columns]], least: int) -> int | None:
     """Return the value of a saturated channel, or None if there are no colours. It reads no more blocks than it must.
 
     Integers are out of the first of 1, 255 and 65535 that holds them and is at least `least`. So are floats, unless
     most of them are fractions of 1: a few that overshoot must not darken the rest.
     """
-    top, fractions, levels = 0.0, 0, 0
-    for columns in blocks:
+    top, floats = 0.0, False
+    for columns in blocks():
         if (names := _find(_numeric(columns), _COLORS)) is None:
             return None
         parts = [columns[name] for name in names]
         if all(part.dtype == np.uint8 for part in parts):
             return 255
-        for part in parts:
-            if part.dtype.kind != "u" and np.fmin.reduce(part, initial=0) < -OVERSHOOT:
+        for start in range(0, len(parts[0]), _BLOCK):
+            values = np.array([part[start : start + _BLOCK] for part in parts])
+            if np.fmin.reduce(values, None, initial=0) < -OVERSHOOT:
                 return None
-            top = max(top, float(np.fmax.reduce(part, initial=0)))
-            if part.dtype.kind == "f":
-                least = 1
-                fractions += np.count_nonzero((part > 0) & (part < 1 + OVERSHOOT) & (part != 1))
-                levels += np.count_nonzero(part >= 1 + OVERSHOOT)
-        if max(top, least) > 256 and all(part.dtype.name == "uint16" for part in parts):
-            break
-    if fractions > levels:
-        return 1
-    return next((scale for scale, most in ((1, 1), (255, 256), (65535, 65536)) if max(top, least) <= most), None)
+            top = max(top, float(np.fmax.reduce(values, None, initial=0)))
+            if max(top, least) > 256 and values.dtype == np.uint16:
+                return 65535
+        floats = any(part.dtype.kind == "f" for part in parts)
+    if floats and top >= 1 + OVERSHOOT:
+        channels = (columns[name] for columns in blocks() for name in names or ())
+        if sum(((part > 0) & (part < 1)).sum() - (part >= 1 + OVERSHOOT).sum() for part in channels) > 0:
+            return 1
+    top = top if floats else max(top, least)
+    return next((scale for scale, most in ((1, 1 + OVERSHOOT), (255, 256), (65535, 65536)) if top <= most), None)
 
 
 def assemble(columns: Columns, table: Table, scale: int | None) -> PointCloud:

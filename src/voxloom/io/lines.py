@@ -11,7 +11,7 @@ import numpy as np
 
 from voxloom.cloud import FAR
 from voxloom.io import records
-from voxloom.io.numerals import BLOCK, WINDOWS_NAN, parse, squeezed
+from voxloom.io.numerals import BLOCK, WINDOWS_NAN, as_array, parse, squeezed
 
 _LONGEST_LINE = 64 * records.MAX_VALUES
 _BLANK_LINES = re.compile(rb"\n\s*\n")
@@ -62,7 +62,8 @@ def _parse_block(block: bytes, types: list[str], start: int, mend: Callable[[byt
 
 def _finer_than_float32(values: np.ndarray) -> bool:
     """Whether large numbers have digits that printing no float32 would have given."""
-    for value in values[(abs(values) >= FAR) & (abs(values) < 1e9)][:16].tolist():
+    sizes = abs(values)
+    for value in values[(sizes >= FAR) & (sizes < 1e9)][:16].tolist():
         printed = Decimal(repr(value)).normalize()
         last_digit = 10.0 ** int(printed.as_tuple().exponent)
         if abs(float(np.float32(value)) - value) > 0.6 * last_digit:  # rounding gives up to a half
@@ -74,10 +75,10 @@ def _typed(cells: Any, dtype: np.dtype, start: int) -> np.ndarray:
     """A float32 field becomes float64 if it is printed with more digits than that has, as map coordinates often are."""
     if cells.type == "string":  # 64-bit integers, which a float would round
         try:
-            return cells.cast(dtype.name).to_numpy()
+            return as_array(cells.cast(dtype.name))
         except ValueError:
             cells = cells.cast("double")
-    given = cells.to_numpy()
+    given = as_array(cells)
     if dtype.name == "float32" and _finer_than_float32(given):
         return given
     with np.errstate(all="ignore"):

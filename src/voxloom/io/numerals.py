@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
+
 from voxloom.io import records
 from voxloom.io.request import Columns
 from voxloom.runtime.threads import get_num_threads
@@ -12,20 +14,20 @@ from voxloom.runtime.threads import get_num_threads
 # How programs built with Microsoft's C library print NaN.
 WINDOWS_NAN = r"[+-]?(?:1[.,]#(?:IND|[QS]NAN)0*|nan\(\w*\))"
 BLOCK = 2**22  # bytes parsed at a time
+_TASK = 2**17  # and by one thread, which stay in its cache
 
 
 def parse(data: bytes, types: Sequence[str], delimiter: str = " ", decimal: str = ".") -> list[Any] | None:
-    """Return lines as Arrow columns of "double" or "string", or None unless every line fits those types."""
+    """Return lines as Arrow columns of "double", "int64" or "string", or None unless every line fits those types."""
     import pyarrow as pa
     from pyarrow import csv
 
     names = [str(at) for at in range(len(types))]
-    threads = get_num_threads() > 1
-    block = max(BLOCK // 8, 64 * len(names)) if threads else len(data) + 1
+    task = max(_TASK, 4 * data.find(b"\n"))
     try:
         return csv.read_csv(
             pa.BufferReader(data),
-            csv.ReadOptions(column_names=names, use_threads=threads, block_size=block),
+            csv.ReadOptions(column_names=names, use_threads=get_num_threads() > 1, block_size=task),
             csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
             csv.ConvertOptions(column_types=dict(zip(names, types)), null_values=[], decimal_point=decimal),
         ).columns
@@ -33,9 +35,17 @@ def parse(data: bytes, types: Sequence[str], delimiter: str = " ", decimal: str 
         return None
 
 
+def as_array(column: Any) -> np.ndarray:
+    """Return Arrow's numbers as NumPy's. Its own `to_numpy` first imports pandas, where that is installed."""
+    return np.concatenate([np.from_dlpack(chunk) for chunk in column.chunks])
+
+
 def squeezed(data: bytes) -> bytes:
     """Leave one space between values, and none around them."""
     data = data.replace(b"\t", b" ").replace(b"\r", b" ")
+    blank = np.frombuffer(data, np.uint8) <= ord(" ")
+    if not (blank[:1].any() or (blank[1:] & blank[:-1]).any()):
+        return data
     while len(data) > len(data := data.replace(b"  ", b" ")):
         pass
     return data.replace(b" \n", b"\n").replace(b"\n ", b"\n").lstrip(b" ")

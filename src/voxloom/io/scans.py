@@ -31,7 +31,7 @@ def whole(source: Source, table: Table) -> PointCloud:
         columns = blocks.pop() if len(blocks) == 1 else {}
         for name in list(blocks[0]) if blocks else ():
             columns[name] = np.concatenate([block.pop(name) for block in blocks])
-        cloud = assemble(columns, table, color_scale([columns], table.color_scale))
+        cloud = assemble(columns, table, color_scale(lambda: [columns], table.color_scale))
     _warn(source)
     return cloud
 
@@ -39,10 +39,9 @@ def whole(source: Source, table: Table) -> PointCloud:
 def pieces(source: Source, table: Table, rows: int) -> Iterator[PointCloud]:
     """Yield a table as one cloud or more, of whatever sizes near `rows` its format finds convenient."""
     with naming(source.path):
-        scale = color_scale(table.blocks(_LEAST_ROWS), table.color_scale)
+        scale = color_scale(lambda: table.blocks(_LEAST_ROWS), table.color_scale)
         for columns in table.blocks(max(rows, _LEAST_ROWS)):
             cloud = assemble(columns, table, scale)
-            del columns
             _warn(source)
             yield cloud
 

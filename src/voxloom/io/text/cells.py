@@ -1,98 +1,81 @@
 """Gives columns of cells their types: int64 while the cells allow, else float64, else text."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from voxloom.io.fields import COLORS
+from voxloom.io.numerals import as_array
 from voxloom.io.request import Source
 from voxloom.io.text.dialect import MISSING, Dialect, restored
 from voxloom.io.text.layout import CUSTOMARY, Layout
 from voxloom.io.text.rows import Block
 from voxloom.io.unnamed import NAME_THEM
 
-_INTEGER, _FLOAT, _TEXT = np.dtype(np.int64), np.dtype(np.float64), np.dtypes.StringDType()
-
 
 def _matches(cells: Any, pattern: str) -> np.ndarray:
     import pyarrow.compute as pc
 
-    return pc.match_substring_regex(cells, rf"^(?:{pattern})$", ignore_case=True).to_numpy()
+    return as_array(pc.match_substring_regex(cells, rf"^\s*(?:{pattern})\s*$", ignore_case=True).cast("uint8")) > 0
 
 
-def _numbers(cells: Any, dialect: Dialect, dtype: np.dtype) -> np.ndarray | int:
+def _numbers(cells: Any, dialect: Dialect, kind: str) -> Any:
     """Return cells as numbers of this type or a wider one, or else the first row that holds no number."""
     import pyarrow.compute as pc
 
-    try:
-        plain = (
-            pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".") if dialect.decimal == "," else cells
-        )
-        return plain.cast(dtype.name).to_numpy()
-    except ValueError:
-        cells = pc.utf8_trim_whitespace(cells)
+    with suppress(ValueError):
+        if dialect.decimal != "," or kind == "int64":
+            return cells.cast(kind)
     missing = _matches(cells, MISSING)
     if (wrong := np.flatnonzero(~missing & ~_matches(cells, dialect.number.pattern))).size:
         return int(wrong[0])
-    cells = pc.replace_substring_regex(pc.if_else(missing, "nan", cells), rf"^\+|[{dialect.thousands}]", "")
+    cells = pc.replace_substring_regex(pc.if_else(missing, "nan", cells), rf"[+\s{dialect.thousands}]", "")
     cells = pc.replace_substring(pc.replace_substring(cells, "−", "-"), ",", ".")
-    whole = dtype == _INTEGER and _matches(cells, r"-?\d+").all()
-    return cells.cast("int64" if whole and _fit_int64(cells) else "double").to_numpy()
-
-
-def _fit_int64(cells: Any) -> bool:
-    try:
-        cells.cast("int64")
-    except ValueError:
-        return False
-    return True
+    with suppress(ValueError):
+        return cells.cast(kind)
+    return cells.cast("double")
 
 
 class Types:
-    """The type of each column, which only ever widens as blocks are converted."""
+    """The type of each column, by Arrow's name. It only ever widens as blocks are converted."""
 
     def __init__(self, layout: Layout, source: Source) -> None:
         self._layout, self._source = layout, source
-        self.types: list[Any] = [_FLOAT if at in layout.axes else _INTEGER for at in range(layout.width)]
+        self._kinds = ["double" if at in layout.axes else "int64" for at in range(layout.width)]
+        # Whole numbers under any other name may be codes such as 007, so the parser leaves them as strings.
+        names = layout.names or ["x"] * layout.width
+        self._measures = [len(name) == 1 or name in (*CUSTOMARY, *COLORS) for name in names]
+        self.expected = [k if m or k == "double" else "string" for k, m in zip(self._kinds, self._measures)]
         self.filled = set(layout.axes)  # the columns that are not wholly empty
 
     def convert(self, block: Block) -> list[np.ndarray]:
         return [self._column(at, cells, block) for at, cells in enumerate(block.columns)]
 
     def _column(self, at: int, cells: Any, block: Block) -> np.ndarray:
-        if cells.type == "double":
-            return cells.to_numpy()
-        if self.types[at] != _TEXT:
-            values = _numbers(cells, block.dialect, self.types[at])
+        kind, values = self._kinds[at], cells
+        if cells.type == "string" and kind != "string":
+            values = _numbers(cells, block.dialect, kind)
             if isinstance(values, int):
-                self._allow_text(at, cells[values].as_py().strip(), block.lines[values], block.dialect, values > 0)
-            elif not self._are_codes(at, cells, values):
-                self.types[at] = values.dtype
-                if at not in self.filled and not (np.isnan(values).all() and _matches(cells, r"\s*").all()):
-                    self.filled.add(at)
-                return values
-        self.types[at] = _TEXT
-        self.filled.add(at)
-        return np.array([restored(cell.strip()) for cell in cells.to_pylist()], _TEXT)
+                self._allow_text(at, cells[values].as_py().strip(), block.lines[values], block.dialect)
+                values = cells
+            elif kind == "int64":  # it takes an integer too long for int64 to make floats of whole numbers
+                padded = values.type == kind and not self._measures[at] and _matches(cells, r"0[\dx].*").any()
+                values = cells if padded or (values.type != kind and _matches(cells, r"-?\d+").all()) else values
+        self._kinds[at] = str(values.type)
+        if values.type != "int64":
+            self.expected[at] = self._kinds[at]
+        if at not in self.filled and not (cells.type == "string" and _matches(cells, "").all()):
+            self.filled.add(at)
+        if values.type != "string":
+            return as_array(values)
+        return np.array([restored(cell.strip()) for cell in cells.to_pylist()], np.dtypes.StringDType())
 
-    def _are_codes(self, at: int, cells: Any, values: np.ndarray) -> bool:
-        """Whether whole numbers are text, as codes such as 007 are, and serial numbers too long for an integer."""
-        if self.types[at] != _INTEGER or values.dtype != _INTEGER:
-            return self.types[at] == _INTEGER and abs(values).max() >= 2**63 and _matches(cells, r"\s*-?\d+\s*").all()
-        names = self._layout.names
-        measure = not names or len(names[at]) == 1 or names[at] in (*CUSTOMARY, *COLORS)
-        return not measure and bool(_matches(cells, r"\s*0[\dx].*").any())
-
-    def _allow_text(self, at: int, cell: str, line: int, dialect: Dialect, below_numbers: bool) -> None:
+    def _allow_text(self, at: int, cell: str, line: int, dialect: Dialect) -> None:
         where = f"line {line:,} has {cell[:40]!r} in column {at + 1}"
         respelled = Dialect(dialect.delimiter, "." if dialect.decimal == "," else ",").numbers([cell])
         if at in self._layout.axes:
-            if respelled:
-                raise ValueError(
-                    f"{where}, but the decimal mark is taken to be {dialect.decimal or '.'!r}. "
-                    "Use one mark throughout, or give it with `decimal` (--decimal)."
-                )
-            cure = "Mend or remove that line." + ("" if self._layout.names or below_numbers else f" Or: {NAME_THEM}")
-            raise ValueError(f"{where}, where a coordinate should be. {cure}")
+            cure = "Use one decimal mark throughout, or give it with `decimal` (--decimal)." if respelled else NAME_THEM
+            raise ValueError(f"{where}, where a coordinate should be. Mend or remove that line, or else: {cure}")
         if respelled or at in self.filled:
             self._source.note(f"{where}, so that column is read as text.")

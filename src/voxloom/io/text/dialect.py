@@ -30,10 +30,6 @@ def restored(cell: str) -> str:
     return _DISARMED.sub("", cell) if "'" in cell else cell
 
 
-def is_missing(cell: str) -> bool:
-    return re.fullmatch(MISSING, cell, re.IGNORECASE) is not None
-
-
 @dataclass(frozen=True)
 class Dialect:
     """A delimiter of " " stands for any run of spaces and tabs. A decimal mark of "" is one that has yet to show."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from voxloom.cloud.names import simplified
 from voxloom.io.fields import AXIS_WORDS, position_names
 from voxloom.io.request import Source
-from voxloom.io.text.dialect import COMMENT, Dialect, is_missing, restored
+from voxloom.io.text.dialect import COMMENT, MISSING, Dialect, restored
 from voxloom.io.unnamed import NAME_THEM
 
 CUSTOMARY = ("intensity", "classification", "label", "ring", "alpha", "confidence", "curvature", "gps_time")
@@ -28,16 +28,11 @@ def is_count(cells: list[str]) -> bool:
     return len(cells) == 1 and re.fullmatch(r"[0-9]{1,18}", cells[0]) is not None
 
 
-def _is_numbering(cells: list[str]) -> bool:
-    return len(cells) >= 3 and all(cell == str(number) for number, cell in enumerate(cells))
-
-
 def _has_pandas_header(rows: list[list[str]]) -> bool:
     """Whether the first row numbers the columns of an array, beside an index or above fractions."""
-    fractions = len(rows) > 1 and not any(cell.isdecimal() for row in rows[1:] for cell in row[:3])
-    return bool(rows and rows[0]) and (
-        fractions and _is_numbering(rows[0]) if rows[0][0] else _is_numbering(rows[0][1:])
-    )
+    cells = [cell for row in rows[:1] for cell in row if cell]
+    numbering = len(cells) >= 3 and cells == list(map(str, range(len(cells))))
+    return numbering and len(rows) > 1 and not (rows[0][0] and any(c.isdecimal() for row in rows[1:] for c in row[:3]))
 
 
 def _header_cells(line: str, dialect: Dialect) -> list[str] | None:
@@ -96,10 +91,6 @@ def _check_unnamed(rows: list[list[str]], above: list[str], dialect: Dialect, so
         )
 
 
-def _has_values(cells: list[str], dialect: Dialect) -> bool:
-    return bool(dialect.numbers(cells) or (cells and all(map(is_missing, cells))))
-
-
 def _find_header(lines: list[str], rows: list[list[str]], width: int, dialect: Dialect) -> tuple[int, list[str]] | None:
     """Return the header's line and its names. One row of nothing but numbers, such as a date, may stand above it."""
     found, numeric = list[tuple[bool, int, list[str]]](), 0
@@ -133,7 +124,10 @@ def find(lines: list[str], dialect: Dialect, source: Source) -> Layout:
     if found := _find_header(lines, rows, width, dialect):
         at, header = found
         # Rows of words, such as one of units, may come between the header and the first point.
-        start = next((row for row in range(at + 1, len(rows)) if _has_values(rows[row], dialect)), at + 1)
+        valued = [
+            dialect.numbers(row) or (row and all(re.fullmatch(MISSING, cell, re.I) for cell in row)) for row in rows
+        ]
+        start = next((row for row in range(at + 1, len(rows)) if valued[row]), at + 1)
         names: list[str] | None = source.columns or _names(header)
     else:
         counted = bool(above) and is_count(rows[above[-1]])
@@ -143,9 +137,8 @@ def find(lines: list[str], dialect: Dialect, source: Source) -> Layout:
                 "it is a table of points, give its `delimiter` (--delimiter) and `decimal` mark (--decimal)."
             )
         if source.columns is None and width:
-            _check_unnamed(
-                points, next((rows[at] for at in above[::-1] if not is_count(rows[at])), []), dialect, source
-            )
+            title = next((rows[at] for at in above[::-1] if not is_count(rows[at])), [])
+            _check_unnamed(points, title, dialect, source)
         start, names = above[-1] if counted else first, source.columns
     if names is None:
         axes = [at for at, cells in enumerate(zip(*points)) if any(cells)][:3] or [0, 1, 2]

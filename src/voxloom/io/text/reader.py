@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
@@ -83,26 +84,21 @@ def tables(source: Source) -> list[Table]:
         raise ValueError(f"it has {shape.width:,} columns, and the limit is {MAX_VALUES:,}. Put one point on a line.")
     types, metadata = Types(shape, source), dict[str, tuple[str, ...]]()
 
-    def split() -> Iterator[rows.Block]:
+    def converted() -> Iterator[list[np.ndarray]]:
         with opened() as file:
-            yield from rows.blocks(file, shape, spelling, source)
+            yield from map(types.convert, rows.blocks(file, shape, spelling, types.expected, source))
 
     @cache
     def first_pass() -> None:
-        for block in split() if shape.width > 3 else ():
-            types.convert(block)
-
-    def typed(whole: bool) -> Iterator[list[np.ndarray]]:
-        if not whole:
-            first_pass()
-            return map(types.convert, split())
-        held = [(block, types.convert(block)) for block in split()]
-        return (
-            parts if [part.dtype for part in parts] == types.types else types.convert(block) for block, parts in held
-        )
+        deque(converted() if shape.width > 3 else (), maxlen=0)
 
     def blocks(size: int | None) -> Iterator[Columns]:
-        found = typed(size is None)
+        if size is not None:
+            first_pass()
+        held = list(converted()) if size is None else []
+        # Integers widen when blocks are joined, but numbers above a word need their spelling back.
+        steady = held and all((a.dtype.kind == "T") == (b.dtype.kind == "T") for a, b in zip(held[0], held[-1]))
+        found = iter(held) if steady else converted()
         first = list(islice(found, 2)) or [[np.empty(0)] * shape.width]
         given = source.columns or shape.header or [""] * shape.width
         kept = [at for at in range(shape.width) if at in types.filled or given[at]]

@@ -12,46 +12,31 @@ from voxloom.io.request import Source
 from voxloom.io.text.dialect import COMMENT, Dialect, detect, trimmed
 from voxloom.io.text.layout import Layout, is_count
 
-_BLOCK = numerals.BLOCK // 4  # characters
+_BLOCK = numerals.BLOCK // 2  # characters
 _LONGEST_QUOTATION = 1000  # lines
 
 
 class Block(NamedTuple):
-    columns: list[Any]  # Arrow strings, or for x, y and z perhaps floats already
+    columns: list[Any]  # Arrow strings, or numbers already
     lines: Sequence[int]  # the number of each row's line
     dialect: Dialect
 
 
-def _regular(text: str, layout: Layout, dialect: Dialect) -> list[Any] | None:
+def _regular(text: str, layout: Layout, dialect: Dialect, expected: list[str]) -> list[Any] | None:
     """Let Arrow split lines that are all points. It turns down comments, gaps and the rarer spellings of x, y and z."""
-    data, spaced, quoted = text.encode(), dialect.delimiter == " ", '"' in text
-    if not dialect.delimiter.isascii() or (quoted and not spaced and ' "' in text):
+    mark, quoted = dialect.delimiter, '"' in text
+    data = numerals.squeezed(text.encode()) if mark == " " else text.encode()
+    if not mark.isascii() or (quoted and (data != text.encode() if mark == " " else ' "' in text)):
         return None
-    spare = 0 if spaced or quoted else max(text.count(dialect.delimiter, 0, text.find("\n")) + 1 - layout.width, 0)
-    types = ["double" if at in layout.axes else "string" for at in range(layout.width + spare)]
-    marks = dialect.delimiter, dialect.decimal or "."
-    # A space too many spoils a number, but could pass for an empty string.
-    columns = numerals.parse(data, types, *marks) if not spaced or layout.width == 3 else None
-    if columns is None and spaced and ((tight := numerals.squeezed(data)) == data or not quoted):
-        columns = numerals.parse(tight, types, *marks)
-    if columns is None or (quoted and len(columns[0]) != text.count("\n")):
-        return None
-    return (
-        None if any(any(column.unique().to_pylist()) for column in columns[layout.width :]) else columns[: layout.width]
-    )
+    spare = [] if mark == " " or quoted else ["string"] * (text.count(mark, 0, text.find("\n")) + 1 - layout.width)
+    for types in (expected, ["double" if at in layout.axes else "string" for at in range(layout.width)]):
+        if columns := numerals.parse(data, types + spare, mark, dialect.decimal or "."):
+            wider = any(any(column.unique().to_pylist()) for column in columns[layout.width :])
+            return None if wider or (quoted and len(columns[0]) != text.count("\n")) else columns[: layout.width]
+    return None
 
 
-def _misfit(found: int, line: int, layout: Layout, source: Source) -> ValueError:
-    if source.columns:
-        cause = "`columns` (--columns) names {}. Name each column."
-    elif layout.header:
-        cause = "the header names {}. Mend that line, or give the `delimiter` (--delimiter) or `columns` (--columns)."
-    else:
-        cause = "the others have {}. The file may be cut short; mend that line."
-    return ValueError(f"line {line:,} has {found} value(s), but {cause.format(layout.width)}")
-
-
-def _irregular(text: str, line: int, layout: Layout, dialect: Dialect, source: Source, counts: list[int]) -> Block:
+def _irregular(text: str, line: int, layout: Layout, dialect: Dialect, counts: list[int]) -> Block:
     """Go through lines one by one, leaving out those that are no points. Lines that count points go to `counts`."""
     rows, lines = [], []
     for raw in dialect.rows(part + "\n" for part in text.split("\n")):
@@ -65,7 +50,10 @@ def _irregular(text: str, line: int, layout: Layout, dialect: Dialect, source: S
             counts.append(int(cells[0]))
         elif not COMMENT.match(",".join(cells[:2])) or (len(cells) == layout.width and 0 not in layout.axes):
             if len(cells) > layout.width or len(raw) < layout.least:
-                raise _misfit(len(cells), number, layout, source)
+                raise ValueError(
+                    f"line {number:,} has {len(cells)} value(s), not {layout.width}. The file may be cut short. Mend "
+                    "that line, or give the `delimiter` (--delimiter) or a name for each column (`columns`, --columns)."
+                )
             rows.append(cells)
             lines.append(number)
     columns = list(zip_longest(*rows, [""] * layout.width, fillvalue=""))
@@ -85,18 +73,18 @@ def _texts(file: TextIO) -> Iterator[str]:
         text = file.read(_BLOCK) + file.readline(MAX_HEADER)
 
 
-def blocks(file: TextIO, layout: Layout, dialect: Dialect, source: Source) -> Iterator[Block]:
-    """Yield the points of a file that stands at its start."""
+def blocks(file: TextIO, layout: Layout, dialect: Dialect, expected: list[str], source: Source) -> Iterator[Block]:
+    """Yield the points of a file that stands at its start. `expected` has the types to try first, and may change."""
     line, points, counts = sum(1 for _ in islice(file, layout.start)), 0, list[int]()
     for text in _texts(file):
         if not dialect.decimal and ("." in text or ("," in text and dialect.delimiter != ",")):
             marked = (part for part in text.split("\n") if "." in part or "," in part)
             dialect = detect(list(islice(marked, 200)), dialect.delimiter, None)
-        if (columns := _regular(text, layout, dialect)) is not None:
+        if columns := _regular(body := text.rstrip("\n") + "\n", layout, dialect, expected):
             block = Block(columns, range(line + 1, line + 1 + len(columns[0])), dialect)
-            line += len(block.lines)
+            line += len(block.lines) + len(text) - len(body)
         else:
-            block = _irregular(text, line, layout, dialect, source, counts)
+            block = _irregular(text, line, layout, dialect, counts)
             line += text.count("\n")
         points += len(block.lines)
         if block.lines:
