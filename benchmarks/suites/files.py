@@ -1,4 +1,4 @@
-"""Reading millions of points, beside Open3D's two readers. The files are in the page cache."""
+"""Reading millions of points, beside Open3D's two readers and NumPy. The files are in the page cache."""
 
 import tempfile
 from pathlib import Path
@@ -43,7 +43,7 @@ def _row(name, suffix, encoding, millions=5, full=False, without=None):
         }
         peers.pop(without, None)
         title = f"Read {millions} million points{', normals and colours' * full}: {name}"
-        return compare(title, lambda: vl.read(path), peers, _agree, target=0.5 if encoding == "text" else 1)
+        return compare(title, lambda: vl.read(path), peers, _agree, target=1)
 
 
 def cpu_binary_ply():
@@ -72,3 +72,21 @@ def cpu_text_pcd():
 
 def cpu_xyz():
     yield _row("XYZ", ".xyz", "text", millions=1, without="Open3D tensor")
+
+
+def cpu_tables():
+    """Tables as surveyors export them, to the millimetre."""
+    points = _cloud(1, False).points + np.array([512_300, 4_123_400, 100])
+    intensity = np.arange(len(points)) % 4096
+
+    def agree(ours, theirs, who):
+        assert np.array_equal(np.column_stack([ours.points, *ours.attributes.values()]), theirs)
+
+    with tempfile.TemporaryDirectory() as folder:
+        np.savetxt(xyz := Path(folder, "cloud.xyz"), points, "%.3f")
+        peers = {"np.loadtxt": lambda: np.loadtxt(xyz)}
+        yield compare("Read 1 million points: XYZ to three decimals", lambda: vl.read(xyz), peers, agree, target=1)
+        csv = Path(folder, "cloud.csv")
+        np.savetxt(csv, np.c_[points, intensity], "%.3f,%.3f,%.3f,%d", header="x,y,z,intensity", comments="")
+        peers = {"np.loadtxt": lambda: np.loadtxt(csv, delimiter=",", skiprows=1)}
+        yield compare("Read 1 million points and intensities: CSV", lambda: vl.read(csv), peers, agree, target=1)

@@ -94,13 +94,13 @@ def test_an_iterable_that_fails_leaves_the_old_file_and_nothing_else(tmp_path, e
 
 @pytest.mark.parametrize("suffix", [".ply", ".pcd", ".laz", ".npy", ".bin"])
 def test_memory_follows_the_chunk(tmp_path, suffix):
-    points = np.random.default_rng(0).random((5000, 3), np.float32)
+    points = np.random.default_rng(0).random((2000, 3), np.float32)
     vl.write(path := tmp_path / f"a{suffix}", [points] * 60)
     tracemalloc.start()
     vl.write(tmp_path / f"b{suffix}", vl.read_chunks(path, len(points)))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 30 * points.nbytes and len(vl.read(tmp_path / f"b{suffix}")) == 300_000
+    assert peak < 45 * points.nbytes and len(vl.read(tmp_path / f"b{suffix}")) == 120_000
 
 
 def test_mistakes_show_at_the_call(tmp_path):

@@ -276,10 +276,10 @@ def test_colours_that_overshoot_or_are_all_dark_stay_what_they_are(tmp_path, suf
 
 @pytest.mark.parametrize("suffix", [".ply", ".pcd", ".xyz", ".pts", ".csv"])
 def test_text_cut_inside_its_last_number_is_refused(tmp_path, suffix):
-    points = np.arange(36).reshape(-1, 3) + 0.125
+    points = -np.arange(36).reshape(-1, 3) - 0.125
     vl.write(path := tmp_path / f"cloud{suffix}", points, encoding="text")
     data = path.read_bytes()
     assert vl.read(saved(tmp_path, path.name, data[:-1])).points.tolist() == points.tolist()
-    for lost in range(2, 7):
+    for lost in range(2, 10):
         with pytest.raises(ValueError, match="cut short"):
             vl.read(saved(tmp_path, path.name, data[:-lost]))

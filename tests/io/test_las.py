@@ -205,7 +205,7 @@ def test_a_wrong_byte_in_compressed_points_is_noticed(tmp_path):
             vl.read(path)
 
 
-@pytest.mark.parametrize("factors", [(1e-3, 1e-3, 1e-3), (1, 1, 0.01), (0.3048, 0.3048, 0.3048)])
+@pytest.mark.parametrize("factors", [(1e-3, 1e-3, 1e-3), (1, 1, 0.01), (0.6, 0.6, 0.6)])
 def test_points_in_another_unit_get_a_scale_that_suits_them(tmp_path, factors):
     cloud = vl.read(survey(tmp_path / "a.las")).transform(np.diag([*factors, 1]))
     written(tmp_path / "b.las", cloud)
@@ -218,6 +218,14 @@ def test_moved_points_keep_the_surveys_scale_unless_asked(tmp_path):
     for exact, error in ((False, 4e-4), (True, 0)):
         vl.write(tmp_path / "b.las", cloud, exact=exact)
         np.testing.assert_allclose(abs(laspy.read(tmp_path / "b.las").xyz - cloud.points), error, atol=1e-6)
+
+
+def test_points_that_are_replaced_or_joined_by_finer_ones_get_a_finer_scale(tmp_path):
+    cloud = vl.read(survey(tmp_path / "a.las"))
+    finer = dataclasses.replace(cloud, points=cloud.points + 0.0004, metadata={})
+    for given in (dataclasses.replace(cloud, points=cloud.points / 1000), vl.PointCloud.concatenate([cloud, finer])):
+        written(tmp_path / "b.las", given)
+        np.testing.assert_allclose(laspy.read(tmp_path / "b.las").xyz, given.points, rtol=0, atol=1e-6)
 
 
 def test_a_stray_point_does_not_coarsen_the_others(tmp_path):

@@ -54,6 +54,7 @@ HABITS = {
     "block of facts": lambda header, rows: "Offset,1000,2000,0\n" + header + rows,
     "units": lambda header, rows: "Easting (m),Northing (m),Elevation [m],intensity\n" + rows,
     "row of units": lambda header, rows: header + "m,m,m,dB\n" + rows,
+    "dashes for units": lambda header, rows: header + "-,-,-,-\n" + rows,
     "comments": lambda header, rows: "# made 1 2 3\n" + header + rows + "# 1,2,3,4\n// end\n",
 }
 DIALECTS = [(",", "."), (";", "."), (";", ","), ("\t", "."), ("\t", ","), (" ", "."), ("  \t", ","), ("|", ".")]
@@ -247,6 +248,11 @@ def test_text_in_the_encodings_of_windows(tmp_path, encoding, before):
     text = "\r\nx;y;z;code\r\n" + "1;2;3;kerb\r\n" * before + "512\u00a0300,125;2;3;Café 5€\r\n"
     cloud = vl.read(saved(tmp_path, "a.csv", text.encode(encoding)))
     assert (cloud.points[-1].tolist(), cloud.attributes["code"][-1]) == ([512300.125, 2, 3], "Café 5€")
+
+
+def test_words_in_another_code_page_are_reported(tmp_path):
+    with pytest.warns(UserWarning, match="as UTF-8"):
+        assert len(vl.read(saved(tmp_path, "a.csv", "x,y,z,code\n1,2,3,дерево\n".encode("cp1251")))) == 1
 
 
 @pytest.mark.parametrize(

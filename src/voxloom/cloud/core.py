@@ -143,6 +143,8 @@ class PointCloud:
         metadata = dict(self.metadata)
         if "viewpoint" in metadata:
             metadata["viewpoint"] = motion.moved_viewpoint(metadata["viewpoint"], matrix)
+        if "las" in metadata and np.linalg.norm(linear, -2) < 0.9:
+            metadata["rescaled"] = True
         if "stations" in metadata:
             metadata["stations"] = motion.moved_stations(metadata["stations"], matrix)
         points = _affine(points, linear, shift)

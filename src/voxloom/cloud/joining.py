@@ -1,7 +1,8 @@
 """Joins clouds, and decides what becomes of their metadata when rows are joined or picked.
 
 Some metadata refers to a file's rows by number: the `grid` of an organised cloud, and the faces of a `mesh`.
-A chunk carries them with the row at which it begins, its `start`. `lost` names what `write` can no longer restore.
+A chunk carries them with the row at which it begins, its `start`. `lost` names what `write` can no longer restore,
+and `rescaled` says that the steps of the LAS header were not made for these points.
 """
 
 import warnings
@@ -39,6 +40,8 @@ def joined_metadata(first: Mapping[str, Any], rows: int, second: Mapping[str, An
             lost.add(f"{things} of the clouds that were joined")
     if first.get("color_scale") != second.get("color_scale") and joined["color_scale"] == 255:
         joined["color_scale"] = second.get("color_scale", 255)
+    if not np.array_equal(getattr(first.get("las"), "scales", 0), getattr(second.get("las"), "scales", 0)):
+        joined["rescaled"] = True
     if "no_data" in joined:
         joined["no_data"] = {**second.get("no_data", {}), **first.get("no_data", {})}
     return joined | {"lost": lost} if lost else joined

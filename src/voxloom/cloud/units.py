@@ -16,11 +16,11 @@ def in_degrees(cloud: PointCloud) -> bool:
     """
     if (system := crs.parse(cloud.crs)) is not None:
         return bool(system.is_geographic)
-    if cloud.metadata.get("degrees"):
-        return True
     axes = np.ascontiguousarray(on_host(cloud.points[:: len(cloud) // 4096 + 1]).T, np.float64)
     if not np.isfinite(axes).all():
         axes = axes[:, np.isfinite(axes).all(0)]
+    if cloud.metadata.get("degrees"):  # unless the points have been projected since
+        return bool((abs(axes[:2]) <= 360).all())
     if axes.shape[1] < 10:
         return False
     low, high = axes.min(1), axes.max(1)

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from voxloom.cloud import PointCloud, joining
+from voxloom.cloud import PointCloud, joining, units
 from voxloom.frameworks.lookup import find_framework
 from voxloom.io.request import Columns
 
@@ -31,8 +31,8 @@ def sliced(cloud: PointCloud, start: int, stop: int) -> PointCloud:
 
 
 def _schema(cloud: PointCloud) -> str:
-    arrays = {0: cloud.points, 1: cloud.normals, 2: cloud.colors, **cloud.attributes}
-    return repr([cloud.crs, cloud.no_data, *((k, v.dtype, v.shape[1:]) for k, v in arrays.items() if v is not None)])
+    arrays = [*enumerate((cloud.points, cloud.normals, cloud.colors)), *cloud.attributes.items()]
+    return repr([cloud.crs, cloud.no_data, *((k, v.dtype, v.shape[1:]) for k, v in arrays if v is not None)])
 
 
 def conformed(cloud: PointCloud, head: PointCloud) -> PointCloud:
@@ -77,16 +77,21 @@ class Clouds:
         parts, count = list[Callable[[], PointCloud]](), 0
         for load in self._parts:
             mask = keep(load())
-            count += (kept := np.count_nonzero(mask))
-            if kept:
+            count += int(np.count_nonzero(mask))
+            if mask.any():
                 parts.append(load if mask.all() else partial(_selected, load, keep))
-        return replace(self, count=int(count), _parts=parts)
+        return replace(self, count=count, _parts=parts)
 
     @cached_property
     def bounds(self) -> np.ndarray:
         """The (2, 3) lowest and highest finite coordinates, or zeros if there are none."""
         spans = [self.span(lambda cloud, axis=axis: cloud.points[:, axis]) for axis in range(3)]  # type: ignore[misc]
         return np.array(spans, np.float64).T
+
+    def in_degrees(self) -> bool:
+        """Whether x and y are longitude and latitude, by the corners of the whole."""
+        corners = np.resize(self.bounds, (min(self.count, 10), 3))
+        return units.in_degrees(PointCloud(corners, crs=self.head.crs, metadata=self.head.metadata))
 
     def span(self, field: Field) -> tuple[Any, Any]:
         """Return the lowest and highest finite value of a field, or zeros if there is none."""
@@ -118,7 +123,7 @@ def _spool(cloud: PointCloud, path: Path) -> Callable[[], PointCloud]:
     outline = pickle.dumps(bare, protocol=5, buffer_callback=arrays.append)
     spans = []
     with path.open("ab") as file:
-        for data in (outline, *(array.raw() for array in arrays)):
+        for data in (memoryview(outline), *(array.raw() for array in arrays)):
             file.write(bytes(-file.tell() % _ALIGNMENT))
             spans.append((file.tell(), file.write(data)))
     return partial(_unspool, path, spans)
@@ -136,6 +141,7 @@ def gathered(given: Any, spool: Path, progress: Callable[[int], object] | None) 
     """Take in a cloud, its points, or an iterable of either. Unless that is a sequence, it goes to `spool`."""
     if not isinstance(given, Iterable) or find_framework(given) is not None:
         given = [given]
+    held = isinstance(given, Sequence)
     parts: list[Callable[[], PointCloud]] = []
     samples: dict[tuple[str, bool], PointCloud] = {}  # a row of each kind of cloud
     count, metadata = 0, dict[str, Any]()
@@ -144,7 +150,6 @@ def gathered(given: Any, spool: Path, progress: Callable[[int], object] | None) 
         samples.setdefault((_schema(cloud), not len(cloud)), sliced(cloud, 0, 1)._map(np.copy))
         for start in range(0, len(cloud), BLOCK):
             stop = min(start + BLOCK, len(cloud))
-            held = isinstance(given, Sequence)
             parts.append(partial(sliced, cloud, start, stop) if held else _spool(sliced(cloud, start, stop), spool))
         count += len(cloud)
     head = PointCloud.concatenate(samples.values() or [PointCloud(np.empty((0, 3)))])

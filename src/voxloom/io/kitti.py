@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from voxloom.cloud import units
 from voxloom.cloud.names import find_attribute
 from voxloom.io import records
 from voxloom.io.clouds import Clouds
@@ -72,7 +71,7 @@ def tables(source: Source) -> list[Table]:
 def write(target: Target, clouds: Clouds) -> None:
     head, fields = clouds.head, vector_fields(clouds, "points", AXES, np.float32)
     error = float32_error(clouds)
-    if error > _TOLERANCE or (error and units.in_degrees(next(iter(clouds)))):
+    if error > _TOLERANCE or (error and clouds.in_degrees()):
         raise ValueError(
             f"this format is float32, which would move the points by up to {error:.2g}. Write .ply, .las or .npy, "
             "or shift the points to lie near the origin."

@@ -108,7 +108,7 @@ class Rows:
     ) -> None:
         self._path, self._start, self._count = path, start, count
         self._last, self._special, self._mend = last, special, mend
-        self._fields = [row[at] for at in range(len(row))]
+        self._fields = [row[at] for at in range(len(row.names or ()))]
         self._types = [
             "string" if at in special or field.base.name in ("int64", "uint64") else "double"
             for at, field in enumerate(self._fields)
@@ -119,7 +119,7 @@ class Rows:
 
     def blocks(self, rows: int | None) -> Iterator[list[np.ndarray]]:
         """Yield the fields block by block, as `Table.blocks` asks."""
-        if rows is None:
+        if rows is None or not any(field.base.name == "float32" for field in self._fields):
             return self._parsed()
         if self._widest is None:
             found = {tuple(part.dtype for part in parts) for parts in self._parsed()}

@@ -51,28 +51,31 @@ def squeezed(data: bytes) -> bytes:
     return data.replace(b" \n", b"\n").replace(b"\n ", b"\n").lstrip(b" ")
 
 
+def _stops_short(tail: bytes) -> bool:
+    """Whether the last of some lines ends in a shorter number than any of the others, or where theirs begins."""
+    mark = b"." if b"." in tail else b","
+    lines = [line for line in tail.splitlines()[1:] if line.strip()][-100:]
+    if len(lines) > 4 and lines[-1][-1:] in b",;|\t+-" and all(line[-1:].isdigit() for line in lines[-5:-1]):
+        return re.search(rb"[,;|\t ][+-]?\Z|[eE][+-]\Z", tail[-2:]) is not None
+    # Headers, comments and other elements begin otherwise, or have another number of values.
+    shapes = [(line[:1].isalpha(), len(re.findall(rb"[\d%b]+" % mark, line))) for line in lines]
+    alike = (line.rstrip()[-40:] for line, shape in zip(lines, shapes) if shape == shapes[-1])
+    *others, last = [end[0] for line in alike if (end := re.search(rb"\d[\d%beE+-]*$" % mark, line))] or [b""]
+    fractions = all(cell.count(mark) == 1 for cell in others)
+    *sizes, size = (len(cell.partition(mark)[2] if fractions else cell.rpartition(mark)[2]) for cell in (*others, last))
+    steady = len(set(sizes)) == 1
+    return len(sizes) >= (4 if steady and fractions else 30) and size < min(sizes) - (0 if steady else 2)
+
+
 def check_last_number(path: Path) -> None:
-    """Refuse a file that stops, without a line end, in a number shorter than any that ends the lines before it."""
+    """Refuse a file that stops inside its last number. One that has a line end after it is whole."""
     with path.open("rb") as file:
         file.seek(max(records.bytes_left(file) - 2**14, 0))
         tail = file.read().replace(b"\0", b"")  # which leaves the digits of UTF-16 too
-    if not re.search(rb"[\d.,][eE]?[+-]?\Z", tail[-3:]):
-        return
-    mark = b"." if b"." in tail else b","
-    lines = [line.strip() for line in tail.splitlines()[1:] if line.strip()][-100:]
-    # Headers, comments and other elements begin otherwise, or have another number of values.
-    shapes = [(line[:1].isalpha(), len(re.findall(rb"[\d%b]+" % mark, line))) for line in lines]
-    ends = (
-        re.search(rb"\d[\d%beE+-]*$" % mark, line[-40:]) for line, shape in zip(lines, shapes) if shape == shapes[-1]
-    )
-    *others, last = [end[0] for end in ends if end] or [b""]
-    fractions = all(cell.count(mark) == 1 for cell in others)
-    sizes = [len(cell.partition(mark)[2] if fractions else cell.rpartition(mark)[2]) for cell in (*others, last)]
-    size, alike = sizes.pop(), len(set(sizes)) == 1
-    if len(sizes) >= (4 if alike and fractions else 30) and size < min(sizes) - (0 if alike else 2):
+    if re.fullmatch(rb"[\d.,;|\teE+-]", tail[-1:]) and _stops_short(tail):
         raise ValueError(
-            f"it ends in {last.decode()!r}, with fewer digits than the lines before and no line end, so it seems to be "
-            "cut short. Copy or export it again; or if that line is whole, end it with a line break."
+            f"it ends in {tail.split()[-1][-20:].decode('latin-1')!r}, with fewer digits than the lines before and no "
+            "line end, so it seems to be cut short. Copy it again; or if that line is whole, end it with a line break."
         )
 
 

@@ -12,7 +12,6 @@ from voxloom.io.fields import AXES, COLORS
 from voxloom.io.request import Columns, Source, Table
 
 _NAMES = {3: AXES, 4: (*AXES, "intensity"), 6: (*AXES, *COLORS), 7: (*AXES, "intensity", *COLORS)}
-_TYPES = {"intensity": "f4", **dict.fromkeys(COLORS, "u1")}
 _HEADER = [1, 1, 3, 3, 3, 3, 4, 4, 4, 4]  # values on each line: columns, rows, position, axes, matrix
 _NO_RETURN = re.compile(rb"^(?:-?0(?:[.,]0*)? ){2}-?0(?:[.,]0*)?(?: .*)?$", re.MULTILINE)
 
@@ -49,7 +48,7 @@ def _station(file: BinaryIO, source: Source, number: int) -> Table:
     if width and width not in _NAMES:
         raise ValueError(f"the points of station {number} have {width} values, not x, y, z, intensity and a colour.")
     names = _NAMES[width or 4]
-    row = records.row_type((_TYPES.get(name, "f8"), 1) for name in names)
+    row = records.row_type(("u1" if name in COLORS else "f8", 1) for name in names)
     zeros = b" ".join([b"0"] * len(names))
     grid = lines.Rows(
         source.path, start, row, columns * height, last=False, mend=lambda text: _NO_RETURN.sub(zeros, text)
@@ -61,10 +60,8 @@ def _station(file: BinaryIO, source: Source, number: int) -> Table:
             kept = np.flatnonzero((parts[0] != 0) | (parts[1] != 0) | (parts[2] != 0))
             column_index, row_index = (part.astype(np.int32) for part in np.divmod(kept + done, height or 1))
             done += len(parts[0])
-            yield {name: part[kept] for name, part in zip(names, parts)} | {
-                "row_index": row_index,
-                "column_index": column_index,
-            }
+            returns = {name: part[kept] for name, part in zip(names, parts)}
+            yield {**returns, "row_index": row_index, "column_index": column_index}
 
     return Table(columns * height, blocks, pose=pose)
 

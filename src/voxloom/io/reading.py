@@ -61,7 +61,7 @@ def _placed(cloud: PointCloud, tables: list[Table], number: int) -> PointCloud:
         return cloud
     cloud = cloud if np.array_equal(pose, np.eye(4)) else cloud.transform(pose)
     attributes = {"scan": np.full(len(cloud), number, np.min_scalar_type(len(tables))), **cloud.attributes}
-    stations = tuple((table.name, tuple(np.ravel(table.pose).tolist())) for table in tables)
+    stations = tuple((table.name, tuple(np.asarray(table.pose).ravel().tolist())) for table in tables)
     return replace(cloud, attributes=attributes, metadata={**cloud.metadata, "stations": stations})
 
 

@@ -72,7 +72,7 @@ def read_binary(path: Path, start: int, dtype: np.dtype, count: int, rows: int |
 def check_end(file: BinaryIO) -> None:
     """Refuse a file that goes on from here with more than padding or a closing comment."""
     rest = file.read(4096).strip(b"\0\r\n\t \x1a")
-    if rest and not (rest.isascii() and rest.startswith((b"#", b"comment"))):
+    if not all(line.startswith((b"#", b"comment")) for line in rest.splitlines()):
         raise ValueError(
             "more data follows what its header describes, so the header's count or layout is wrong. Mend the header, "
             "or export the file again."

@@ -31,7 +31,6 @@ def _name_losses(target: Target, clouds: Clouds, keeps: tuple[str, ...]) -> None
     target.drop(*(text for key, text in _EXTRAS.items() if present.get(key) is not None and key not in keeps))
     if "no_data" not in keeps:
         target.drop(*(f"the fact that {value} in {name!r} means no data" for name, value in head.no_data.items()))
-    target.lose("cannot be given {}", sorted(head.metadata.get("lost", ())))
 
 
 def write(
@@ -78,5 +77,8 @@ def write(
         _name_losses(target, clouds, keeps)
         with naming(path):
             writer.write(target, clouds)
-        for how, things in target.losses.items():  # first, so that a warning raised as an error leaves no file
+        # Before the rename, so that a warning raised as an error leaves no file.
+        if lost := clouds.head.metadata.get("lost"):
+            warnings.warn(f"{path}: it is written without {', '.join(sorted(lost))}.", stacklevel=2)
+        for how, things in target.losses.items():
             warnings.warn(f"{path}: this format {how.format(', '.join(things))}.", stacklevel=2)

@@ -18,8 +18,8 @@ from voxloom.io.request import Columns, Source, Table
 _NAMES = {field: name for name, field in FIELDS.items()}
 _INTEGERS = [np.dtype(f"{kind}{size}") for size in (1, 2, 4) for kind in "ui"] + [np.dtype(np.int64)]
 _SPHERICAL = ("sphericalRange", "sphericalAzimuth", "sphericalElevation")
-_FLAGS = {"isIntensityInvalid": ("intensity",), "isTimeStampInvalid": ("timeStamp",)}
-_FLAGS["isColorInvalid"] = tuple(FIELDS[name] for name in COLORS)
+_CARTESIAN, _CHANNELS = (tuple(FIELDS[name] for name in names) for names in (AXES, COLORS))
+_FLAGS = {"isIntensityInvalid": ("intensity",), "isTimeStampInvalid": ("timeStamp",), "isColorInvalid": _CHANNELS}
 
 
 @contextmanager
@@ -66,36 +66,37 @@ def _color_limits(scan: Any, node: Any) -> tuple[float, float]:
     return (node.scaledMinimum(), node.scaledMaximum()) if scaled else (node.minimum(), node.maximum())
 
 
-def _columns(fields: Columns, limits: dict[str, tuple[float, float]]) -> Columns:
-    """Give a block's fields our names and meanings, and leave out the rows that have no position."""
-    cartesian = all(FIELDS[axis] in fields for axis in AXES)
+def _locate(fields: Columns) -> slice | np.ndarray:
+    """Leave positions Cartesian and float64, since poses reach map coordinates. Return the rows that have one."""
+    cartesian = all(name in fields for name in _CARTESIAN)
     states = [fields.pop(f"{system}InvalidState", None) for system in ("spherical", "cartesian")]
     polar = [fields.pop(name).astype(np.float64) for name in _SPHERICAL if name in fields]
-    if not cartesian and len(polar) == 3:
+    if cartesian:
+        fields |= {name: fields[name].astype(np.float64, copy=False) for name in _CARTESIAN}
+    elif len(polar) == 3:
         reach, azimuth, elevation = polar
         flat = reach * np.cos(elevation)
-        fields |= zip(
-            map(FIELDS.__getitem__, AXES), (flat * np.cos(azimuth), flat * np.sin(azimuth), reach * np.sin(elevation))
-        )
+        fields |= zip(_CARTESIAN, (flat * np.cos(azimuth), flat * np.sin(azimuth), reach * np.sin(elevation)))
+    return slice(None) if (state := states[cartesian]) is None else state == 0
+
+
+def _columns(fields: Columns, limits: dict[str, tuple[float, float]]) -> Columns:
+    """Give a block's fields our names and meanings. An extension's lose their prefix, unless that makes a clash."""
+    rows = _locate(fields)
     for name, (low, high) in limits.items():
-        if low == 0 and high in (255, 65535) and fields[name].dtype.kind != "f" and "isColorInvalid" not in fields:
-            fields[name] = fields[name].astype(np.min_scalar_type(int(high)))
+        values = fields[name]
+        if low == 0 and high in (255, 65535) and values.dtype.kind != "f" and "isColorInvalid" not in fields:
+            fields[name] = values.astype(np.promote_types(values.dtype, np.min_scalar_type(int(high))))
         elif 0 < high - low < 2**32:  # a float field need not state any
-            fields[name] = ((fields[name].astype(np.float64) - low) / (high - low)).astype(np.float32)
-    for flag, names in _FLAGS.items():
-        invalid = fields.pop(flag, None)
-        for name in (name for name in names if invalid is not None and name in fields):
-            fields[name] = np.where(invalid, np.float32("nan"), fields[name])
-    rows = slice(None) if (state := states[cartesian]) is None else state == 0
+            fields[name] = ((values.astype(np.float64) - low) / (high - low)).astype(np.float32)
+    for flag, flagged in _FLAGS.items():
+        if (invalid := fields.pop(flag, None)) is not None:
+            fields |= {name: np.where(invalid, np.float32("nan"), fields[name]) for name in flagged if name in fields}
     names = {field: _NAMES.get(field, field) for field in fields}
-    for field in (
-        field for field in fields if field not in _NAMES and field.partition(":")[2] not in ("", *names.values())
-    ):
-        names[field] = field.partition(":")[2]
-    # Poses reach map coordinates, which float32 would not hold.
-    return {
-        names[f]: v[rows].astype(np.float64 if names[f] in AXES else v.dtype, copy=False) for f, v in fields.items()
-    }
+    for field in fields:
+        if field not in _NAMES and (bare := field.rpartition(":")[2]) not in names.values():
+            names[field] = bare
+    return {names[field]: values[rows] for field, values in fields.items()}
 
 
 def _blocks(path: Path, number: int, types: dict[str, np.dtype], limits: Any, rows: int | None) -> Iterator[Columns]:
@@ -126,7 +127,7 @@ def tables(source: Source) -> list[Table]:
             types = {name: _type(node) for name, node in nodes.items() if hasattr(node, "maximum")}
             if len(types) < len(nodes):
                 source.note(f"its fields {sorted(nodes.keys() - types.keys())} are no numbers, and are left out.")
-            limits = {name: _color_limits(scan, nodes[name]) for name in _FLAGS["isColorInvalid"] if name in types}
+            limits = {name: _color_limits(scan, nodes[name]) for name in _CHANNELS if name in types}
             deep = any(high == 65535 for _, high in limits.values())
             blocks, count = partial(_blocks, source.path, number, types, limits), scan["points"].childCount()
             found.append(Table(count, blocks, crs, metadata, 65535 if deep else 255, _value(scan, "name"), _pose(scan)))

@@ -5,12 +5,13 @@ import uuid
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import voxloom
-from voxloom.cloud import crs
+from voxloom.cloud import PointCloud, crs
 from voxloom.cloud.motion import quaternion, rotation_matrix
 from voxloom.cloud.names import find_attribute
 from voxloom.io.clouds import BLOCK, Clouds
@@ -25,6 +26,7 @@ from voxloom.io.storage import (
     attributes_of,
     color_fields,
     finite_points,
+    then,
     vector_fields,
 )
 
@@ -62,11 +64,10 @@ def _stations(clouds: Clouds) -> list[int] | None:
     return found or None
 
 
-def _name_and_pose(clouds: Clouds, number: int | None) -> tuple[str, np.ndarray]:
+def _name_and_pose(clouds: Clouds, number: int) -> tuple[str, np.ndarray]:
     """Return those that a station was read with. E57 takes only a rigid pose; any other stays in the points."""
-    name, stated = dict(enumerate(clouds.head.metadata.get("stations", ()))).get(
-        number, (f"scan {number or 0}", np.eye(4))
-    )
+    stations = dict(enumerate(clouds.head.metadata.get("stations", ())))
+    name, stated = stations.get(number, (f"scan {number}", np.eye(4)))
     pose = np.reshape(stated, (4, 4)).copy()
     turn = rotation_matrix(quaternion(pose[:3, :3]).tolist())
     if not np.allclose(turn, pose[:3, :3], atol=1e-3):
@@ -90,11 +91,13 @@ def _fields(target: Target, clouds: Clouds, attributes: Fields) -> Fields:
     return {FIELDS.get(name, f"{OURS}:{name}"): field for name, field in fields.items()}
 
 
+def _moved(cloud: PointCloud, T: np.ndarray) -> PointCloud:
+    return replace(cloud, points=cloud.points.astype(np.float64)).transform(T)
+
+
 def _write_scan(image: Any, clouds: Clouds, fields: Fields, name: str, pose: np.ndarray) -> None:
     if not np.array_equal(pose, np.eye(4)):
-        clouds = clouds.changed(
-            lambda cloud: replace(cloud, points=cloud.points.astype(np.float64)).transform(np.linalg.inv(pose))
-        )
+        clouds = clouds.changed(partial(_moved, T=np.linalg.inv(pose)))
     types = {field: values(clouds.head).dtype for field, values in fields.items()}
     prototype = _node(image, {field: _prototype(image, dtype) for field, dtype in types.items()})
     points = libe57.CompressedVectorNode(image, prototype, libe57.VectorNode(image, True))
@@ -133,7 +136,7 @@ def write(target: Target, clouds: Clouds) -> None:
         del attributes["scan"]
     elif stations is None and "stations" in clouds.head.metadata and clouds.count:
         target.lose("needs the points in the order of `scan` to keep {}", ["the stations apart"])
-    fields, system = _fields(target, clouds, attributes), crs.parse(clouds.head.crs)
+    fields, system = _fields(target, clouds, attributes), clouds.head.crs or ""
     image = libe57.ImageFile(str(target.path), "w")
     try:
         for prefix, address in {"": libe57.E57_V1_0_URI, **EXTENSIONS}.items():
@@ -144,16 +147,18 @@ def write(target: Target, clouds: Clouds) -> None:
             "versionMajor": libe57.E57_FORMAT_MAJOR,
             "versionMinor": libe57.E57_FORMAT_MINOR,
             "e57LibraryVersion": f"voxloom {voxloom.__version__}",
-            "coordinateMetadata": crs.as_wkt(system)
-            if system and "[" not in str(clouds.head.crs)
-            else clouds.head.crs or "",
+            "coordinateMetadata": crs.as_wkt(crs.require(system))
+            if crs.parse(system) and "[" not in system
+            else system,
             "data3D": libe57.VectorNode(image, True),
             "images2D": libe57.VectorNode(image, True),
         }
         for name, value in root.items():
             image.root().set(name, _node(image, value))
-        for number in stations or [None]:
-            part = clouds.only(lambda cloud, n=number: cloud.attributes["scan"] == n) if stations else clouds  # type: ignore[misc]
+        if stations is None:
+            _write_scan(image, clouds, fields, "scan", np.eye(4))
+        for number in stations or ():
+            part = clouds.only(then(attribute("scan"), np.equal, number))
             _write_scan(image, part, fields, *_name_and_pose(clouds, number))
         image.close()
     except libe57.E57Exception as error:

@@ -3,6 +3,9 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
+
+import laspy
 
 from voxloom.runtime.threads import get_num_threads
 
@@ -14,6 +17,12 @@ _FIRST_PROCESS = os.getpid()
 def parallel() -> bool:
     """The parallel codec's threads do not survive a fork, and a child would wait on them for ever."""
     return get_num_threads() > 1 and os.getpid() == _FIRST_PROCESS
+
+
+def bit_fields(point_format: Any) -> dict[str, tuple[str, int, int]]:
+    """Return for each field of a few bits the byte that holds it, its mask and its shift."""
+    packed = laspy.point.dims.COMPOSED_FIELDS[point_format.id].items()
+    return {name: (byte, mask, (mask & -mask).bit_length() - 1) for byte, parts in packed for name, mask in parts}
 
 
 @contextmanager

@@ -20,7 +20,7 @@ _MAX_EXTRAS = 341  # as many descriptions as one record holds
 _ANGLE_STEP = 0.006  # degrees, from point format 6 on
 
 
-def _converted(values: np.ndarray, dimension: Any) -> tuple[np.ndarray, np.ndarray]:
+def _converted(values: np.ndarray, dimension: Any) -> tuple[np.ndarray, Any]:
     """Return what a field would store, and where that is the value given."""
     bits = dimension.kind == DimensionKind.BitField
     dtype = np.dtype(np.uint8) if bits else dimension.dtype.base

@@ -33,7 +33,7 @@ def _hide_extra_bytes(data: bytearray, at: int, records: int) -> None:
 
 def _descriptions(data: bytes, point_format: Any, room: int) -> list[Any]:
     """Return those descriptions of extra fields that the points have bytes for, each under a name of its own."""
-    size, found, used = ExtraBytesStruct.size(), [], 0
+    size, found, used = ExtraBytesStruct.size(), list[Any](), 0
     taken = {"", *"xyz", *point_format.dimension_names, *point_format.dtype().names}
     for start in range(0, len(data) - size + 1, size):
         item = ExtraBytesStruct.from_buffer_copy(data, start)

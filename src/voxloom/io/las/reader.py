@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import laspy
 import numpy as np
 
 from voxloom.io import records
@@ -46,7 +45,8 @@ def _unpacked(path: Path, header: Any, make: Callable[[BinaryIO], Any], rows: in
 
 
 def _columns(header: Any, rows: np.ndarray) -> Columns:
-    points = laspy.ScaleAwarePointRecord(rows, header.point_format, header.scales, header.offsets)
+    bits = codec.bit_fields(header.point_format)
+    packed = {byte: rows[byte].copy() for byte in {byte for byte, _, _ in bits.values()}}
     with np.errstate(over="ignore", invalid="ignore"):
         columns = {
             name: rows[name.upper()] * scale + offset
@@ -56,8 +56,11 @@ def _columns(header: Any, rows: np.ndarray) -> Columns:
             name = dimension.name
             if dimension.is_scaled:
                 values = rows[name] * dimension.scales + dimension.offsets
+            elif name in bits:
+                byte, mask, shift = bits[name]
+                values = (packed[byte] & mask) >> shift
             else:
-                values = rows[name] if name in (rows.dtype.names or ()) else np.asarray(points[name])
+                values = rows[name]
             standard = name.removeprefix(codec.STAND_IN)
             if standard in columns and values.ndim == columns[standard].ndim:
                 # What stands in the standard field is the same value, or another program's later edit.

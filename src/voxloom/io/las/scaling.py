@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from voxloom.cloud import units
 from voxloom.io.clouds import Clouds
 from voxloom.io.request import Target
 
@@ -36,7 +35,7 @@ def place(target: Target, header: Any, clouds: Clouds) -> None:
     low, high = clouds.bounds
     if max(-low.min(), high.max()) > 1e15:
         raise ValueError(f"the points reach from {low} to {high}, which LAS cannot store. Drop the stray points.")
-    unit = np.array([1 / _DEGREE, 1 / _DEGREE, 1]) if units.in_degrees(next(iter(clouds))) else np.ones(3)
+    unit = np.array([1 / _DEGREE, 1 / _DEGREE, 1]) if clouds.in_degrees() else np.ones(3)
     spans, middle = _spans(low, high), np.rint((low + high) / 2)
     # A ten-millionth of the extent or finer, which also serves small objects.
     fine = np.minimum(10.0 ** (np.floor(np.log10(np.maximum(spans, max(spans[0], 1e-2)))) - 7), _FINE * unit)
@@ -44,7 +43,8 @@ def place(target: Target, header: Any, clouds: Clouds) -> None:
     scales, offsets = (header.scales, header.offsets) if inherited else (fine, middle)
     # Points that were moved or merged are rounded as their survey was, unless they have changed their unit since.
     shrunk = (spans > 0) & (spans < _SHRUNK * _spans(header.mins, header.maxs))
-    unsuited = (abs(scales) > fine) & (shrunk | (abs(scales) > 1.001 * _USUAL * unit) | target.exact)
+    rough = abs(scales) > 1.001 * _USUAL * unit
+    unsuited = (abs(scales) > fine) & (shrunk | rough | target.exact | ("rescaled" in clouds.head.metadata))
     if unsuited.any():
         unsuited &= _off_grid(clouds, scales, offsets)
         scales, offsets = np.where(unsuited, fine, scales), np.where(unsuited, middle, offsets)

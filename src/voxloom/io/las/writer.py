@@ -15,7 +15,7 @@ from voxloom.io.las import codec
 from voxloom.io.las.dimensions import lay_out
 from voxloom.io.las.projection import read_crs, set_crs
 from voxloom.io.las.scaling import place
-from voxloom.io.request import Target
+from voxloom.io.request import Columns, Target
 from voxloom.io.storage import Fields, attribute, finite_points
 
 _WITH_COLORS = {0: 2, 1: 3, 4: 5, 6: 7, 9: 10}  # point formats
@@ -76,20 +76,26 @@ def _header(target: Target, clouds: Clouds) -> Any:
     return header
 
 
+def _packed(header: Any, points: np.ndarray, columns: Columns) -> Any:
+    for name, (byte, _, shift) in codec.bit_fields(header.point_format).items():
+        if name in columns:
+            columns[byte] = columns.get(byte, 0) | columns.pop(name) << shift
+    block = laspy.PackedPointRecord.zeros(len(points), header.point_format)
+    for start in range(0, len(points), _ROWS):
+        rows = slice(start, start + _ROWS)
+        for axis, name in enumerate("XYZ"):
+            block.array[name][rows] = np.rint((points[rows, axis] - header.offsets[axis]) / header.scales[axis])
+        for name, values in columns.items():
+            block.array[name][rows] = values[rows]
+    return block
+
+
 def _write_points(file: Any, header: Any, clouds: Clouds, fields: Fields, compress: bool) -> None:
     backend = laspy.LazBackend.LazrsParallel if codec.parallel() else laspy.LazBackend.Lazrs
     with codec.refusing("laspy cannot write this cloud"):
         writer = laspy.LasWriter(file, header, compress, backend, closefd=False, encoding_errors="replace")
     for columns in clouds.columns({"": lambda cloud: cloud.points, **fields}):
-        points = columns.pop("")
-        block = laspy.PackedPointRecord.zeros(len(points), header.point_format)
-        for start in range(0, len(points), _ROWS):
-            rows = slice(start, start + _ROWS)
-            part = laspy.PackedPointRecord(block.array[rows], header.point_format)
-            for axis, name in enumerate("XYZ"):
-                part.array[name] = np.rint((points[rows, axis] - header.offsets[axis]) / header.scales[axis])
-            for name, values in columns.items():
-                (part.array if name in part.array.dtype.names else part)[name] = values[rows]
+        block = _packed(header, columns.pop(""), columns)
         with codec.refusing("laspy cannot write this cloud"):
             writer.write_points(block)
     with codec.refusing("laspy cannot write this cloud"):

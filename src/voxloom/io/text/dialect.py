@@ -10,7 +10,7 @@ from functools import cached_property
 from voxloom.io.numerals import WINDOWS_NAN
 
 # A row that begins with a spreadsheet's error, such as #REF! or the ### of a narrow column, is no comment.
-COMMENT = re.compile(r"(?!#[A-Z/0]+[!?]|#N/A|#{3,}[,;\t]-?\d)\s*(#+|//+|%)\s*")
+COMMENT = re.compile(r"(?!#[A-Z/0]+[!?]|#N/A|#{3,}[,;\t]-?\d)\s*(#+|//+|%|```)\s*")
 
 # A spreadsheet runs a cell that begins so. Set to another delimiter, it also begins cells inside our quotation marks.
 _CELL_START, _FORMULA = r"(?:^|(?<=[;\t\r\n]))", r"(?='*[^\S\t\r\n]*[=+\-@])"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from voxloom.cloud.names import simplified
 from voxloom.io.fields import AXIS_WORDS, position_names
 from voxloom.io.request import Source
-from voxloom.io.text.dialect import COMMENT, MISSING, Dialect, restored
+from voxloom.io.text.dialect import COMMENT, Dialect, restored
 from voxloom.io.unnamed import NAME_THEM
 
 CUSTOMARY = ("intensity", "classification", "label", "ring", "alpha", "confidence", "curvature", "gps_time")
@@ -124,10 +124,7 @@ def find(lines: list[str], dialect: Dialect, source: Source) -> Layout:
     if found := _find_header(lines, rows, width, dialect):
         at, header = found
         # Rows of words, such as one of units, may come between the header and the first point.
-        valued = [
-            dialect.numbers(row) or (row and all(re.fullmatch(MISSING, cell, re.I) for cell in row)) for row in rows
-        ]
-        start = next((row for row in range(at + 1, len(rows)) if valued[row]), at + 1)
+        start = next((row for row in range(at + 1, len(rows)) if dialect.numbers(rows[row])), at + 1)
         names: list[str] | None = source.columns or _names(header)
     else:
         counted = bool(above) and is_count(rows[above[-1]])

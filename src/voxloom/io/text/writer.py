@@ -39,7 +39,8 @@ def _tidied(values: np.ndarray) -> np.ndarray:
 
 def _positions(clouds: Clouds) -> Fields:
     head = clouds.head
-    fields = vector_fields(clouds, "points", ("lon", "lat", "z") if units.in_degrees(head) else AXES)
+    stated = units.in_degrees(head) and clouds.in_degrees()  # and not merely their look
+    fields = vector_fields(clouds, "points", ("lon", "lat", "z") if stated else AXES)
     noisy = "las" in head.metadata and head.points.dtype == np.float64
     return {name: then(field, _tidied) if noisy else field for name, field in fields.items()}
 
