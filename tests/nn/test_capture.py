@@ -10,6 +10,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import voxloom as vl
+import voxloom.compat.MinkowskiEngine as ME
 import voxloom.compat.spconv.pytorch as spconv
 from tests.compat.backbone import second_backbone
 from voxloom.nn._capture.graph import Graph
@@ -161,6 +162,17 @@ def test_spconv_tensors_with_and_without_repeats(device, replays):
         x = spconv.SparseConvTensor(torch.randn(len(sites), 1, device=device), indices, [8], 1)
         assert_close(*[(y.features, y.indices, y.dense()) for y in (fast(x), network(x))])
     assert replays() == [True, False, True]
+
+
+def test_minkowski_tensors(device, replays):
+    down = ME.MinkowskiConvolution(1, 2, 2, 2, bias=True, dimension=1)
+    up = ME.MinkowskiConvolutionTranspose(2, 2, 2, 2, dimension=1)
+    network = nn.Sequential(down, ME.modules.resnet_block.BasicBlock(2, 2, dimension=1), up).to(device).eval()
+    fast = vl.nn.capture(network)
+    for sites in [0, 1, 2], [7, -3, 6, 7]:
+        x = ME.SparseTensor(torch.randn(len(sites), 1), torch.tensor([[0, site] for site in sites]), device=device)
+        assert_close(*[(y.F, y.C) for y in (fast(x), network(x))])
+    assert replays() == [True]
 
 
 def scan(rows, channels=4):

@@ -3,7 +3,7 @@
 # Packages that are replaced whole, with all their modules, by the package of the same name in `voxloom.compat`.
 PACKAGES = {
     "spconv": ("spconv", "cumm"),
-    "MinkowskiEngine": ("MinkowskiEngine",),
+    "MinkowskiEngine": ("MinkowskiEngine", "MinkowskiEngineBackend"),
     "torch_scatter": ("torch_scatter",),
     "torch_cluster": ("torch_cluster",),
 }

@@ -27,7 +27,8 @@ _SKIP_PADDING = tuple(
     for name in _names("compat._distinct compat.spconv compat.MinkowskiEngine frameworks nn primitives runtime sparse")
 )
 # Functions in there that would tell their caller of padding.
-_EXCEPT = _names("__len__ __repr__ select_by_index")
+_EXCEPT = _names("""__len__ __repr__ get_indice_pairs indice_pair_num indice_pairs insert on_features pair_bwd pair_fwd
+    query scatter_nd select_by_index size""")
 
 _WAITS = _names("""__bool__ __int__ __float__ __index__ item tolist cpu numpy array equal allclose nonzero argwhere
     unique unique_consecutive masked_select bincount repeat_interleave tensor as_tensor asarray from_numpy repr""")

@@ -1,0 +1,1 @@
+"""The package around the compiled part of MinkowskiEngine."""
