@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from voxloom.compat._distinct import Distinct
+from voxloom.compat._pairs import pairs_of_table, taps_of_pairs
 from voxloom.compat.extensions.mmcv._backward import fill_gradients
 from voxloom.primitives import Taps, conv, conv_weight, segment_max, spmm
 from voxloom.sparse.convolution import prepare
@@ -74,7 +75,7 @@ def get_indice_pairs_3d_forward(
     else:
         found = rows.sites.conv_map(kernel, **window)
     fed, repeats = found._taps.reversed().table, None if rows.lowest is None else rows
-    pairs, counts = _as_pairs(fed if repeats is None else fed[:, rows.lowest])
+    pairs, counts = pairs_of_table(fed if repeats is None else fed[:, rows.lowest], axis=1)
     _MAPS[pairs] = _Map(found._taps, repeats, repeats if subm else None)
     return [indices if subm else torch.column_stack([found.sites.batch, found.sites.coords]), pairs, counts]
 
@@ -88,20 +89,11 @@ get_indice_pairs_2d_forward = get_indice_pairs_4d_forward = get_indice_pairs_3d_
 get_indice_pairs_2d_backward = get_indice_pairs_3d_backward
 
 
-def _as_pairs(fed: Tensor) -> tuple[Tensor, Tensor]:
-    """From the (K, N) output row that each input feeds through each tap."""
-    (taps, size), linked = fed.shape, fed >= 0
-    places = linked.cumsum(1).where(linked, 0)  # what is not linked lands in a spare first column
-    inputs = torch.arange(size, dtype=fed.dtype, device=fed.device).expand_as(fed)
-    pairs = fed.new_full((taps, 2, 1 + size), -1)
-    pairs.scatter_(2, places[:, None].expand(-1, 2, -1), torch.stack([inputs, fed], 1))
-    return pairs[..., 1:].contiguous(), linked.sum(1, dtype=torch.int32)
-
-
 def _map_of(caller: str, pairs: Tensor, x: Tensor, outputs: int, inverse: int) -> _Map:
     """The map from the rows of `x` to so many outputs."""
     if (found := _MAPS.get(pairs)) is None:
-        return _rebuilt(caller, *pairs.unbind(1)[:: -1 if inverse else 1], x, outputs)
+        # A copy, such as checkpointing makes.
+        return _Map(taps_of_pairs(caller, pairs.unbind(1)[:: -1 if inverse else 1], x, outputs))
     found = found.reversed() if inverse else found
     sizes = found.taps.reversed().table.shape[1], found.taps.table.shape[1]
     if sizes != (len(x), outputs):
@@ -110,19 +102,6 @@ def _map_of(caller: str, pairs: Tensor, x: Tensor, outputs: int, inverse: int) -
             "Other indices need another indice_key."
         )
     return found
-
-
-def _rebuilt(caller: str, sources: Tensor, targets: Tensor, x: Tensor, outputs: int) -> _Map:
-    """From a copy of some pairs, such as checkpointing makes."""
-    table = sources.new_full((len(sources), 1 + outputs), -1)
-    inside = (sources >= 0) & (sources < len(x)) & (targets >= 0) & (targets < outputs)
-    taps = Taps.from_table(table.scatter_(1, targets.long().where(inside, -1) + 1, sources)[:, 1:].contiguous(), x)
-    if (taps.reversed().table >= 0).sum() != (sources >= 0).sum():
-        raise ValueError(
-            f"{caller}: the pairs name a row twice in one tap, or one beyond {len(x)} inputs and {outputs} outputs. "
-            "Pass the very tensor that get_indice_pairs returned for these indices."
-        )
-    return _Map(taps)
 
 
 def _flat(caller: str, x: Tensor, filters: Tensor, bias: Tensor | None, pairs: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,7 @@ try:
 except ImportError as error:
     raise ImportError("The spconv layers need PyTorch. Install it with: pip install 'voxloom[torch]'") from error
 
-from voxloom.compat.spconv.pytorch import functional
+from voxloom.compat.spconv.pytorch import functional, ops
 from voxloom.compat.spconv.pytorch.conv import (
     SparseConv1d,
     SparseConv2d,

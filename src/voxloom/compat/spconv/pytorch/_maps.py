@@ -1,11 +1,12 @@
 """Kernel maps, and the rules for storing and reusing them under an `indice_key`."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import torch
 
 from voxloom.compat._distinct import Distinct
+from voxloom.compat._pairs import pairs_of_table
 from voxloom.compat.spconv.core import ConvAlgo
 from voxloom.compat.spconv.pytorch._rows import Rows
 from voxloom.compat.spconv.pytorch.core import SparseConvTensor, expand_nd
@@ -20,6 +21,8 @@ _MOST_VOXELS = "max_num_voxels_during_training"
 
 class IndiceData:
     """An entry of `indice_dict`: the map from a layer's input rows to its output rows."""
+
+    voxel_num = None
 
     def __init__(self, layer: "WindowLayer", x: SparseConvTensor) -> None:
         name, distinct = type(layer).__name__, x._distinct(type(layer).__name__)
@@ -49,6 +52,30 @@ class IndiceData:
     def out_indices(self) -> torch.Tensor:
         return self._target.indices
 
+    @property
+    def pair_fwd(self) -> torch.Tensor:
+        """(taps, outputs): the input row under each, or -1. Like the other arrays, it is a copy."""
+        table = self._taps.table
+        return table[:, self._distinct.lowest] if self.is_subm and self._distinct.lowest is not None else table.clone()
+
+    @property
+    def pair_bwd(self) -> torch.Tensor:
+        """(taps, inputs): the output row that each feeds, or -1."""
+        return self.pair_fwd.flip(0) if self.is_subm else self._taps.reversed().table.clone()
+
+    @cached_property
+    def _pairs(self) -> tuple[torch.Tensor, torch.Tensor]:
+        return pairs_of_table(self.pair_bwd, axis=0)
+
+    @property
+    def indice_pairs(self) -> torch.Tensor:
+        """(2, taps, inputs): each tap's input rows above their output rows, padded with -1."""
+        return self._pairs[0]
+
+    @property
+    def indice_pair_num(self) -> torch.Tensor:
+        return self._pairs[1]
+
     def _without_center(self) -> Taps:
         """A submanifold map, less the tap at which each row reads its own site."""
         if self._hollow is None:
@@ -62,6 +89,7 @@ class WindowLayer(SparseModule):
     """What convolutions and pools share: a window on the grid, and a key for its map."""
 
     subm = inverse = transposed = False
+    output_padding: list[int]
     _axes: int
 
     def __init__(
@@ -95,7 +123,12 @@ class WindowLayer(SparseModule):
 
     def _output_padding(self) -> Axes | None:
         """None, unless the window is transposed."""
-        return None
+        if not self.transposed:
+            return None
+        # spconv sizes a transposed output as though the dilation were 1, and clips the rest.
+        return tuple(
+            extra - (k - 1) * (d - 1) for extra, k, d in zip(self.output_padding, self.kernel_size, self.dilation)
+        )
 
     def _plan(self, x: SparseConvTensor) -> tuple[IndiceData, SparseConvTensor]:
         """Find or make the map. Returns it, and the output, which still has the input's features."""

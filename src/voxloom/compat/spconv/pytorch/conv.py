@@ -16,7 +16,7 @@ from voxloom.nn._fusion import NO_EPILOGUE, Chain, Epilogue, Fusible
 from voxloom.primitives import conv
 from voxloom.runtime.torch_internals import any_autocast
 from voxloom.sparse.convolution import prepare
-from voxloom.sparse.window import Axes, Size
+from voxloom.sparse.window import Size
 
 _NO_ACTIVATION, _RELU = Activation.None_, Epilogue(relu=True)
 
@@ -67,6 +67,11 @@ class SparseConvolution(Fusible, WindowLayer):
         self.conv1x1 = math.prod(self.kernel_size) == 1 and (subm or math.prod(self.stride) == 1)
         if groups != 1:
             raise ValueError(f"{caller}: groups is {groups}, but spconv has no groups. Use the layers of voxloom.nn.")
+        if constants.FILTER_HWIO or not constants.ALL_WEIGHT_IS_KRSC:
+            raise NotImplementedError(
+                f"{caller}: spconv.constants asks for another layout of the weights, which are always KRSC here. "
+                "Leave FILTER_HWIO and ALL_WEIGHT_IS_KRSC alone, and set SAVED_WEIGHT_LAYOUT to load others."
+            )
         if self.conv1x1 and not subm and any(self.padding):
             raise ValueError(f"{caller}: padding is {self.padding}, with a kernel and stride of 1. Pass padding=0.")
         self.weight_shape = [self.out_channels, *self.kernel_size, self.in_channels]
@@ -133,14 +138,6 @@ class SparseConvolution(Fusible, WindowLayer):
             taps = math.prod(self.kernel_size)
             return x, weight.as_strided((taps, inputs, outputs), (inputs, 1, taps * inputs)), None
         return *prepare(type(self).__name__, x, weight.movedim(0, -1), bias, 1), bias
-
-    def _output_padding(self) -> Axes | None:
-        if not self.transposed:
-            return None
-        # spconv sizes a transposed output as though the dilation were 1, and clips the rest.
-        return tuple(
-            extra - (k - 1) * (d - 1) for extra, k, d in zip(self.output_padding, self.kernel_size, self.dilation)
-        )
 
 
 def _convolve_repeated(x: torch.Tensor, weight: torch.Tensor, data: IndiceData) -> torch.Tensor:

@@ -33,6 +33,8 @@ class SparseConvTensor:
     [[[0.0, 0.0, 5.0, 0.0]]]
     """
 
+    thrust_allocator = int8_scale = _timer = None  # custom layers copy these from tensor to tensor
+
     def __init__(
         self,
         features: torch.Tensor,
@@ -161,6 +163,19 @@ class SparseConvTensor:
             raise ValueError(
                 f"{caller}: features is on {features.device}, but indices is on {rows.device}. Move them to one device."
             )
+
+
+def scatter_nd(indices: torch.Tensor, updates: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    """Zeros of this shape, with `updates` at the places that the last axis of `indices` gives."""
+    return updates.new_zeros(tuple(shape)).index_put_(indices.long().unbind(-1), updates)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ("IndiceData", "ImplicitGemmIndiceData"):  # one class here, in a module that imports this one
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from voxloom.compat.spconv.pytorch._maps import IndiceData
+
+    return IndiceData
 
 
 def require_sparse(layer: object, x: object) -> None:

@@ -1,7 +1,11 @@
-"""Adding tensors whose indices differ."""
+"""Adding tensors whose indices differ, and convolving along given pairs of rows."""
+
+from typing import Any
 
 import torch
 
+from voxloom.compat._unsupported import others_unsupported
+from voxloom.compat.spconv.pytorch import ops
 from voxloom.compat.spconv.pytorch.core import SparseConvTensor
 from voxloom.primitives import spmm
 
@@ -25,3 +29,17 @@ def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
 
 
 sparse_add_hash_based = sparse_add
+
+
+def indice_conv(features: Any, filters: Any, pairs: Any, counts: Any, outputs: int, *options: Any) -> torch.Tensor:
+    return ops.indice_conv(features, filters, pairs, counts, outputs, False, False, *options)
+
+
+def indice_inverse_conv(
+    features: Any, filters: Any, pairs: Any, counts: Any, outputs: int, *options: Any
+) -> torch.Tensor:
+    return ops.indice_conv(features, filters, pairs, counts, outputs, True, False, *options)
+
+
+indice_subm_conv = indice_conv
+__getattr__ = others_unsupported("spconv.pytorch.functional")
