@@ -48,7 +48,7 @@ class Distinct:
 def _lowest_rows_forward(coords: Buffer, batch: Buffer) -> tuple[Buffer, Buffer]:
     xp, columns = namespace(batch), [cast(batch, "int64"), *cast(coords, "int64").T]
     low, high = xp.stack([xp.stack([column.min(), column.max()]) for column in columns], 1).tolist()
-    keys = sum(map(pack_field, columns, key_layout(low, high).fields))
+    keys: Buffer = sum(map(pack_field, columns, key_layout(low, high).fields))
     order = xp.argsort(keys, stable=True)
     lowest = cast(order[xp.searchsorted(keys[order], keys)], "int32")
     return lowest, xp.where(lowest == arange(len(lowest), lowest), cast(batch, "int32"), -1)

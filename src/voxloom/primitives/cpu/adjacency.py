@@ -1,6 +1,6 @@
 """Reading and transposing CSR lists."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.tracing import INT64, Memory, Value, Variable, loop, minimum, when
 
 NO_INDICES = np.empty(0, np.int32)
-AHEAD = 12  # edges between a row's prefetch and its use
+_AHEAD = 12  # edges between a row's prefetch and its use
 
 FlatCSR = tuple[np.ndarray, np.ndarray, int]
 """Lists as kernels take them: splits (empty for a fixed width), flat columns, and that width."""
@@ -30,8 +30,16 @@ def list_grain(rows: int, columns: np.ndarray, channels: int) -> int:
 def span(splits: np.ndarray, width: int, row: int) -> tuple[int, int]:
     """Where a list starts and stops."""
     if len(splits):
-        return np.intp(splits[row]), np.intp(splits[row + 1])  # type: ignore[return-value]
+        return np.intp(splits[np.uintp(row)]), np.intp(splits[np.uintp(row + 1)])  # type: ignore[return-value]
     return row * width, (row + 1) * width
+
+
+def narrow_tiles(x: Memory, channels: Value) -> Iterator[tuple[int, int]]:
+    """Trace a branch for each tile that suits rows narrower than a register."""
+    for vectors, lanes, stop in (1, 1, 2), (2, 2, 4), (2, 4, x.lanes):
+        if lanes < x.lanes:
+            with when((channels >= lanes) & (channels < stop)):
+                yield vectors, lanes
 
 
 def reduce_list(
@@ -43,6 +51,7 @@ def reduce_list(
     y: Memory,
     initial: Callable[[Value], Value],
     step: Callable[[Value, Value], Callable[[Value, Value], Value]],
+    finish: Callable[[Value], Value] = lambda vector: vector,
 ) -> None:
     """Trace the reduction of the rows of `x` that a span of edges lists into the row `y`, a tile of channels at a time.
 
@@ -54,8 +63,8 @@ def reduce_list(
         offsets = [minimum(first + n * lanes, channels - lanes) for n in range(vectors)]
         held = [Variable(initial(c)) for c in offsets]
         with loop(*edges) as edge:
-            coming = x + channels * columns[minimum(edge + AHEAD, columns.size - 1)]
-            for c in offsets if lanes > 2 else ():
+            coming = x + channels * columns[minimum(edge + _AHEAD * (1 if vectors == 4 else 2), columns.size - 1)]
+            for c in offsets if vectors == 4 else offsets[:1]:
                 coming.prefetch(c)
             j = columns[edge].to(INT64)
             with when(j >= 0):
@@ -63,7 +72,7 @@ def reduce_list(
                 for c, vector in zip(offsets, held):
                     vector.value = fold(vector.value, row.run(c, lanes))
         for c, vector in zip(offsets, held):
-            y[c] = vector.value
+            y[c] = finish(vector.value)
 
 
 def transpose_csr(columns: np.ndarray, splits: np.ndarray | None, source: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voxloom.primitives.cpu.adjacency import flat_csr, list_grain, reduce_list, span
+from voxloom.primitives.cpu.adjacency import flat_csr, list_grain, narrow_tiles, reduce_list, span
 from voxloom.runtime.buffers import empty_rows
 from voxloom.runtime.jit import cpu_kernel
 from voxloom.runtime.threads import parallel
@@ -33,10 +33,8 @@ def _extreme(
 
     with when(channels >= x.lanes):
         reduce(4, x.lanes)
-    with when((channels < x.lanes) & (channels > 1)):
-        reduce(2, 2)
-    with when(channels.equals(1)):
-        reduce(1, 1)
+    for tile in narrow_tiles(x, channels):
+        reduce(*tile)
 
 
 @cpu_kernel

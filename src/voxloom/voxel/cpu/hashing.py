@@ -51,7 +51,8 @@ def voxel_means(points: np.ndarray, caller: str, grid: Grid, inverse: bool) -> t
         return None
     counts, means = np.empty(voxels, np.int32), np.empty((voxels, 3), points.dtype)
     _sort_voxels(order, sums[1:], np.empty(voxels + 1, np.int32), numbers, counts, means)
-    fields = _FIELDS[0], *[(low + int(middle), *rest) for (low, *rest), (_, _, middle) in zip(_FIELDS[1:], rule)]
+    low = [0, *[int(middle) - _REACH for _, _, middle in rule]]
+    fields = tuple([(least, *field[1:]) for least, field in zip(low, _FIELDS)])
     return numbers, *key_cells(keys[order], fields), counts, means
 
 
