@@ -54,6 +54,7 @@ def test_a_file_does_not_depend_on_how_its_cloud_was_cut(tmp_path, suffix, encod
         ("a.csv", "x,y,z,a,b,c,,\n" + "1,2,3,4,05,,,\n" * 90 + "1,2,3,4.5,TREE,7,,\n"),
         ("a.txt", "x y z r g b\n" + "1 2 3 1 0 1\n" * 90 + "1,5 2 3 60000 0 0\n"),
         ("a.xyz", "1.5 2 3 200 0 10 4\n" * 90 + "1 2 3 0 0 0 0.5\n"),
+        ("b.xyz", "1.5 2 3 0 0 1\n" * 90 + "1 2 3 0.6 0.8 0\n"),
         ("a.pcd", "FIELDS x y z\nPOINTS 91\nDATA ascii\n" + "0.1 2 3\n" * 90 + "4000000.456 2 3\n"),
     ],
     ids=lambda value: value[:5],

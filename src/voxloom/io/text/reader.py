@@ -106,7 +106,8 @@ def tables(source: Source) -> list[Table]:
         kept = [at for at in range(shape.width) if at in types.filled or given[at]]
         names = [shape.names[at] for at in kept] if shape.names else _FIXED.get((source.suffix, len(kept)))
         if names is None:
-            names = guess_names([np.concatenate([parts[at] for parts in first]) for at in kept], source)
+            sample = [*first, *([part[:0] for part in parts] for parts in held[-1:])]  # in the final types
+            names = guess_names([np.concatenate([parts[at] for parts in sample]) for at in kept], source)
             metadata["guessed"] = tuple(names)
         for parts in chain(first, found):
             yield named(zip(names, (parts[at] for at in kept)))

@@ -69,7 +69,7 @@ def _texts(file: TextIO) -> Iterator[str]:
                 text += line
                 if line.count('"') % 2:
                     break
-        yield text.replace("\ufeff", "").removesuffix("\n") + "\n"  # joined files keep their byte order marks
+        yield text.replace("\ufeff", "") + "\n" * (text[-1] != "\n")  # joined files keep their byte order marks
         text = file.read(_BLOCK) + file.readline(MAX_HEADER)
 
 
@@ -80,7 +80,8 @@ def blocks(file: TextIO, layout: Layout, dialect: Dialect, expected: list[str], 
         if not dialect.decimal and ("." in text or ("," in text and dialect.delimiter != ",")):
             marked = (part for part in text.split("\n") if "." in part or "," in part)
             dialect = detect(list(islice(marked, 200)), dialect.delimiter, None)
-        if columns := _regular(body := text.rstrip("\n") + "\n", layout, dialect, expected):
+        body = text.rstrip("\n") + "\n" if text.endswith("\n\n") else text
+        if columns := _regular(body, layout, dialect, expected):
             block = Block(columns, range(line + 1, line + 1 + len(columns[0])), dialect)
             line += len(block.lines) + len(text) - len(body)
         else:
