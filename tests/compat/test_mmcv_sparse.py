@@ -24,9 +24,10 @@ def test_pairs_list_each_taps_links_first(device):
     [([4, 1, 0], 1, 0, False), ([4, 1, 0], 0, 1, True), ([4, 1, 4, 0], 0, 0, False), ([4, 1, 4, 0], 0, 1, False)],
 )
 def test_convolution_follows_the_pairs(device, places, subm, inverse, copied):
+    """The kernel's second row is beyond the pairs' taps, as when a larger layer reuses an indice_key."""
     indices, pairs, counts = plan(device, places, subm)
     inputs, outputs = (len(indices), len(places)) if inverse else (len(places), len(indices))
-    x, filters = (torch.randn(shape, device=device, requires_grad=True) for shape in [(inputs, 2), (1, 3, 2, 3)])
+    x, filters = (torch.randn(shape, device=device, requires_grad=True) for shape in [(inputs, 2), (2, 3, 2, 3)])
     expected, gradient = x.new_zeros(outputs, 3), torch.randn(outputs, 3, device=device)
     for weight, links, count in zip(filters[0], pairs.flip(1) if inverse else pairs, counts):
         expected = expected.index_add(0, links[1, :count], x[links[0, :count]] @ weight)

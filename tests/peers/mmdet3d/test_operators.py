@@ -67,8 +67,8 @@ def test_points_in_boxes(device):
     assert ops.points_in_boxes_all(*arguments).tolist() == ops.points_in_boxes_cpu(*arguments).tolist() == held.tolist()
     assert ops.points_in_boxes_part(*arguments).tolist() == np.where(held.any(2), held.argmax(2), -1).tolist()
     top_bottom_and_sides = np.float32([[[0, 0, 1], [0, 0, 0], [2, 0, 0.5], [0, 1, 0.5], [1.9999, 0, 0.5]]])
-    found = ops.points_in_boxes_part(*put(device, top_bottom_and_sides, np.float32([[[0, 0, 0, 4, 2, 1, 0]]])))
-    assert found.tolist() == [[0, 0, -1, -1, 0]]
+    found = ops.points_in_boxes_part(*put(device, top_bottom_and_sides, np.float32([[[0] * 7, [0, 0, 0, 4, 2, 1, 0]]])))
+    assert found.tolist() == [[1, 1, -1, -1, 1]]
 
 
 @pytest.mark.parametrize("mode", ["max", "avg"])

@@ -27,7 +27,8 @@ def _centred(boxes: Tensor) -> Tensor:
     """Native boxes, drawn in at the sides by twice what the native operators allow for rounding."""
     boxes = boxes.detach().to(torch.promote_types(boxes.dtype, torch.float32), copy=True)
     boxes[..., 2] += boxes[..., 5] / 2
-    boxes[..., 3:5] -= 2 * ROUNDING[boxes.itemsize] * boxes[..., 3:5].sum(-1, keepdim=True)
+    slack = ROUNDING[boxes.itemsize] * boxes[..., 3:5].sum(-1, keepdim=True)
+    boxes[..., 3:5] -= 2 * slack.clamp(min=torch.finfo(boxes.dtype).tiny)  # so that a padding of zeros holds nothing
     return boxes
 
 

@@ -105,13 +105,14 @@ def _map_of(caller: str, pairs: Tensor, x: Tensor, outputs: int, inverse: int) -
 
 
 def _flat(caller: str, x: Tensor, filters: Tensor, bias: Tensor | None, pairs: Tensor) -> tuple[Tensor, Tensor]:
+    """The features and a weight for each tap of the pairs. Cylinder3D's checkpoints have larger kernels than that."""
     x, weight = prepare(caller, x, filters.to(x.dtype), bias, 1)
-    if len(weight) != len(pairs):
+    if len(weight) < len(pairs):
         raise ValueError(
             f"{caller}: the kernel has {len(weight)} taps, but the pairs have {len(pairs)}. "
             "Another kernel size needs another indice_key."
         )
-    return x, weight
+    return x, weight[: len(pairs)]
 
 
 def fused_indice_conv_forward(
@@ -141,8 +142,11 @@ def indice_conv_backward(
     caller = "indice_conv_backward"
     x, weight = _flat(caller, x.to(grad_out.dtype), filters, None, pairs)
     found, grad_out = _map_of(caller, pairs, x, len(grad_out), inverse), grad_out.to(x.dtype)
-    grad_weight = conv_weight(_summed(x, found.inputs), _summed(grad_out, found.outputs), found.taps)
-    return [found.reversed().convolve(grad_out, weight.mT), grad_weight.view(filters.shape)]
+    grad_filters = filters.new_zeros(filters.shape)
+    grad_filters.flatten(0, -3)[: len(pairs)] = conv_weight(
+        _summed(x, found.inputs), _summed(grad_out, found.outputs), found.taps
+    )
+    return [found.reversed().convolve(grad_out, weight.mT), grad_filters]
 
 
 def indice_maxpool_forward(x: Tensor, pairs: Tensor, counts: Tensor, outputs: int) -> Tensor:
