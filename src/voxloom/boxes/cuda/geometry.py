@@ -22,7 +22,7 @@ def load_frame(boxes: tl.tensor, row: tl.tensor, present: tl.tensor, BEV: tl.con
         z, half_z = tl.zeros_like(x), tl.zeros_like(x) + 0.5
     else:
         z, half_z = tl.load(at + 2, present, 0), tl.load(at + 5, present, 0) * 0.5
-    finite = x * 0 + y * 0 + z * 0 + half_x * 0 + half_y * 0 + half_z * 0 + yaw * 0 == 0
+    finite = tl.abs(x + y + z + half_x + half_y + half_z + yaw) < float("inf")
     sound = present & finite & (half_x >= 0) & (half_y >= 0) & (half_z >= 0)
     return tl.where(sound, x, float("nan")), y, z, half_x, half_y, half_z, tl.cos(yaw), tl.sin(yaw)
 

@@ -8,7 +8,7 @@ from voxloom.boxes.cuda.geometry import holds, load_frame
 from voxloom.boxes.points import check_members
 from voxloom.runtime.launch import cdiv, cuda_kernel
 
-POINTS, BOXES, WARPS = 64, 32, 4
+POINTS, BOXES, WARPS = 32, 32, 1
 STRETCH = 4096
 """The points that one program lists for its boxes."""
 
