@@ -158,7 +158,8 @@ def test_three_nearest_among_each_querys_neighbours(device, ball, nsample):
 
 
 @pytest.mark.parametrize(("ball", "first_only", "nsample", "width"), [(0, 0, -1, 2), (1, 0, 3, 4), (0, 1, 3, 4)])
-def test_vector_pooling_and_its_gradient(device, ball, first_only, nsample, width):
+def test_vector_pooling_and_its_gradient(device, monkeypatch, ball, first_only, nsample, width):
+    monkeypatch.setattr("voxloom.compat.extensions.openpcdet._vector_pool._FIRST_WIDTH", 2)
     sums, offsets, counts = np.zeros((6, 8, width)), np.zeros((6, 8, 3)), np.zeros((6, 8), np.int32)
     seed, used, gradient = np.random.default_rng(3).random(sums.shape, np.float32), [], np.zeros((40, 4))
     for q in range(6):

@@ -10,6 +10,7 @@ from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array, check_s
 from voxloom.neighbors import items
 from voxloom.neighbors.arguments import check_pairs
 from voxloom.neighbors.search import ball_query
+from voxloom.neighbors.tree import L2
 from voxloom.runtime.buffers import full
 from voxloom.runtime.dispatch import Buffer
 
@@ -22,7 +23,7 @@ def _ball_forward(
     with np.errstate(over="ignore"):
         low, high = float(real(min_radius) ** 2), float(np.nextafter(real(max_radius) ** 2, real(0)))
     options = {"count": count, "low": low, "high": high, "absent": 0 if spans is None else -1}
-    return ball_query(queries, points, spans, **options)
+    return ball_query(queries, points, spans, **options, metric=L2)
 
 
 def _ball_shapes(

@@ -22,9 +22,9 @@ nearest = Kernel("nearest", "voxloom.neighbors.{}.nearest")
 # stands for `limit`. Unless `ordered`, a list may come in any order.
 within = Kernel("within", "voxloom.neighbors.{}.within")
 
-# (queries, points, spans, count, low, high, absent) -> (indices (Q, count) int32,)
+# (queries, points, spans, count, low, high, absent, metric) -> (indices (Q, count) int32,)
 #
-# Of the rows spans[q, 0] to spans[q, 1], the first `count` whose squared distance is 0, or from `low` to `high`
+# Of the rows spans[q, 0] to spans[q, 1], the first `count` whose distance in `metric` is 0, or from `low` to `high`
 # inclusive. They count from the start of the span, and are padded with the first; if there is none, with `absent`
 # and then zeros. Without spans, queries and points have a leading axis of items, as the result then has too.
 ball_query = Kernel("ball_query", "voxloom.neighbors.{}.ball")

@@ -5,7 +5,7 @@ import numpy as np
 from voxloom.neighbors.cpu.lanes import stack
 from voxloom.neighbors.cpu.queries import item_labels
 from voxloom.neighbors.cpu.walk import scan_leaf
-from voxloom.neighbors.tree import L2, LEAF, SLOT_VALUES, tree_sizes
+from voxloom.neighbors.tree import LEAF, SLOT_VALUES, tree_sizes
 from voxloom.runtime.jit import cpu_kernel
 from voxloom.runtime.threads import parallel
 from voxloom.runtime.tracing import trailing_zeros
@@ -20,6 +20,7 @@ def ball_query(
     low: float,
     high: float,
     absent: int,
+    metric: int,
 ) -> tuple[np.ndarray]:
     shape = *queries.shape[:-1], count
     if spans is None:
@@ -28,7 +29,7 @@ def ball_query(
     slots = np.zeros((tree_sizes(len(points))[0], SLOT_VALUES), points.dtype)
     slots[: len(points), :3] = points
     leaves, indices = slots.reshape(-1, LEAF, SLOT_VALUES).mT.ravel(), np.empty((len(queries), count), np.int32)
-    parallel(_scan, len(queries), leaves, queries, spans, low, high, absent, indices, grain=128)
+    parallel(_scan, len(queries), leaves, queries, spans, low, high, absent, metric, indices, grain=128)
     return (indices.reshape(shape),)
 
 
@@ -42,13 +43,14 @@ def _scan(
     low: float,
     high: float,
     absent: int,
+    metric: int,
     indices: np.ndarray,
 ) -> None:
     count, trail = indices.shape[1], stack(leaves)
     for q in range(start, stop):
         query, span, found = (queries[q, 0], queries[q, 1], queries[q, 2]), (spans[q, 0], spans[q, 1]), 0
         for leaf in range(span[0] // LEAF, (span[1] + LEAF - 1) // LEAF):
-            hits = scan_leaf(leaves, trail, leaf, query, np.int64(L2), span, leaves.dtype.type(high))
+            hits = scan_leaf(leaves, trail, leaf, query, metric, span, leaves.dtype.type(high))
             while hits and found < count:
                 lane = trailing_zeros(hits)
                 hits &= hits - 1

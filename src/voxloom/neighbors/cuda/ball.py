@@ -4,7 +4,7 @@ import torch
 import triton.language as tl
 
 from voxloom.neighbors.cuda.tree import INF, NO_ROW
-from voxloom.neighbors.cuda.walk import L2, distance_to
+from voxloom.neighbors.cuda.walk import distance_to
 from voxloom.runtime.launch import cuda_kernel
 
 BLOCK = 128
@@ -19,10 +19,11 @@ def ball_query(
     low: float,
     high: float,
     absent: int,
+    metric: int,
 ) -> tuple[torch.Tensor]:
     indices = queries.new_empty((*queries.shape[:-1], count), dtype=torch.int32)
     arguments = queries, points, spans, indices, queries.shape[-2], points.shape[-2], count, low, high, absent
-    _scan(queries.numel() // 3, *arguments, BLOCK=BLOCK, num_warps=1, enable_fp_fusion=False)
+    _scan(queries.numel() // 3, *arguments, METRIC=metric, BLOCK=BLOCK, num_warps=1, enable_fp_fusion=False)
     return (indices,)
 
 
@@ -38,6 +39,7 @@ def _scan(
     low: tl.float64,
     high: tl.float64,
     absent: tl.int32,
+    METRIC: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     # Each program owns a query, and packs the hits among BLOCK points at a time. `high` is finite.
@@ -53,7 +55,8 @@ def _scan(
     while (done < size) & (found < count):
         row = done + lane
         at, live = points + (first + done) * 3 + lane * 3, row < size
-        distance = distance_to((tl.load(at, live, INF), tl.load(at + 1, live, 0), tl.load(at + 2, live, 0)), query, L2)
+        point = tl.load(at, live, INF), tl.load(at + 1, live, 0), tl.load(at + 2, live, 0)
+        distance = distance_to(point, query, METRIC)
         hit = (distance <= tl.full((), high, real)) & ((distance >= tl.full((), low, real)) | (distance == 0))
         hits = tl.sum(hit.to(tl.int32))
         if hits > 0:

@@ -4,15 +4,20 @@ A neighbourhood is a ball or a cube, border included, and is taken in order of r
 short, an operator only says how long they must be, and OpenPCDet calls it again.
 """
 
+from functools import partial
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from voxloom.compat.extensions.openpcdet._arguments import ranks, stack_labels
+from voxloom.compat.mmcv.ops._stacks import stacked_spans
 from voxloom.frameworks import Op, Spec
-from voxloom.frameworks.checks import MAX_ROWS
 from voxloom.neighbors import PointIndex
-from voxloom.neighbors.search import list_specs, within
-from voxloom.neighbors.tree import L2, LINF, NO_TREE
+from voxloom.neighbors.arguments import check_pairs
+from voxloom.neighbors.search import ball_query
+from voxloom.neighbors.tree import L2, LINF
+from voxloom.runtime.buffers import cast, namespace
 from voxloom.runtime.dispatch import Buffer
 from voxloom.segments import segment_reduce
 
@@ -24,31 +29,36 @@ __all__ = [
 ]
 
 _BALL, _FIRST_IN_CELL = 1, 1  # the neighbor_type that is no cube, and the pooling_type that is no mean
-_LONGEST_LIST = 1000
+_LONGEST_LIST, _FIRST_WIDTH = 1000, 128
 
 
-def _search(*arrays: Buffer, limit: float, metric: int) -> tuple[Buffer, ...]:
-    return within(*arrays, None, *NO_TREE, limit=limit, max_neighbors=MAX_ROWS, metric=metric, ordered=False)
+def _scan(
+    queries: Buffer, points: Buffer, query_counts: Buffer, counts: Buffer, *, width: int, limit: float, metric: int
+) -> tuple[Buffer]:
+    check_pairs(len(queries) * width)
+    spans = stacked_spans("vector_pool", points, counts, queries, query_counts)
+    (places,) = ball_query(queries, points, spans, count=width, low=0.0, high=limit, absent=-1, metric=metric)
+    found = places > places[:, :1]  # the padding repeats the first
+    found[:, 0] = True
+    return (namespace(places).where(found & (places[:, :1] >= 0), places + cast(spans[:, :1], "int32"), -1),)
 
 
-def _search_shapes(
-    queries: Spec, points: Spec, query_batch: Spec, batch: Spec, *, limit: float, metric: int
-) -> tuple[Spec, Spec, Spec]:
-    return list_specs(queries)
+def _scan_shapes(
+    queries: Spec, points: Spec, query_counts: Spec, counts: Spec, *, width: int, limit: float, metric: int
+) -> tuple[Spec]:
+    return (Spec((queries.shape[0], width), "int32"),)
 
 
-_around = Op("openpcdet_neighbors", _search, _search_shapes)
+_first_neighbors = Op("openpcdet_first_neighbors", _scan, _scan_shapes)
 
 
 def _neighbors(
-    xyz: Tensor, counts: Tensor, new_xyz: Tensor, new_counts: Tensor, distance: float, neighbor_type: int
-) -> tuple[Tensor, Tensor]:
-    """The query and the row of each pair of neighbours, ascending."""
-    metric, limit = (L2, torch.tensor(distance).square()) if neighbor_type == _BALL else (LINF, torch.tensor(distance))
-    labels = stack_labels(new_counts, new_xyz), stack_labels(counts, xyz)
-    _, rows, splits = _around(new_xyz.float(), xyz.float(), *labels, limit=limit.item(), metric=metric)
-    queries = torch.repeat_interleave(splits.diff(), output_size=len(rows))
-    return queries, (queries << 32 | rows).sort().values & 2**32 - 1
+    xyz: Tensor, counts: Tensor, new_xyz: Tensor, new_counts: Tensor, distance: float, neighbor_type: int, width: int
+) -> Tensor:
+    """(Q, width) rows of each query's first neighbours, padded with -1."""
+    metric, limit = (L2, np.float32(distance) ** 2) if neighbor_type == _BALL else (LINF, np.float32(distance))
+    clouds = new_xyz.float(), xyz.float(), new_counts, counts
+    return _first_neighbors(*clouds, width=width, limit=float(limit), metric=metric)[0]
 
 
 def query_stacked_local_neighbor_idxs_wrapper_stack(
@@ -65,9 +75,9 @@ def query_stacked_local_neighbor_idxs_wrapper_stack(
     neighbor_type: int,
 ) -> None:
     """Put each query's first neighbours in `lists`, and where they start and how many they are in `start_len`."""
-    queries, rows = _neighbors(xyz, counts, new_xyz, new_counts, distance, neighbor_type)
-    kept = ranks(queries) < (nsample if 0 < nsample < _LONGEST_LIST else _LONGEST_LIST)
-    rows, lengths = rows[kept], queries[kept].bincount(minlength=len(new_xyz))
+    width = nsample if 0 < nsample < _LONGEST_LIST else _LONGEST_LIST
+    table = _neighbors(xyz, counts, new_xyz, new_counts, distance, neighbor_type, width)
+    rows, lengths = table[table >= 0], (table >= 0).sum(1)
     start_len.copy_(torch.stack([lengths.cumsum(0) - lengths, lengths], 1))
     total.fill_(len(rows))
     if len(rows) <= len(lists):
@@ -117,7 +127,12 @@ def vector_pool_wrapper(
     pooling_type: int,
 ) -> int:
     """Sum features and offsets by cell. Each neighbour that was used is listed in `triples` as row, query and cell."""
-    queries, rows = _neighbors(xyz, counts, new_xyz, new_counts, distance, neighbor_type)
+    search = partial(_neighbors, xyz, counts, new_xyz, new_counts, distance, neighbor_type)
+    table = search(_FIRST_WIDTH)
+    while (table[:, -1] >= 0).any():
+        table = search(4 * table.shape[1])
+    queries, columns = torch.where(table >= 0)
+    rows = table[queries, columns].long()
     offsets, size = xyz[rows] - new_xyz[queries], cell_counts.shape[1]
     x, y, z = ((offsets + distance) / (2 * distance / xyz.new_tensor([x_cells, y_cells, z_cells]))).floor().long().T
     cells = queries * size + ((x * y_cells + y) * z_cells + z).clamp(0, size - 1)
