@@ -44,6 +44,19 @@ def test_reductions(device, reduce, shape):
     assert torch.equal(vl.segment_reduce(features, index.int(), reduce=reduce), ours[:14])
 
 
+def test_a_segment_too_long_to_walk(device):
+    features, index = torch.arange(300.0, device=device), (torch.arange(300, device=device) % 100 == 0).long()
+    assert vl.segment_reduce(features, index, 20)[:2].tolist() == [299 * 150 - 300, 300]
+
+
+@pytest.mark.gpu
+def test_the_same_bits_on_every_run():
+    features, index = torch.randn(200_000, 18, device="cuda"), torch.randint(-1, 7000, (200_000,), device="cuda")
+    sums = vl.segment_reduce(features, index)
+    assert_close(sums.cpu(), vl.segment_reduce(features.cpu(), index.cpu()), atol=1e-4, rtol=1e-4)
+    assert all(torch.equal(vl.segment_reduce(features, index, 7000), sums) for _ in range(20))
+
+
 def test_softmax(device):
     features, index = problem(device, (18,))
     assert_same_with_gradient(vl.segment_softmax(features, index), looped_softmax(features, index), features)

@@ -1,6 +1,8 @@
 """The planner: which rows share a segment?"""
 
-from typing import NamedTuple
+from functools import cache
+from importlib import import_module
+from typing import Any, NamedTuple
 
 from voxloom.frameworks import Array, Op, Spec, framework_of
 from voxloom.frameworks.checks import MAX_ROWS
@@ -17,15 +19,13 @@ class Segments(NamedTuple):
         splits: (M + 1,): segment i holds the rows `order[splits[i]:splits[i + 1]]`, in ascending order.
         order: (N,).
         owners: (N, 1): each row's segment, or -1.
+        counts: (M,).
     """
 
     splits: Array
     order: Array
     owners: Array
-
-    @property
-    def counts(self) -> Array:
-        return self.splits[1:] - self.splits[:-1]
+    counts: Array
 
     @property
     def adjacency(self) -> Adjacency:
@@ -34,7 +34,7 @@ class Segments(NamedTuple):
 
     def reduce(self, x: Array, reduce: str) -> Array:
         """(M, C) from (N, C)."""
-        return reduce_rows(x, self.adjacency, reduce, self.counts if reduce == "mean" else None)
+        return reduce_rows(x, self.adjacency, reduce, self.counts)
 
     def spread(self, y: Array) -> Array:
         """(N, C) from (M, C): each row gets its segment's values, or 0."""
@@ -65,22 +65,30 @@ def _checked_count(caller: str, index: Buffer, count: int | None, lowest: int) -
     return high + 1 if count is None else count
 
 
+@cache
+def _cuda() -> Any:
+    return import_module("voxloom.segments.cuda")
+
+
 def _group_forward(index: Buffer, *, caller: str, count: int | None, lowest: int) -> tuple[Buffer, ...]:
     if "uint" in str(index.dtype):  # PyTorch cannot compare these
         index = cast(index, "float64")
-    if count is not None and framework_of(index).capturing(index):
-        # No value can be read, so what would be refused is skipped.
+    framework, checked = framework_of(index), count is None
+    count = _checked_count(caller, index, None, lowest) if count is None else count
+    if framework.capturing(index):  # no value can be read, so what would be refused is skipped
         index = namespace(index).where((index >= 0) & (index < count), index, -1)
-    else:
-        count = _checked_count(caller, index, count, lowest)
+    elif framework.uses_triton(index) and (short := _cuda().sort_short_segments(index, count, lowest)):
+        return short
+    elif not checked:
+        _checked_count(caller, index, count, lowest)
     owners = namespace(index).asarray(index[:, None], dtype=namespace(index).int32, copy=True)
     splits, order, _ = KERNELS["transpose_csr"](owners, None, full((count, 0), 0, index))
-    return splits, order, owners
+    return splits, order, owners, splits[1:] - splits[:-1]
 
 
-def _group_shapes(index: Spec, *, caller: str, count: int | None, lowest: int) -> tuple[Spec, Spec, Spec]:
+def _group_shapes(index: Spec, *, caller: str, count: int | None, lowest: int) -> tuple[Spec, Spec, Spec, Spec]:
     splits = Spec((None if count is None else count + 1,), "int32")
-    return splits, Spec(index.shape, "int32"), Spec((index.shape[0], 1), "int32")
+    return splits, Spec(index.shape, "int32"), Spec((index.shape[0], 1), "int32"), Spec((count,), "int32")
 
 
 _group = Op("group_rows", _group_forward, _group_shapes)

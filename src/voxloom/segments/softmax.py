@@ -19,7 +19,7 @@ def softmax(x: Array, segments: Segments) -> Array:
     return framework.astype(y, dtype)
 
 
-def _forward(x: Buffer, splits: Buffer, order: Buffer, owners: Buffer) -> tuple[Buffer]:
+def _forward(x: Buffer, splits: Buffer, order: Buffer, owners: Buffer, counts: Buffer) -> tuple[Buffer]:
     def sums(values: Buffer, splits: Buffer, columns: Buffer) -> Buffer:
         return KERNELS["spmm"](values, None, splits, columns, None, None, None)[0]
 
@@ -34,7 +34,7 @@ def _forward(x: Buffer, splits: Buffer, order: Buffer, owners: Buffer) -> tuple[
     return (y,)
 
 
-def _shapes(x: Spec, splits: Spec, order: Spec, owners: Spec) -> tuple[Spec]:
+def _shapes(x: Spec, splits: Spec, order: Spec, owners: Spec, counts: Spec) -> tuple[Spec]:
     return (x,)
 
 

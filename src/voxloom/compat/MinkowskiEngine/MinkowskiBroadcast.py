@@ -1,5 +1,7 @@
 """Handing each cloud's pooled features back to its rows."""
 
+import operator
+
 import torch
 
 from voxloom.compat.MinkowskiEngine.MinkowskiCommon import MinkowskiModuleBase
@@ -14,19 +16,19 @@ class MinkowskiBroadcast(MinkowskiModuleBase):
         return input._with(self._combine(input._F, clouds.spread(input_glob._F)))
 
     @staticmethod
-    def _combine(own: torch.Tensor, pooled: torch.Tensor) -> torch.Tensor:
+    def _combine(own: torch.Tensor, pooled: torch.Tensor, /) -> torch.Tensor:
         return pooled
 
 
 class MinkowskiBroadcastAddition(MinkowskiBroadcast):
-    _combine = staticmethod(torch.add)
+    _combine = staticmethod(operator.add)
 
 
 class MinkowskiBroadcastMultiplication(MinkowskiBroadcast):
-    _combine = staticmethod(torch.mul)
+    _combine = staticmethod(operator.mul)
 
 
 class MinkowskiBroadcastConcatenation(MinkowskiBroadcast):
     @staticmethod
-    def _combine(own: torch.Tensor, pooled: torch.Tensor) -> torch.Tensor:
+    def _combine(own: torch.Tensor, pooled: torch.Tensor, /) -> torch.Tensor:
         return torch.cat([own, pooled], 1)

@@ -48,8 +48,8 @@ class _Convolution(Fusible, MinkowskiModuleBase):
 
     def _fuse(self, input: SparseTensor, chain: Chain | None, coordinates: Any = None) -> SparseTensor:
         check_input(self, input)
-        name, generator, bias = type(self).__name__, self.kernel_generator, self.bias
-        bias = None if bias is None else bias.flatten()
+        name, generator = type(self).__name__, self.kernel_generator
+        bias = None if self.bias is None else self.bias.flatten()
         if self.use_mm:
             return input._with(nn.functional.linear(input._F, self.kernel.T, bias))
         (weight, groups), manager, in_key = self._weight(), input._manager, input.coordinate_map_key

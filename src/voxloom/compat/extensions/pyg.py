@@ -13,8 +13,8 @@ _LIBRARY = torch.library.Library("pyg", "FRAGMENT")
 _CLOUDS = "Tensor x, Tensor y, Tensor? ptr_x, Tensor? ptr_y"
 
 
-def _labels(*pointers: Tensor | None) -> list[Tensor | None]:
-    return [None if ptr is None else torch.repeat_interleave(ptr.diff()) for ptr in pointers]
+def _labels(ptr: Tensor | None) -> Tensor | None:
+    return None if ptr is None else torch.repeat_interleave(ptr.diff())
 
 
 def _fps(src: Tensor, ptr: Tensor, ratio: float, random_start: bool) -> Tensor:
@@ -22,17 +22,17 @@ def _fps(src: Tensor, ptr: Tensor, ratio: float, random_start: bool) -> Tensor:
 
 
 def _knn(x: Tensor, y: Tensor, ptr_x: Tensor, ptr_y: Tensor, k: int, cosine: bool, workers: int) -> Tensor:
-    return torch_cluster.knn(x, y, k, *_labels(ptr_x, ptr_y), cosine)
+    return torch_cluster.knn(x, y, k, _labels(ptr_x), _labels(ptr_y), cosine)
 
 
 def _radius(
     x: Tensor, y: Tensor, ptr_x: Tensor, ptr_y: Tensor, r: float, most: int, workers: int, skip: bool
 ) -> Tensor:
-    return torch_cluster.radius(x, y, r, *_labels(ptr_x, ptr_y), most, ignore_same_index=skip)
+    return torch_cluster.radius(x, y, r, _labels(ptr_x), _labels(ptr_y), most, ignore_same_index=skip)
 
 
 def _nearest(x: Tensor, y: Tensor, ptr_x: Tensor, ptr_y: Tensor) -> Tensor:
-    return torch_cluster.nearest(x, y, *_labels(ptr_x, ptr_y))
+    return torch_cluster.nearest(x, y, _labels(ptr_x), _labels(ptr_y))
 
 
 _OPERATORS: dict[str, tuple[str, Callable[..., Any]]] = {

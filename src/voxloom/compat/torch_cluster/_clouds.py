@@ -19,12 +19,14 @@ def as_cloud(caller: str, points: Tensor, batch: Tensor | None) -> tuple[Tensor,
     return torch.nn.functional.pad(points, (0, 3 - points.size(1))) if points.size(1) < 3 else points, batch
 
 
-def as_clouds(caller: str, x: Tensor, y: Tensor, batch_x: Tensor | None, batch_y: Tensor | None) -> list[Tensor]:
+def as_clouds(
+    caller: str, x: Tensor, y: Tensor, batch_x: Tensor | None, batch_y: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The same for points and queries, in the order given."""
     if x.shape[1:].numel() != y.shape[1:].numel():
         raise ValueError(f"{caller}: x has shape {tuple(x.shape)} and y {tuple(y.shape)}. Pass points of one width.")
     (x, batch_x), (y, batch_y) = as_cloud(caller, x, batch_x), as_cloud(caller, y, batch_y)
-    return [x, y.to(x.dtype), batch_x, batch_y]
+    return x, y.to(x.dtype), batch_x, batch_y
 
 
 def distance_blocks(x: Tensor, y: Tensor, batch_x: Tensor, batch_y: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:

@@ -44,19 +44,22 @@ class Layout:
         self.rows = self.flatten(src.long() if src.dtype == torch.bool else src)
         if not src.numel() or self._lanes > 1:
             self.count = count if count is not None else int(index.max()) + 1 if index.numel() else 0
-            check_array(caller, "src", framework, self.rows, ("N", "C"), FEATURE_TYPES)
-            lanes = torch.arange(self._lanes, device=src.device)
-            index = index.reshape(self.length, self._lanes).long() if src.numel() else lanes.new_zeros(self.length, 1)
-            index = (index * self._lanes + lanes).flatten().clamp_(min=-1)
-            count = as_integer(caller, "the result's size", self.count * self._lanes, 0, MAX_ROWS)
-            self.segments = group_rows(caller, index, count, skipping=indptr is not None)
-        elif indptr is None:
+            self.segments = self._lane_by_lane(caller, index, skipping=indptr is not None)
+            return
+        if indptr is None:
             self.segments = group_rows(caller, index.flatten(), count, skipping=False)
-            self.count = len(self.segments.splits) - 1
         else:
+            splits = indptr[(0,) * (indptr.dim() - 1)].to(torch.int32, copy=True)
             order = torch.arange(self.length, dtype=torch.int32, device=src.device)
-            self.segments = Segments(indptr.flatten()[: count + 1].to(order, copy=True), order, index.int().view(-1, 1))
-            self.count = count
+            self.segments = Segments(splits, order, index.int().view(-1, 1), splits.diff())
+        self.count = len(self.segments.counts)
+
+    def _lane_by_lane(self, caller: str, index: Tensor, *, skipping: bool) -> Segments:
+        as_integer(caller, "the number of values", len(self.rows), 0, MAX_ROWS)
+        count = as_integer(caller, "the number of results", self.count * self._lanes, 0, MAX_ROWS)
+        lanes = torch.arange(self._lanes, device=index.device)
+        index = index.reshape(self.length, -1).long() if self.rows.numel() else lanes.new_zeros(self.length, 1)
+        return group_rows(caller, (index * self._lanes + lanes).flatten().clamp_(min=-1), count, skipping=skipping)
 
     def flatten(self, tensor: Tensor) -> Tensor:
         """A tensor shaped like `src` or like the result, as rows."""

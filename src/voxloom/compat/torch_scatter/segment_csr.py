@@ -19,8 +19,8 @@ def _owners(caller: str, indptr: Tensor, length: int) -> Tensor:
 
 
 def _ranged(caller: str, src: Tensor, indptr: Tensor) -> Layout:
-    dim = indptr.dim() - 1
-    return Layout(caller, src, _owners(caller, indptr, src.size(dim)), dim, max(indptr.size(-1) - 1, 0), indptr)
+    dim, indptr = indptr.dim() - 1, indptr if indptr.size(-1) else indptr.new_zeros(*indptr.shape[:-1], 1)
+    return Layout(caller, src, _owners(caller, indptr, src.size(dim)), dim, indptr.size(-1) - 1, indptr)
 
 
 def _written(result: Tensor, out: Tensor | None) -> Tensor:

@@ -36,7 +36,7 @@ def sparse_quantize(
     firsts, inverse = unique_rows(cells := as_int32(cells))
     if return_maps_only and labels is None:
         return (firsts, inverse) if return_inverse else firsts
-    results = [cells[firsts]]
+    results: list[Any] = [cells[firsts]]
     if labels is not None:
         given = torch.as_tensor(labels, device=device).flatten().int()
         results.append(given[firsts].index_fill_(0, inverse[given != given[firsts][inverse]], ignore_label))
