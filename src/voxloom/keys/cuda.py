@@ -32,6 +32,7 @@ def pop_field(key: tl.tensor, low: tl.tensor, bits: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def pack_rows(sites: tl.tensor, low: tl.tensor, bits: tl.tensor) -> tl.tensor:
-    """The (rows, 1) keys of a tile of (batch, *coords). `low` and `bits` have one row."""
-    shift = tl.cumsum(bits, 1, reverse=True) - bits
-    return tl.sum(sites.to(tl.int64) - low << shift.to(tl.int64), 1, keep_dims=True)
+    """The (rows, 1) keys of a tile of (batch, *coords). `low` and `bits` have an entry per column."""
+    column = tl.arange(0, sites.shape[1])
+    shift = tl.sum(tl.where(column[:, None] > column[None, :], bits[:, None], 0), 0)  # Triton 3.6 fails on a cumsum
+    return tl.sum(sites.to(tl.int64) - low[None, :] << shift.to(tl.int64)[None, :], 1, keep_dims=True)

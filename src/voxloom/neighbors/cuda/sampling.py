@@ -22,8 +22,8 @@ from voxloom.runtime.launch import cdiv, cuda_kernel, next_power_of_2
 WARPS = {1024: 4, 4096: 8}
 """For each number of points that one program samples."""
 
-GROUPS, TOP, SAMPLE_WARPS = 64, 8, 1
-GROUP_BLOCKS = 256, 2048  # the points of a small and of a large group that are lowered at once
+GROUPS, TOP = 128, 8
+GROUP_BLOCKS = 128, 1024  # the points of a small and of a large group that are lowered at once
 _ROUNDS = 16  # between looks at the progress
 
 
@@ -38,33 +38,28 @@ def farthest(
     repeat: bool,
 ) -> tuple[torch.Tensor]:
     size, order, splits = points.shape[-2], None, None
-    chosen = points.new_full((clouds, count), -1, dtype=torch.int64)
+    may_wait = not (points.is_cuda and torch.cuda.is_current_stream_capturing())
     if batch is not None:
         labels, order = batch.sort(stable=True)
         splits = torch.searchsorted(labels, torch.arange(clouds + 1, device=batch.device))
-        size = size if batch.is_cuda and torch.cuda.is_current_stream_capturing() else int(splits.diff().max())
-    cloud, options = (points, order, splits, chosen), {"REPEAT": repeat, "enable_fp_fusion": False}
-    sizes = size, count, ceiling
+        size = int(splits.diff().max()) if may_wait else size
+    chosen = points.new_full((clouds, count), -1, dtype=torch.int64)
+    arrays, sizes = (points, order, splits, chosen), (size, count, ceiling)
+    options = {"REPEAT": repeat, "enable_fp_fusion": False}
     if block := next((block for block in WARPS if block >= size), None):
-        _sample(
-            clouds, *cloud, starts, None, None, None, *sizes, BLOCK=block, GROUPS=0, num_warps=WARPS[block], **options
-        )
+        sample = _sample.variant(BLOCK=block, GROUPS=0, num_warps=WARPS[block], **options)
+        sample(clouds, *arrays, starts, None, None, None, *sizes)
         return (chosen,)
-    progress, distances = (
-        chosen.new_zeros((clouds, 2), dtype=torch.int32),
-        points.new_empty(points.numel() // 3 + clouds * GROUPS),
-    )
-    named = points.new_empty(clouds * GROUPS * (TOP + 1)), progress.new_empty(clouds * GROUPS * (TOP + 1))
-    block = GROUP_BLOCKS[size > 2 * GROUP_BLOCKS[0] * GROUPS]
+    block, entries = GROUP_BLOCKS[size > 2 * GROUP_BLOCKS[0] * GROUPS], clouds * GROUPS * (TOP + 1)
     nominate = _nominate.variant(BLOCK=block, GROUPS=GROUPS, TOP=TOP, num_warps=cdiv(block, 256), **options)
-    sample = _sample.variant(BLOCK=GROUPS * TOP, GROUPS=GROUPS, num_warps=SAMPLE_WARPS, **options)
-    for _ in range(cdiv(count, _ROUNDS)):  # a round takes a sample at least; once a cloud has all, it does nothing
-        for _ in range(min(_ROUNDS, count)):
-            nominate(clouds * GROUPS, *cloud, distances, progress, *named, *sizes)
-            sample(clouds, *cloud, starts, progress, *named, *sizes)
-        if not (points.is_cuda and torch.cuda.is_current_stream_capturing()) and all(
-            done == count for _, done in progress.tolist()
-        ):
+    sample = _sample.variant(BLOCK=GROUPS * TOP, GROUPS=GROUPS, num_warps=4, **options)
+    progress = chosen.new_zeros((clouds, 2), dtype=torch.int32)
+    distances = points.new_empty(points.numel() // 3 + clouds * GROUPS)
+    state = progress, points.new_empty(entries), progress.new_empty(entries)
+    for rounds in range(1, count + 1):  # each takes a sample at least, and does nothing for a cloud that has all
+        nominate(clouds * GROUPS, *arrays, distances, *state, *sizes)
+        sample(clouds, *arrays, starts, *state, *sizes)
+        if may_wait and rounds % _ROUNDS == 0 and all(done == count for _, done in progress.tolist()):
             break
     return (chosen,)
 
@@ -130,8 +125,8 @@ def _nominate(
     chosen: tl.tensor,
     distances: tl.tensor,
     progress: tl.tensor,
-    named: tl.tensor,
-    named_rows: tl.tensor,
+    candidates: tl.tensor,
+    candidate_rows: tl.tensor,
     size: tl.int32,
     count: tl.int32,
     ceiling: tl.float64,
@@ -141,7 +136,7 @@ def _nominate(
     TOP: tl.constexpr,
 ) -> None:
     # A program owns a group: one point of each run of GROUPS, at a scrambled place so that it is no one region.
-    # `progress` has the first of the last round's samples, and their end. A cloud's `named` are (TOP + 1, GROUPS).
+    # `progress` has the first of the last round's samples, and their end. A cloud's `candidates` are (TOP + 1, GROUPS).
     cloud, group = (tl.program_id(0) // GROUPS).to(tl.int64), tl.program_id(0) % GROUPS
     applied, done = tl.load(progress + 2 * cloud), tl.load(progress + 2 * cloud + 1)
     if done == count:
@@ -170,8 +165,8 @@ def _nominate(
         if rank == TOP:
             best, best_row = tl.where(best < 0, second, best), tl.where(best < 0, second_row, best_row)
         most, most_row = _farthest_of(best, best_row)
-        tl.store(named + (cloud * (TOP + 1) + rank) * GROUPS + group, most)
-        tl.store(named_rows + (cloud * (TOP + 1) + rank) * GROUPS + group, most_row)
+        tl.store(candidates + (cloud * (TOP + 1) + rank) * GROUPS + group, most)
+        tl.store(candidate_rows + (cloud * (TOP + 1) + rank) * GROUPS + group, most_row)
         best = tl.where(best_row == most_row, -1, best)
 
 
@@ -183,8 +178,8 @@ def _sample(
     chosen: tl.tensor,
     starts: tl.tensor,
     progress: tl.tensor,
-    named: tl.tensor,
-    named_rows: tl.tensor,
+    candidates: tl.tensor,
+    candidate_rows: tl.tensor,
     size: tl.int32,
     count: tl.int32,
     ceiling: tl.float64,
@@ -200,9 +195,9 @@ def _sample(
         bound, bound_row, done = tl.full((), -1, distance.dtype), tl.full((), 0, tl.int32), tl.full((), 0, tl.int32)
     else:
         at, done = cloud * (BLOCK + GROUPS), tl.load(progress + 2 * cloud + 1)
-        distance, rest = tl.load(named + at + lane), at + BLOCK + tl.arange(0, GROUPS)
-        row, point, _ = _load_members(points, None, first, tl.load(named_rows + at + lane), distance >= 0, ceiling)
-        bound, bound_row = _farthest_of(tl.load(named + rest), tl.load(named_rows + rest))
+        distance, rest = tl.load(candidates + at + lane), at + BLOCK + tl.arange(0, GROUPS)
+        row, point, _ = _load_members(points, None, first, tl.load(candidate_rows + at + lane), distance >= 0, ceiling)
+        bound, bound_row = _farthest_of(tl.load(candidates + rest), tl.load(candidate_rows + rest))
     most, sample = _farthest_of(distance, row)
     if starts is not None:
         sample = tl.where(done == 0, tl.load(starts + cloud).to(tl.int32), sample)

@@ -166,7 +166,7 @@ def _pack(
     REVERSE_AXES: tl.constexpr,
     RECIPROCAL: tl.constexpr,
 ) -> None:
-    i, column = tl.program_id(0).to(tl.int64) * _BLOCK + tl.arange(0, _BLOCK), tl.arange(0, COLUMNS)[None, :]
+    i, column = tl.program_id(0).to(tl.int64) * _BLOCK + tl.arange(0, _BLOCK), tl.arange(0, COLUMNS)
     entry, inside = locate(points, batch, rule, i, i < rows, stride, AXES, COLUMNS, REVERSE_AXES, RECIPROCAL)
     low, high = -tl.load(bounds + column, column <= AXES, 0), tl.load(bounds + 1 + AXES + column, column <= AXES, 0)
     key = pack_rows(entry, low, field_bits(low, high))
