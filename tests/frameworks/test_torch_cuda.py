@@ -79,7 +79,7 @@ def test_plans_move_between_devices_and_planning_goes_on():
 
 def test_a_loader_pins_planned_batches():
     x = next(iter(DataLoader([scan(0), scan(1)], 2, collate_fn=vl.nn.collate, pin_memory=True)))
-    assert x.features.is_pinned() and x.coords.is_pinned()
+    assert x.features.is_pinned() and x.sites._coords.is_pinned()
     assert_close(x.to("cuda", non_blocking=True).batch.cpu(), x.batch)
 
 

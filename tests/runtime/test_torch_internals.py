@@ -39,11 +39,12 @@ def test_a_module_shows_its_parts_and_hooks():
         norm.register_forward_pre_hook,
         norm.register_full_backward_hook,
         norm.register_full_backward_pre_hook,
-        torch.nn.modules.module.register_module_forward_hook,
     ):
         assert internals.unobserved(norm)
         with register(print):
-            assert not internals.unobserved(norm)
+            assert not internals.unobserved(norm) and not internals.any_global_hook()
+    with torch.nn.modules.module.register_module_forward_hook(print):
+        assert internals.any_global_hook()
 
 
 def test_edits_are_counted():

@@ -98,8 +98,9 @@ class Framework(ABC):
         """The length of the first axis, in a form that `reshape` takes even while tracing."""
         return array.shape[0]
 
-    def has_symbolic_sizes(self) -> bool:
-        """Whether a compiler is tracing, for which a row count may be a symbol that cannot be compared yet."""
+    @staticmethod
+    def is_compiling() -> bool:
+        """Whether a compiler is tracing, under which an int may stand for a size that cannot be compared yet."""
         return False
 
     def require_same_rows(self, array: Array, other: Array, message: str) -> None:
@@ -112,6 +113,10 @@ class Framework(ABC):
 
     def needs_sizes(self, *arrays: Array) -> bool:
         """Whether an operator on these arrays must know the size of its results before it sees the data."""
+        return False
+
+    def plainly_features_of(self, features: Array, rows: Array) -> bool:
+        """A short cut past the checks: whether this is a plain matrix of floats that goes with another array's rows."""
         return False
 
     def launches_eagerly(self, array: Array) -> bool:

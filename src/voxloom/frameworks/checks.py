@@ -33,14 +33,14 @@ def check_array(
     if not fits:
         layout = f"({', '.join(map(str, shape))}{',' * (len(shape) == 1)})"
         raise ValueError(f"{caller}: {name} has shape {tuple(actual)}. Pass an array of shape {layout}.")
-    if shape and type(actual[0]) is int and not framework.has_symbolic_sizes() and actual[0] > MAX_ROWS:
+    if shape and type(actual[0]) is int and not framework.is_compiling() and actual[0] > MAX_ROWS:
         raise ValueError(f"{caller}: {name} has {actual[0]:,} rows, and the limit is {MAX_ROWS:,}. Split the input.")
 
 
 def check_same_rows(caller: str, name: str, array: Array, other_name: str, other: Array) -> None:
     """Require as many rows in `array` as in `other`. Counts that are not known yet are compared when they are."""
     rows, wanted, framework = array.shape[0], other.shape[0], framework_of(array)
-    if rows is None or wanted is None or framework.has_symbolic_sizes():
+    if type(rows) is not int or type(wanted) is not int or framework.is_compiling():
         message = f"{caller}: {name} and {other_name} differ in their number of rows. Pass one row for each."
         framework.require_same_rows(array, other, message)
     elif rows != wanted:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from voxloom.frameworks.base import HALF_TYPES, Array, Framework
+from voxloom.frameworks.base import FLOAT_TYPES, HALF_TYPES, Array, Framework
 from voxloom.frameworks.op import Op
 from voxloom.runtime.dispatch import Buffer
 
@@ -78,6 +78,10 @@ class NumPy(Framework):
 
     def copy(self, array: Array) -> Array:
         return np.array(array, order="C")
+
+    def plainly_features_of(self, features: Array, rows: Array) -> bool:
+        plain = type(features) is np.ndarray and features.ndim == 2
+        return plain and len(features) == len(rows) and _name(features.dtype) in FLOAT_TYPES
 
     def protected(self, array: Array) -> Array:
         view = array.view()

@@ -1,6 +1,6 @@
 """Layers that hold other layers, and fuse them."""
 
-from collections.abc import Iterable
+from collections.abc import Reversible
 from typing import Any
 
 from torch import nn
@@ -27,13 +27,10 @@ class Sequential(Fusible, nn.Sequential):
 
     def forward(self, x: SparseTensor, onto: Sites | SparseTensor | None = None) -> Any:
         """Run the layers in turn. The first is given `onto`, if there is one."""
-        return run(self._layers(), x) if onto is None else run(self._layers(), x, onto)
+        return run(self._layers(x), x) if onto is None else run(self._layers(x), x, onto)
 
-    def _layers(self) -> Iterable[Any]:
+    def _layers(self, x: SparseTensor) -> Reversible[Any]:
         return children(self).values()
-
-    def _fuse(self, x: SparseTensor, chain: Chain, *onto: Any) -> Any:
-        return chain.start(self._layers(), x, *onto)
 
 
 class Residual(Fusible, nn.Module):
@@ -57,18 +54,15 @@ class Residual(Fusible, nn.Module):
     def forward(self, x: SparseTensor) -> SparseTensor:
         return run(self._layers(x), x)
 
-    def _layers(self, x: SparseTensor) -> Iterable[Any]:
+    def _layers(self, x: SparseTensor) -> Reversible[Any]:
         return children(self)["body"], self._sum(x)
 
     def _sum(self, x: SparseTensor) -> Add:
         shortcut = children(self).get("shortcut")
         return Add(x if shortcut is None else run((shortcut,), x))
 
-    def _fuse(self, x: SparseTensor, chain: Chain) -> Any:
-        return chain.start(self._layers(x), x)
 
-
-def run(layers: Iterable[Any], x: SparseTensor, *onto: Any) -> Any:
+def run(layers: Reversible[Any], x: SparseTensor, *onto: Any) -> Any:
     """Call layers in turn, as a `Sequential` of them would."""
     return Chain(SparseTensor, _takes_features).run(layers, x, *onto)
 

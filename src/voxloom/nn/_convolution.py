@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.compiler import is_dynamo_compiling
 
 from voxloom.frameworks.checks import as_integer, as_integers
+from voxloom.frameworks.torch import FLOATS
 from voxloom.nn._fusion import NO_EPILOGUE, Chain, Fusible
-from voxloom.runtime.torch_internals import any_autocast
+from voxloom.primitives import Taps
+from voxloom.runtime.torch_internals import any_autocast, own_tensors
 from voxloom.sparse import Sites, SparseTensor, plans
 from voxloom.sparse.convolution import prepare
 from voxloom.sparse.limits import MAX_WEIGHTS
@@ -41,7 +44,7 @@ class _Convolution(Fusible, nn.Module):
             raise ValueError(
                 f"{name}: a weight of shape {shape} has over {MAX_WEIGHTS:,} entries. Use fewer channels or taps."
             )
-        self._window = window
+        self._window, self._shape = window, shape
         self.weight = nn.Parameter(torch.empty(shape))
         self.bias = nn.Parameter(torch.empty(self.out_channels)) if bias else None
         self.reset_parameters()
@@ -59,41 +62,58 @@ class _Convolution(Fusible, nn.Module):
             f"{self.in_channels}, {self.out_channels}, {geometry}, groups={self.groups}, bias={self.bias is not None}"
         )
 
-    def _plan(self, sites: Sites, onto: Any) -> plans.Plan:
+    def _plan(self, sites: Sites, onto: Any) -> tuple[Sites, Taps]:
         raise NotImplementedError
 
     def _fuse(self, x: SparseTensor, chain: Chain | None, onto: Any = None) -> SparseTensor:
-        name, weight, bias, kernel = type(self).__name__, self.weight, self.bias, self._window.kernel
-        if not isinstance(x, SparseTensor):
-            check_tensor(name, x)
+        weight, bias, dtype = own_tensors(self)[0].get("weight"), self.bias, None
+        if type(x) is SparseTensor and self.groups == 1:
+            features, coords = x._features, x._sites._coords
+            if type(coords) is torch.Tensor and coords.shape[1] == len(self._shape) - 2:
+                dtype = usual_type(features, coords, weight, bias, self._shape, self.in_channels, self.out_channels)
+        if dtype is None:
+            features, weight = self._checked(x)
+        else:
+            features = features if features.dtype is dtype else features.to(dtype)
+            weight = (weight if weight.dtype is dtype else weight.to(dtype)).flatten(0, -3)
+        sites, taps = self._plan(x._sites, onto)
+        epilogue = NO_EPILOGUE
+        if chain is not None:
+            epilogue = chain.epilogue(sites, weight.shape[2], features.dtype)
+            if taps.symmetric:  # within a network, more layers will use this map
+                taps.schedule()
+        return trusted_tensor(epilogue.convolve(features, weight, taps, bias, sites._batch, self.groups), sites)
+
+    def _checked(self, x: SparseTensor) -> tuple[torch.Tensor, torch.Tensor]:
+        name, weight, kernel = type(self).__name__, self.weight, self._window.kernel
+        check_tensor(name, x, planning=True)
         check_axes(name, x._sites, len(kernel))
         if weight.shape[:-2] != kernel:
             raise ValueError(
                 f"{name}: weight has been given the shape {tuple(weight.shape)}, but kernel_size is {kernel}. "
                 "Keep the layout (*kernel_size, in_channels / groups, out_channels)."
             )
-        features, weight = operands(name, x, weight, bias, self.groups)
-        sites, taps = self._plan(x._sites, onto)
-        epilogue = NO_EPILOGUE if chain is None else chain.epilogue(sites, weight.shape[2], features.dtype)
-        return trusted_tensor(epilogue.convolve(features, weight, taps, bias, sites._batch, self.groups), sites)
+        return prepare(name, x._features, weight, self.bias, self.groups)
 
 
-def operands(
-    caller: str, x: SparseTensor, weight: torch.Tensor, bias: torch.Tensor | None, groups: int
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """`prepare`, with a short cut for the usual case, as a GPU waits for these checks in every layer."""
-    features, batch = x._features, x._sites._batch
-    if (
-        bias is None
-        and groups == 1
-        and type(features) is type(batch) is torch.Tensor
-        and not torch.compiler.is_compiling()
-    ):
-        fits = features.shape == (batch.shape[0], weight.shape[-2]) and features.device == weight.device == batch.device
-        if fits and features.dtype is weight.dtype and weight.is_floating_point() and not any_autocast():
-            return features, weight.flatten(0, -3)
-    check_tensor(caller, x, planning=True)
-    return prepare(caller, features, weight, bias, groups)
+def usual_type(
+    x: Any, sites: torch.Tensor, weight: Any, bias: Any, shape: tuple[int, ...], inputs: int, outputs: int
+) -> torch.dtype | None:
+    """The type in which to convolve operands that plainly fit; None for any others, which need `prepare`.
+
+    This is a short cut, as a GPU waits for the checks of every layer. `sites` is any tensor with a row for each.
+    """
+    if is_dynamo_compiling() or type(x) is not torch.Tensor or weight is None or weight.shape != shape:
+        return None
+    device, dtype = x.device, x.dtype
+    if x.shape != (sites.shape[0], inputs) or weight.device != device or sites.device != device or dtype not in FLOATS:
+        return None
+    if bias is not None and (bias.shape != (outputs,) or bias.device != device or bias.dtype is not weight.dtype):
+        return None
+    if any_autocast():
+        mixed = x.is_cuda and torch.is_autocast_enabled("cuda") and weight.dtype is torch.float32 and dtype.itemsize < 8
+        return torch.get_autocast_dtype("cuda") if mixed else None
+    return dtype if dtype is weight.dtype else None
 
 
 def check_axes(caller: str, sites: Sites, ndim: int) -> None:
@@ -137,10 +157,10 @@ class SubMConv(_Convolution):
     def forward(self, x: SparseTensor) -> SparseTensor:
         return self._fuse(x, None)
 
-    def _plan(self, sites: Sites, onto: Any) -> plans.Plan:
+    def _plan(self, sites: Sites, onto: Any) -> tuple[Sites, Taps]:
         if onto is not None:
             raise TypeError("SubMConv: onto was given, but this layer keeps its input's sites. Use SparseConv.")
-        return plans.Plan(sites, plans.submanifold(sites, self._window))
+        return sites, plans.submanifold(sites, self._window)
 
 
 class SparseConv(_Convolution):
@@ -168,7 +188,7 @@ class SparseConv(_Convolution):
     def forward(self, x: SparseTensor, onto: Sites | SparseTensor | None = None) -> SparseTensor:
         return self._fuse(x, None, onto)
 
-    def _plan(self, sites: Sites, onto: Any) -> plans.Plan:
+    def _plan(self, sites: Sites, onto: Any) -> tuple[Sites, Taps]:
         return plans.strided("SparseConv", sites, self._window, onto)
 
 
@@ -200,5 +220,5 @@ class SparseConvTranspose(_Convolution):
     def forward(self, x: SparseTensor, onto: Sites | SparseTensor | None = None) -> SparseTensor:
         return self._fuse(x, None, onto)
 
-    def _plan(self, sites: Sites, onto: Any) -> plans.Plan:
+    def _plan(self, sites: Sites, onto: Any) -> tuple[Sites, Taps]:
         return plans.transposed("SparseConvTranspose", sites, self._window, self.output_padding, onto)

@@ -4,7 +4,7 @@ This serves `Sequential` and the drop-ins' containers alike. Their sparse tensor
 and `_row_batch`: each row's cloud where some rows may be padding, else None. A layer that has hooks is never fused.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Reversible
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import torch
@@ -12,7 +12,7 @@ from torch import nn
 
 from voxloom.nn._normalization import add_and_rectify, fixed_statistics, normalize, on_real_rows
 from voxloom.primitives import Taps, conv
-from voxloom.runtime.torch_internals import unobserved
+from voxloom.runtime.torch_internals import any_global_hook, unobserved
 
 Layer = TypeVar("Layer", bound=type)
 
@@ -30,13 +30,15 @@ def same_as(kind: type) -> Callable[[Layer], Layer]:
 
 
 class Fusible:
-    """A layer whose `_fuse(x, chain, *args)` stands for a call, and may take layers from the chain or add some to it.
+    """A layer that a `Chain` need not call: a container, or one whose `_fuse(x, chain, *args)` stands for a call.
 
     Attributes:
         _fuses: The type of sparse tensor for which that holds. A subclass with its own `forward` has none.
+        _layers: Of a container, a method that gives the steps that it would run on an input.
     """
 
     _fuses: ClassVar[Any] = ()
+    _layers: Any = None
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -91,51 +93,50 @@ class Chain:
         takes_features: Whether a layer is to be given only the features of one.
     """
 
-    def __init__(self, tensor: type, takes_features: Callable[[nn.Module], bool]) -> None:
-        self._tensor, self._takes_features = tensor, takes_features
-        self._waiting: list[Any] = []  # the next is last
+    def __init__(self, tensor: Any, takes_features: Callable[[nn.Module], bool]) -> None:
+        self._tensor, self._takes_features, self._fusing = tensor, takes_features, not any_global_hook()
+        self._waiting: list[Any] = [None]  # the next is last, and None is the end
 
-    def run(self, layers: Iterable[Any], x: Any, *args: Any) -> Any:
-        """Run layers to the end. The first also gets `args`."""
-        x = self.start(layers, x, *args)
-        while self._waiting:
-            x = self._step(x)
+    def run(self, layers: Reversible[Any], x: Any, *args: Any) -> Any:
+        """Run layers to the end. The first that is no container also gets `args`."""
+        waiting = self._waiting
+        waiting += reversed(layers)
+        while (layer := waiting.pop()) is not None:
+            if self._fusing and isinstance(layer, Fusible) and isinstance(x, layer._fuses) and unobserved(layer):  # type: ignore[arg-type]
+                if layer._layers is not None:
+                    waiting += reversed(layer._layers(x))
+                    continue
+                x = layer._fuse(x, self, *args)  # type: ignore[attr-defined]
+            else:
+                x = self._call(layer, x, *args)
+            args = ()
         return x
-
-    def start(self, layers: Iterable[Any], x: Any, *args: Any) -> Any:
-        """Put layers ahead of those that wait, and run the first. This is how a container joins the chain."""
-        layers = list(layers)
-        self._waiting += layers[::-1]
-        return self._step(x, *args) if layers else x
 
     def epilogue(self, sites: Any, channels: int, dtype: torch.dtype) -> Epilogue:
         """Take from the chain what can follow in the kernel that writes such features."""
-        waiting, residual = self._waiting, None
-        norm = self._take(nn.BatchNorm1d)
-        if waiting and type(waiting[-1]) is Add:
+        waiting, norm, residual, relu = self._waiting, None, None, False
+        if self._fusing and _KINDS.get(type(waiting[-1])) is nn.BatchNorm1d and unobserved(waiting[-1]):
+            norm = waiting.pop()
+        if type(waiting[-1]) is Add:
             other = waiting[-1].other
             if other.sites is sites and other.features.shape[1] == channels:
                 residual = waiting.pop().other.features
                 residual = residual if residual.dtype is dtype else residual.to(dtype)  # they differ under autocast
-        relu = self._take(nn.ReLU) is not None
+        if self._fusing and _KINDS.get(type(waiting[-1])) is nn.ReLU and unobserved(waiting[-1]):
+            relu = waiting.pop() is not None
         return NO_EPILOGUE if norm is None and residual is None and not relu else Epilogue(norm, residual, relu)
 
-    def _take(self, kind: type) -> Any:
-        return self._waiting.pop() if self._waiting and fuses_as(self._waiting[-1], kind) else None
-
-    def _step(self, x: Any, *args: Any) -> Any:
-        layer = self._waiting[-1]
-        if isinstance(layer, Fusible) and isinstance(x, layer._fuses) and unobserved(layer):  # type: ignore[arg-type]
-            return self._waiting.pop()._fuse(x, self, *args)
+    def _call(self, layer: Any, x: Any, *args: Any) -> Any:
+        """Run a step that begins with no convolution."""
         if not isinstance(x, self._tensor):
-            layer = self._waiting.pop()
             return x + layer.other if type(layer) is Add else layer(x, *args)
         features = x.features
         if features.ndim == 2 and not args:
+            self._waiting.append(layer)
             epilogue = self.epilogue(getattr(x, "sites", None), features.shape[1], features.dtype)
             if epilogue is not NO_EPILOGUE:
                 return x._with(epilogue.apply(features, x._row_batch))
-        self._waiting.pop()
+            self._waiting.pop()
         if type(layer) is Add:
             return x + layer.other.to(features.dtype)
         if type(layer) is OnFeatures or (not args and self._takes_features(layer)):
@@ -145,4 +146,4 @@ class Chain:
 
 def fuses_as(layer: nn.Module, kind: type) -> bool:
     """Whether a kernel may stand in for this layer, as for one of this kind."""
-    return _KINDS.get(type(layer)) is kind and unobserved(layer)
+    return _KINDS.get(type(layer)) is kind and unobserved(layer) and not any_global_hook()

@@ -58,7 +58,10 @@ def on_real_rows(layer: nn.Module, x: torch.Tensor, batch: torch.Tensor | None, 
 
 
 def _fit(arrays: tuple[Any, ...], device: torch.device, channels: int) -> bool:
-    return all([array is not None and array.numel() == channels and array.device == device for array in arrays])  # noqa: C419
+    for array in arrays:  # noqa: SIM110 (a generator would double the time)
+        if array is None or array.numel() != channels or array.device != device:
+            return False
+    return True
 
 
 def _kernel_can_update(x: torch.Tensor, norm: Any, mean: torch.Tensor, variance: torch.Tensor, batches: Any) -> bool:

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from voxloom.nn._convolution import operands
 from voxloom.nn._fusion import NO_EPILOGUE, Chain, Fusible, same_as
 from voxloom.nn._normalization import normalize
 from voxloom.sparse import SparseTensor, plans
+from voxloom.sparse.convolution import prepare
 from voxloom.sparse.tensor import check_tensor, trusted_tensor
 from voxloom.sparse.window import centered_window
 
@@ -53,7 +53,7 @@ class Linear(Fusible, nn.Linear):
         if torch.is_grad_enabled():
             return self.forward(x)
         _check_channels("Linear", x, self.in_features)
-        sites, (features, weight) = x.sites, operands("Linear", x, self.weight.T[None], self.bias, 1)
+        sites, (features, weight) = x.sites, prepare("Linear", x.features, self.weight.T[None], self.bias, 1)
         epilogue = chain.epilogue(sites, self.out_features, features.dtype)
         if epilogue is NO_EPILOGUE:
             return self.forward(x)

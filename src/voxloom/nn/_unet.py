@@ -1,7 +1,7 @@
 """A residual U-Net on sparse tensors."""
 
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence, Sized
+from collections.abc import Reversible, Sequence, Sized
 from typing import Any
 
 from torch import nn
@@ -11,11 +11,10 @@ from voxloom.nn._containers import Residual, Sequential, run
 from voxloom.nn._convolution import SparseConv, SparseConvTranspose, SubMConv, check_axes
 from voxloom.nn._fusion import OnFeatures, fuses_as
 from voxloom.nn._pointwise import BatchNorm, Linear, ReLU
-from voxloom.primitives import Taps
 from voxloom.runtime.torch_internals import children
 from voxloom.sparse import Sites, SparseTensor, cat, plans
 from voxloom.sparse.tensor import check_tensor
-from voxloom.sparse.window import centered_window, make_window
+from voxloom.sparse.window import make_window
 
 
 class ConvNormAct(Sequential):
@@ -26,9 +25,12 @@ class ConvNormAct(Sequential):
         layers = OrderedDict(conv=convolution, norm=BatchNorm(convolution.out_channels))
         return cls(OrderedDict(layers, act=ReLU()) if relu else layers)
 
-    def _layers(self) -> Iterable[Any]:
-        convolution, norm, *activation = children(self).values()
-        return convolution, norm if fuses_as(norm, nn.BatchNorm1d) else OnFeatures(norm), *activation
+    def _layers(self, x: SparseTensor) -> Reversible[Any]:
+        layers = children(self)
+        norm = layers["norm"]
+        if fuses_as(norm, nn.BatchNorm1d):
+            return layers.values()
+        return [OnFeatures(layer) if layer is norm else layer for layer in layers.values()]
 
 
 class BasicBlock(Residual):
@@ -43,7 +45,7 @@ class BasicBlock(Residual):
             self.shortcut = ConvNormAct.of(SubMConv(in_channels, out_channels, 1, bias=False, ndim=ndim), relu=False)
         self.act = ReLU()
 
-    def _layers(self, x: SparseTensor) -> Iterable[Any]:
+    def _layers(self, x: SparseTensor) -> Reversible[Any]:
         parts = children(self)
         return parts["first"], parts["second"], self._sum(x), parts["act"]
 
@@ -96,7 +98,6 @@ class SparseUNet(nn.Module):
         def unit(layer: Any, inputs: int, outputs: int, size: int, **options: int) -> ConvNormAct:
             return ConvNormAct.of(layer(inputs, outputs, size, **options, bias=False, ndim=ndim))
 
-        self._near = centered_window("SparseUNet", ndim, 3, 1)
         self._halve = make_window("SparseUNet", ndim, 2, 2, 0, 1)
         self.stem = Sequential(*[unit(SubMConv, width, down[0], 3) for width in (in_channels, down[0])])
         self.down = nn.ModuleList(unit(SparseConv, width, width, 2, stride=2) for width in down[:-1])
@@ -114,46 +115,38 @@ class SparseUNet(nn.Module):
         """
         if not isinstance(sites, Sites):
             raise TypeError(f"SparseUNet.plan: sites is of type {type(sites).__name__}. Pass Sites, such as x.sites.")
-        check_axes("SparseUNet.plan", sites, len(self._near.kernel))
-        steps, level = len(self.down), sites
+        check_axes("SparseUNet.plan", sites, len(self._halve.kernel))
+        steps = len(self.down)
         rows = (
             [None] * steps if capacities is None else _per_step("SparseUNet.plan", "capacities", capacities, steps, 0)
         )
+        levels, maps = [sites], []
         for capacity in rows:
-            level.subm_map(1)  # for the shortcuts
-            level = level.downsample(2, capacity=capacity)
-        level.subm_map(1)
-        for taps in self._plan_levels(sites):
-            for way in (taps,) if taps.symmetric else (taps, taps.reversed()):
-                way.schedule()  # makes a reversed table too
-                if self.training:
-                    way.pairs()
+            coarser, taps = plans.generated("SparseUNet.plan", levels[-1], self._halve, capacity=capacity)
+            levels.append(coarser)
+            maps += taps, taps.reversed()
+        maps += [level.subm_map(size)._taps for level in levels for size in (3, 1)]
+        for taps in maps:
+            taps.schedule()  # makes a reversed table too
+            if self.training:
+                taps.pairs()
         return sites
 
     def forward(self, x: SparseTensor) -> SparseTensor:
         check_tensor("SparseUNet", x, planning=True)
-        check_axes("SparseUNet", x.sites, len(self._near.kernel))
-        self._plan_levels(x.sites)
-        y, skips = self.stem(x), []
+        check_axes("SparseUNet", x.sites, len(self._halve.kernel))
+        y, skips = run((self.stem,), x), []
         for down, stage in zip(self.down, self.encoder):
             skips.append(y)
             y = run((down, stage), y)
         for up, stage in zip(self.up, self.decoder):
-            y = stage(cat([up(y, skips[-1]), skips.pop()]))
+            y = run((stage,), cat([run((up,), y, skips[-1]), skips.pop()]))
         if y.sites is not x.sites:
             raise ValueError(
                 "SparseUNet: a convolution has been replaced by one that does not keep the sites of its level. "
                 "Keep its stride, or build your own network from the layers of vl.nn."
             )
         return y.with_features(self.head(y.features))
-
-    def _plan_levels(self, sites: Sites) -> list[Taps]:
-        """Generating sites waits for the GPU, so it comes before any convolution. Meanwhile the GPU maps a level."""
-        maps = [plans.submanifold(sites, self._near)]
-        for _ in self.down:
-            sites, taps = plans.generated("SparseUNet", sites, self._halve)
-            maps += taps, plans.submanifold(sites, self._near)
-        return maps
 
 
 def _per_step(caller: str, name: str, values: Sequence[int], steps: int, low: int) -> tuple[int, ...]:

@@ -47,7 +47,9 @@ class Taps(NamedTuple):
         """
         if "schedule" in self.layouts:
             return self.layouts["schedule"]
-        return self._for_triton("schedule", _schedule, lean=lean) if self.table.shape[0] > 8 else None
+        if self.table.shape[0] <= 8:
+            return self.layouts.setdefault("schedule", None)
+        return self._for_triton("schedule", _schedule, lean=lean)
 
     def pairs(self) -> Array:
         """The links of each tap, for `conv_weight` in Triton; None elsewhere."""

@@ -12,6 +12,7 @@ from torch.utils import _pytree
 
 BatchNormBase = _BatchNorm
 any_autocast = torch._C._is_any_autocast_enabled
+any_global_hook = _has_any_global_hook
 copy_each = torch._foreach_copy_
 current_stream = torch._C._accelerator_getStream
 dispatch_modes = torch._C._len_torch_dispatch_stack
@@ -49,9 +50,10 @@ def dictionaries(module: torch.nn.Module) -> tuple[dict[Any, Any], ...]:
 
 
 def unobserved(module: torch.nn.Module) -> bool:
-    """Whether calling a module runs the `forward` of its class, and nothing else."""
-    hooks = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
-    return not hooks and "forward" not in module.__dict__ and not _has_any_global_hook()
+    """Whether calling a module runs the `forward` of its class and nothing else, unless there is `any_global_hook`."""
+    own = module.__dict__
+    hooks = own["_forward_hooks"] or own["_forward_pre_hooks"] or own["_backward_hooks"] or own["_backward_pre_hooks"]
+    return not hooks and "forward" not in own
 
 
 def in_forward_mode() -> bool:

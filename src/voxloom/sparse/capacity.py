@@ -80,4 +80,6 @@ def _map_copies(taps: Taps, source: Taps) -> Copies:
     for layouts, fresh in (taps.layouts, source), (taps.reversed_layouts, source.reversed()):
         if "splits" in layouts:  # a CPU's lists vary in size, and are made again on demand
             del layouts["splits"], layouts["columns"]
-        yield from [(array, _LAYOUTS[name](fresh)) for name, array in layouts.items() if name in _LAYOUTS]
+        yield from [
+            (array, _LAYOUTS[name](fresh)) for name, array in layouts.items() if name in _LAYOUTS and array is not None
+        ]

@@ -1,5 +1,6 @@
 """Planning kernel maps on a set of sites, and keeping each for as long as those sites live."""
 
+import math
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
@@ -81,11 +82,10 @@ class _StatusCheck(NamedTuple):
     read_status: Callable[[], None]
 
     def __call__(self, sites: CoordinateMap) -> None:
-        framework = framework_of(sites._coords)
-        if framework.launches_eagerly(sites._coords):
+        if _launch_eagerly(sites):
             self.read_status()
         else:  # a tracer must see the check as an operator, whose results are used
-            enter(sites, framework, sites._coords, sites._batch)
+            enter(sites, framework_of(sites._coords), sites._coords, sites._batch)
 
 
 def verify(sites: CoordinateMap) -> None:
@@ -100,12 +100,15 @@ def submanifold(sites: CoordinateMap, window: Window, *, lean: bool = False) -> 
 
     If it has been planned before, it gets a schedule, which may be a `lean` one.
     """
-    if type(sites._pending) is not _StatusCheck or not framework_of(sites._coords).launches_eagerly(sites._coords):
+    pending = sites._pending
+    if pending is not None and not (type(pending) is _StatusCheck and _launch_eagerly(sites)):
         verify(sites)
     plan = sites._cache.get((SUBMANIFOLD, window))
     if plan is not None:
         return _reused(plan.taps, lean)
-    (table,) = planners.plan_submanifold(*indexed(sites), **window._asdict())
+    table = _center_of_another(sites) if math.prod(window.kernel) == 1 else None
+    if table is None:
+        (table,) = planners.plan_submanifold(*indexed(sites), **window._asdict())
     taps = Taps.from_table(table, sites._batch, symmetric=True)
     sites._cache[SUBMANIFOLD, window] = Plan(None, taps)
     return taps
@@ -205,9 +208,24 @@ def release_index(sites: CoordinateMap) -> None:
         sites._cache.pop(INDEX, None)
 
 
+def _launch_eagerly(sites: CoordinateMap) -> bool:
+    return framework_of(sites._coords).launches_eagerly(sites._coords)
+
+
+def _center_of_another(sites: CoordinateMap) -> Array:
+    """The table of one tap as a view of a larger submanifold map's, which spares a GPU a launch; or None."""
+    if _launch_eagerly(sites):
+        for key, plan in list(sites._cache.items()):
+            if key[0] == SUBMANIFOLD:
+                center = plan.taps.table.shape[0] // 2
+                return plan.taps.table[center : center + 1]
+    return None
+
+
 def _reused(taps: Taps, lean: bool = False) -> Taps:
     """A map that is asked for again repays a schedule."""
-    taps.schedule(lean=lean)
+    if "schedule" not in taps.layouts:
+        taps.schedule(lean=lean)
     return taps
 
 

@@ -289,7 +289,8 @@ def cat(tensors: Sequence[SparseTensor]) -> SparseTensor:
 
 def trusted_tensor(features: Array, sites: Sites) -> SparseTensor:
     """Wrap an operator's result, which needs no checks, once its sites have passed theirs."""
-    plans.verify(sites)
+    if sites._pending is not None:
+        plans.verify(sites)
     return _wrap(features, sites)
 
 
@@ -306,6 +307,8 @@ def check_tensor(caller: str, x: object, *, planning: bool = False) -> None:
 
 
 def _check_features(features: Array, sites: Sites) -> None:
+    if framework_of(sites._coords).plainly_features_of(features, sites._coords):
+        return
     framework = common_framework("SparseTensor", features=features, coords=sites._coords)
     check_array("SparseTensor", "features", framework, features, ("M", "C"), FLOAT_TYPES)
     check_same_rows("SparseTensor", "features", features, "coords", sites._coords)

@@ -8,9 +8,8 @@ from torch import nn
 from voxloom.compat.MinkowskiEngine.MinkowskiCommon import MinkowskiModuleBase
 from voxloom.compat.MinkowskiEngine.MinkowskiKernelGenerator import KernelGenerator
 from voxloom.compat.MinkowskiEngine.MinkowskiSparseTensor import SparseTensor
-from voxloom.nn._convolution import operands
 from voxloom.nn._fusion import NO_EPILOGUE, Chain, Fusible
-from voxloom.sparse.tensor import trusted_tensor
+from voxloom.sparse.convolution import prepare
 
 
 def check_input(layer: Any, input: Any) -> None:
@@ -58,7 +57,7 @@ class _Convolution(Fusible, MinkowskiModuleBase):
                 f"{name}: kernel has been given the shape {tuple(self.kernel.shape)}. Keep its "
                 f"{generator.kernel_volume} offsets on the first axis."
             )
-        features, weight = operands(name, trusted_tensor(input._F, input.sites), weight, bias, groups)
+        features, weight = prepare(name, input._native().features, weight, bias, groups)
         out_key = manager.output_key(in_key, generator, self.is_transpose, coordinates)
         taps = manager.taps(in_key, out_key, generator.region(), self.is_transpose)
         sites = manager.lattice(out_key).sites

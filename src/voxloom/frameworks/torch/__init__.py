@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.compiler import is_compiling, is_dynamo_compiling
+from torch.compiler import is_dynamo_compiling
 
 from voxloom.frameworks.base import Array, Framework
 from voxloom.frameworks.op import Op
@@ -25,6 +25,7 @@ from voxloom.runtime.torch_internals import (
     require,
 )
 
+FLOATS = torch.float16, torch.float32, torch.bfloat16, torch.float64
 _NAMES = {value: str(value).removeprefix("torch.") for value in vars(torch).values() if isinstance(value, torch.dtype)}
 
 
@@ -72,11 +73,26 @@ class Torch(Framework):
     def uses_triton(self, array: Array) -> bool:
         return array.is_cuda or (dispatch.interpreting and array.is_cpu)
 
-    def has_symbolic_sizes(self) -> bool:
-        return is_compiling()
+    is_compiling = staticmethod(is_dynamo_compiling)
 
     def require_same_rows(self, array: Array, other: Array, message: str) -> None:
-        require(array.shape[0] == other.shape[0], lambda: message)
+        require(array.shape[0] == other.shape[0], lambda: "voxloom: two arrays differ in their number of rows.")
+
+    def plainly_features_of(self, features: Array, rows: Array) -> bool:
+        if (
+            type(features) is not torch.Tensor
+            or features.layout is not torch.strided
+            or features.is_nested
+            or is_dynamo_compiling()
+        ):
+            return False
+        shape = features.shape
+        return (
+            len(shape) == 2
+            and shape[0] == rows.shape[0]
+            and features.device == rows.device
+            and features.dtype in FLOATS
+        )
 
     def launches_eagerly(self, array: Array) -> bool:
         return type(array) is torch.Tensor and self.uses_triton(array) and not is_transforming()

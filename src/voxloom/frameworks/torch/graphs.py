@@ -1,7 +1,8 @@
 """Recording CUDA graphs, and telling a caller's from our own."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
@@ -24,7 +25,7 @@ def record(run: Callable[[], Result]) -> Callable[[], Result]:
     _this_thread.recording = True
     try:
         with (
-            torch.cuda.graph(graph, stream=_stream(torch.cuda.current_device()), capture_error_mode="thread_local"),
+            torch.cuda.graph(graph, stream=_streams(torch.cuda.current_device())[0], capture_error_mode="thread_local"),
             autocast,
         ):
             result = run()
@@ -38,7 +39,20 @@ def record(run: Callable[[], Result]) -> Callable[[], Result]:
     return replay
 
 
+@contextmanager
+def branch(after: torch.cuda.Event) -> Iterator[None]:
+    """While recording: the kernels launched in this block need wait only for an event, and for earlier such blocks.
+
+    What the block allocates for later use must be kept until the recording ends.
+    """
+    main, side = torch.cuda.current_stream(), _streams(torch.cuda.current_device())[1]
+    side.wait_event(after)
+    with torch.cuda.stream(side):
+        yield
+    main.wait_stream(side)
+
+
 @cache
-def _stream(device: int) -> torch.cuda.Stream:
-    """One for all recordings, as cuBLAS keeps a workspace for every stream that it has seen."""
-    return torch.cuda.Stream(device)
+def _streams(device: int) -> tuple[torch.cuda.Stream, torch.cuda.Stream]:
+    """The same for all recordings, as cuBLAS keeps a workspace for every stream that it has seen."""
+    return torch.cuda.Stream(device), torch.cuda.Stream(device, priority=-1)

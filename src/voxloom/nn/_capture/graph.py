@@ -55,7 +55,7 @@ class Graph:
         owners = sorted({*arguments.owners.values()})
         self._rows = {at: self.capacities.add(len(arguments.parts[at].batch)) for at in owners}
         with torch.inference_mode(False), torch.no_grad(), torch.cuda.device_of(arguments.tensors[0]):
-            self._buffers = {at: self._allocate(at, arguments) for at in range(len(arguments.leaves))}
+            self._inputs = {at: self._allocate(at, arguments) for at in range(len(arguments.leaves))}
             self._load(arguments)
             try:
                 self._run(module, arguments, Watcher(self.capacities))
@@ -107,7 +107,7 @@ class Graph:
         return [torch.empty_like(arguments.leaves[at])] if torch.is_tensor(arguments.leaves[at]) else []
 
     def _load(self, arguments: Arguments) -> None:
-        for at, buffers in self._buffers.items():
+        for at, buffers in self._inputs.items():
             if at in arguments.parts:
                 rows = arguments.parts[at].batch.shape[0]
                 for buffer, array in zip(buffers, arguments.parts[at]):
@@ -120,8 +120,8 @@ class Graph:
     def _run(self, module: nn.Module, arguments: Arguments, watcher: Watcher | None) -> _Run:
         """Call the module on the buffers."""
         planner, leaves = Planner(self.capacities, watcher), list(arguments.leaves)
-        sites = {at: planner.enter(at, *self._buffers[at][1:], arguments.parts[at]) for at in self._rows}  # type: ignore[call-arg,arg-type]
-        for at, buffers in self._buffers.items():
+        sites = {at: planner.enter(at, *self._inputs[at][1:], arguments.parts[at]) for at in self._rows}  # type: ignore[call-arg,arg-type]
+        for at, buffers in self._inputs.items():
             if at in arguments.parts:
                 leaves[at] = leaves[at]._together(buffers[0], sites[arguments.owners[at]], arguments.parts[at].context)
             elif buffers:

@@ -1,11 +1,13 @@
 """The sites inside a graph: each set is padded to a capacity, and planned without a wait."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
+from voxloom.frameworks.torch import graphs
 from voxloom.nn._capture.watcher import Refusal, Watcher
 from voxloom.sparse import Sites, plans
 from voxloom.sparse.census import check_generated
@@ -71,10 +73,14 @@ class Planner:
         self.levels: list[Level] = []
         self.statuses: list[torch.Tensor] = []
         self._capacities, self._watcher = capacities, watcher
+        self._entered: torch.cuda.Event | None = None
+        self._tables: list[torch.Tensor] = []  # kept for `graphs.branch`
 
     def enter(self, place: int, coords: torch.Tensor, batch: torch.Tensor, parts: Parts) -> Sites:
         """The sites of an argument, from its padded buffers."""
         index, coords, batch = enter_sites(coords, batch)
+        if self._watcher is None and index.is_cuda:
+            self._entered = torch.cuda.current_stream().record_event()
         return self._adopt(_sites(coords, batch, parts.shape, parts), index, place, False)
 
     def _generate(
@@ -89,7 +95,9 @@ class Planner:
                 table = plan_generated(*inputs, window=window, transposed=transposed, shape=shape, capacity=None)[3]
                 check_table(table.shape[0], self._capacities.add(table.shape[1]))
         capacity = self._capacities[len(self.levels)]
-        index, coords, batch, table = start_generating(inputs, window, transposed, shape, capacity)
+        with nullcontext() if self._entered is None else graphs.branch(self._entered):  # beside the earlier layers
+            index, coords, batch, table = start_generating(inputs, window, transposed, shape, capacity)
+        self._tables.append(table)
         return self._adopt(sites._derive(coords, batch, shape), index, place, True), table
 
     def _adopt(self, sites: Sites, index: torch.Tensor, place: int, generated: bool) -> Sites:

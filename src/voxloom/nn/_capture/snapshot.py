@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from voxloom.nn._capture.watcher import Refusal
-from voxloom.runtime.torch_internals import BatchNormBase, dictionaries, unobserved, version
+from voxloom.runtime.torch_internals import BatchNormBase, any_global_hook, dictionaries, unobserved, version
 
 
 class Snapshot:
@@ -25,16 +25,22 @@ class Snapshot:
         self._tensors = [value for value in (*self._values, *inputs) if isinstance(value, torch.Tensor)]
         self._memory = [tensor.detach() for tensor in self._tensors]  # so that an outdated graph reads nothing freed
         self._addresses = [*map(torch.Tensor.data_ptr, self._tensors)]
-        self._versions = self._count_edits()
+        self._versions, self._hooked = self._count_edits(), any_global_hook()
 
     def outdated(self) -> bool:
         values = [*chain.from_iterable(map(dict.values, self._dictionaries))]
-        if len(values) != len(self._values) or not all(map(operator.is_, values, self._values)):
+        if (
+            any_global_hook() != self._hooked
+            or len(values) != len(self._values)
+            or not all(map(operator.is_, values, self._values))
+        ):
             return True
         return [*map(torch.Tensor.data_ptr, self._tensors)] != self._addresses
 
     def check_pure(self) -> None:
         """After a call, require that all it did was to launch kernels, none of which took statistics over rows."""
+        if self._hooked:
+            raise Refusal("there are hooks on all modules, which a graph would not run")
         for name, layer in self._layers.items():
             name = f"its layer {name}" if name else "it"
             if not unobserved(layer):

@@ -178,8 +178,8 @@ def _caller() -> str | None:
     entry = None  # the outermost of an unbroken run of voxloom's functions
     for frame in _frames():
         module = _module_of(frame)
-        if entry is None and module.startswith("triton."):
-            return None
+        if entry is None and "triton" in (_module_of(f).partition(".")[0] for f in (frame, frame.f_back or frame)):
+            return None  # Triton, or code that it has generated
         if module.startswith("voxloom."):
             if not module.startswith(_SKIP_PADDING):
                 return "other"

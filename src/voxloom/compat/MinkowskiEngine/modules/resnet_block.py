@@ -38,7 +38,7 @@ class _Block(nn.Module):
 
     def forward(self, x: SparseTensor) -> SparseTensor:
         layers = [*self._body(), Add(x if self.downsample is None else self.downsample(x)), self.relu]
-        return Chain(SparseTensor, lambda layer: False).run(map(_unwrapped, layers), x)
+        return Chain(SparseTensor, lambda layer: False).run([*map(_unwrapped, layers)], x)
 
 
 class BasicBlock(_Block):

@@ -37,6 +37,8 @@ class IndiceData:
         if layer.subm:
             self._target, self._taps = x._rows, plans.submanifold(distinct.sites, window, lean=_frugal())
             self.out_spatial_shape = self.spatial_shape
+            if layer.indice_key is not None:  # more layers will use this map
+                self._taps.schedule(lean=_frugal())
         else:
             sites, self._taps = plans.generated(name, distinct.sites, window, layer._output_padding())
             self._target, self.out_spatial_shape = Rows(None, Distinct(sites)), list(sites.shape or ())
@@ -138,15 +140,14 @@ class WindowLayer(SparseModule):
         data = x.indice_dict.get(key)
         if data is not None or self.inverse:
             self._check_reuse(data, x)
-            if self.subm and data is not None:
-                data._taps.schedule(lean=_frugal())
         else:
             data = IndiceData(self, x)
             if key is not None:
                 output.indice_dict[key] = data
         assert data is not None
         output._rows = data._source if self.inverse else data._target
-        output.spatial_shape = list(data.spatial_shape if self.inverse else data.out_spatial_shape)
+        if not self.subm:
+            output.spatial_shape = list(data.spatial_shape if self.inverse else data.out_spatial_shape)
         if self.record_voxel_count and (most := self.get_max_num_voxels()) is not None:
             most.clamp_(min=len(output._rows))
         return data, output
@@ -161,6 +162,8 @@ class WindowLayer(SparseModule):
                 f"holds a map of kernel size {data.ksize} and dilation {data.dilation}, but this layer has "
                 f"{self.kernel_size} and {self.dilation}. Make them equal, or choose another key"
             )
+        elif x._rows is data._target and x.spatial_shape == data.out_spatial_shape:
+            return
         elif (len(x._rows), x.spatial_shape, x._rows.device) != (
             expected := (len(data._target), data.out_spatial_shape, data._target.device)
         ):

@@ -16,12 +16,12 @@ class Rows:
 
     def __init__(self, indices: torch.Tensor | None, distinct: Any = None) -> None:
         self._indices, self._distinct = indices, distinct
-        self._column = distinct.sites._batch if indices is None else indices
+        self.column = distinct.sites._batch if indices is None else indices
         self._stamp: Any = None
-        self.device = self._column.device
+        self.device = self.column.device
 
     def __len__(self) -> int:
-        return self._column.shape[0]
+        return self.column.shape[0]
 
     @property
     def indices(self) -> torch.Tensor:

@@ -12,9 +12,9 @@ from voxloom.compat.spconv.core import ConvAlgo
 from voxloom.compat.spconv.pytorch._maps import IndiceData, WindowLayer
 from voxloom.compat.spconv.pytorch.core import SparseConvTensor, expand_nd, require_sparse
 from voxloom.frameworks.checks import as_integer, check_choice
+from voxloom.nn._convolution import usual_type
 from voxloom.nn._fusion import NO_EPILOGUE, Chain, Epilogue, Fusible
 from voxloom.primitives import conv
-from voxloom.runtime.torch_internals import any_autocast
 from voxloom.sparse.convolution import prepare
 from voxloom.sparse.window import Size
 
@@ -93,6 +93,8 @@ class SparseConvolution(Fusible, WindowLayer):
 
     def forward(self, input: SparseConvTensor, add_input: SparseConvTensor | None = None) -> SparseConvTensor:
         """Convolve, add the features of `add_input`, and apply the activation that `act_type` names."""
+        if self.act_type is _NO_ACTIVATION and add_input is None:
+            return self._convolve(input, NO_EPILOGUE)
         activation = self.act_type.name  # by name, as it may be the real cumm's
         y = self._convolve(input, _RELU if activation == "ReLU" and add_input is None else NO_EPILOGUE)
         if add_input is not None:
@@ -127,16 +129,21 @@ class SparseConvolution(Fusible, WindowLayer):
         """The checked features, the weight as (K, in_channels, out_channels) in their type, and the bias."""
         require_sparse(self, input)
         x, weight, bias, inputs, outputs = input._features, self.weight, self.bias, self.in_channels, self.out_channels
-        if weight.shape != (outputs, *self.kernel_size, inputs) or x.ndim != 2 or x.shape[1] != inputs:
+        shape = outputs, *self.kernel_size, inputs
+        dtype = None if self.conv1x1 else usual_type(x, input._rows.column, weight, bias, shape, inputs, outputs)
+        if dtype is not None:
+            return (
+                x if x.dtype is dtype else x.to(dtype),
+                _by_tap(weight if weight.dtype is dtype else weight.to(dtype)),
+                bias,
+            )
+        if weight.shape != shape or x.ndim != 2 or x.shape[1] != inputs:
             raise ValueError(
                 f"{type(self).__name__}: features has shape {tuple(x.shape)} and weight {tuple(weight.shape)}. "
-                f"The layer was built for {inputs} channels, and a weight of {(outputs, *self.kernel_size, inputs)}."
+                f"The layer was built for {inputs} channels, and a weight of {shape}."
             )
         if self.conv1x1:  # spconv reshapes this weight where it should transpose it, and checkpoints depend on that
             return *prepare(type(self).__name__, x, weight.reshape(inputs, outputs), bias, 1), bias
-        if bias is None and _ready(x, weight):  # inference on a GPU waits for Python, so it takes one view, not three
-            taps = math.prod(self.kernel_size)
-            return x, weight.as_strided((taps, inputs, outputs), (inputs, 1, taps * inputs)), None
         return *prepare(type(self).__name__, x, weight.movedim(0, -1), bias, 1), bias
 
 
@@ -147,11 +154,13 @@ def _convolve_repeated(x: torch.Tensor, weight: torch.Tensor, data: IndiceData) 
     return torch.addmm(data._distinct.spread(conv(x, weight, data._without_center())), x, weight[len(weight) // 2])
 
 
-def _ready(x: torch.Tensor, weight: torch.Tensor) -> bool:
-    """Whether these need no gradient and no conversion."""
-    if torch.is_grad_enabled() or any_autocast():
-        return False
-    return x.dtype is weight.dtype and x.device == weight.device and weight.is_contiguous()
+def _by_tap(weight: torch.Tensor) -> torch.Tensor:
+    """A (K, in_channels, out_channels) view. Inference waits for Python, so it takes one step where it can."""
+    if torch.is_grad_enabled() or not weight.is_contiguous():
+        return weight.flatten(1, -2).permute(1, 2, 0)
+    outputs, *kernel, inputs = weight.shape
+    taps = math.prod(kernel)
+    return weight.as_strided((taps, inputs, outputs), (inputs, 1, taps * inputs))
 
 
 def _reorder_saved_weight(layer: SparseConvolution, state: dict[str, Any], prefix: str, *_: Any) -> None:

@@ -1,7 +1,7 @@
 """`SparseModule`, `SparseSequential`, and the plain layers that also take sparse tensors."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Reversible
 from typing import Any
 
 from torch import nn
@@ -101,7 +101,11 @@ class SparseSequential(Fusible, SparseModule):
         return list(self)[index]
 
     def forward(self, input: Any) -> Any:
-        return Chain(SparseConvTensor, lambda module: not is_spconv_module(module)).run(self, input)
+        return Chain(SparseConvTensor, _takes_features).run(self._layers(input), input)
 
-    def _fuse(self, input: SparseConvTensor, chain: Chain) -> Any:
-        return chain.start(self, input)
+    def _layers(self, input: SparseConvTensor) -> Reversible[Any]:
+        return children(self).values()
+
+
+def _takes_features(module: nn.Module) -> bool:
+    return not is_spconv_module(module)
