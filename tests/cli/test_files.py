@@ -234,7 +234,7 @@ def test_doctor_reports_the_setting(tmp_path, monkeypatch):
 
 def test_doctor_compiles_every_family():
     seconds = json.loads(run("doctor", "--compile", "--device", "cpu", "--json").stdout)["compile_seconds"]
-    assert [name.split()[0] for name in seconds] == ["voxels", "sparse", "neighbours", "registration"]
+    assert [name.split()[0] for name in seconds] == ["voxels", "sparse", "neighbours", "boxes", "registration"]
 
 
 @pytest.mark.parametrize("device", ["gpu0", "cuda:99", "nn"])

@@ -14,7 +14,7 @@ from voxloom.cli import options
 from voxloom.cli.output import print_fields, print_json
 
 _PACKAGES = (
-    *("numpy", "numba", "llvmlite", "fastnumbers", "laspy", "lazrs", "pyproj", "python-neo-lzf"),
+    *("numpy", "numba", "llvmlite", "pyarrow", "chardet", "laspy", "lazrs", "pye57", "pyproj", "python-neo-lzf"),
     *("torch", "triton", "jax", "tensorflow", "paddlepaddle", "safetensors", "matplotlib", "distributed"),
 )
 

@@ -42,6 +42,14 @@ def _neighbors(points: Any, features: Any, weight: Any) -> list[Any]:
     return [vl.interpolate(points, features, points)]
 
 
+def _boxes(points: Any, features: Any, weight: Any) -> list[Any]:
+    boxes = points[:50, [0, 1, 2, 0, 1, 2, 0]] + 1
+    vl.box_iou(boxes, boxes)
+    vl.box_nms(boxes, boxes[:, 0], 0.5)
+    vl.points_in_boxes(points, boxes)
+    return []
+
+
 def _registration(points: Any, features: Any, weight: Any) -> list[Any]:
     for method in ("gicp", "point_to_plane"):
         vl.register(points + 0.01, points, method=method)
@@ -66,7 +74,13 @@ def _run(job: Callable[..., list[Any]], device: str, dtype: str) -> None:
 
 def warm_up(device: str) -> dict[str, float]:
     """Compile for float32 and float64 points and float32 features, and return the seconds that each family took."""
-    families = {"voxels": _voxels, "sparse": _sparse, "neighbours": _neighbors, "registration": _registration}
+    families = {
+        "voxels": _voxels,
+        "sparse": _sparse,
+        "neighbours": _neighbors,
+        "boxes": _boxes,
+        "registration": _registration,
+    }
     jobs = {
         f"{name} on {place}": (job, place) for place in dict.fromkeys(("cpu", device)) for name, job in families.items()
     }

@@ -102,7 +102,8 @@ def thin(
         done = 0
         for table in merged:
             attributes = {name: table[_column(name)] for name in empty.attributes}
-            yield replace(empty, **{name: table[name] for name in vectors}, attributes=attributes)
+            points, normals, colors = map(table.get, _VECTORS)
+            yield replace(empty, points=points, normals=normals, colors=colors, attributes=attributes)
             report("sorting", done := done + length(table), len(merged))
 
     return Thinned(clouds(), seen, withheld)

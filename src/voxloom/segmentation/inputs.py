@@ -46,7 +46,8 @@ class Scaling:
     def __init__(self, sample: Table) -> None:
         values = sample.get("intensity", np.zeros(0))
         values = values[np.isfinite(values)].astype(np.float64)
-        low, self._middle, high = np.quantile(values, [0.05, 0.5, 0.95]) if len(values) else np.zeros(3)
+        low, middle, high = np.quantile(values, [0.05, 0.5, 0.95]) if len(values) else np.zeros(3)
+        self._middle: float = middle
         self._gain = 3 / (high - low) if high > low else 0
         self._first: Table = {}
         self.varied: set[str] = set()
