@@ -1,0 +1,202 @@
+"""Pose graphs: the poses that best honour measured motions between them, and the measurements that cannot be true."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from voxloom.registration import rigid
+
+MAX_NODES = 2000  # the normal equations are dense, and take 1.2 GB at this size
+_DRIFT = 10  # tolerances by which a sound loop may fail to close before it is adjusted
+
+
+@dataclass(frozen=True, eq=False)
+class PoseGraph:
+    """Measured motions between frames. A pose takes a frame into the common one. Keep each origin near its points.
+
+    Attributes:
+        ends: (m, 2): the source and the target of each edge.
+        motions: (m, 4, 4): each edge's T_target_source.
+        information: (m, 6, 6): the weight of a further small motion about the target's origin, rotation first.
+    """
+
+    ends: np.ndarray
+    motions: np.ndarray
+    information: np.ndarray
+
+    def __getitem__(self, edges: np.ndarray) -> "PoseGraph":
+        return PoseGraph(*(getattr(self, field.name)[edges] for field in fields(self)))
+
+    def errors(self, poses: np.ndarray) -> np.ndarray:
+        """(m, 6): the twists that take each source from where its edge puts it to where the poses do."""
+        sources, targets = poses[self.ends.T]
+        left = np.linalg.solve(targets, sources) @ np.linalg.inv(self.motions)
+        turns = np.reshape([rigid.to_rotation_vector(rotation) for rotation in left[:, :3, :3]], (-1, 3))
+        return np.hstack([turns, left[:, :3, 3]])
+
+    def costs(self, poses: np.ndarray) -> np.ndarray:
+        """(m,): the squared errors, weighted by the information."""
+        errors = self.errors(poses)
+        return np.einsum("mi,mij,mj->m", errors, self.information, errors).clip(0)
+
+    def residuals(self, poses: np.ndarray) -> np.ndarray:
+        """(m,): how far the poses draw each edge's surfaces apart along their normals, as a root mean square."""
+        return np.sqrt(self.costs(poses) / np.einsum("mii->m", self.information[:, 3:, 3:]))
+
+
+def optimize(
+    graph: PoseGraph,
+    poses: np.ndarray,
+    *,
+    locks: Sequence[int] = (),
+    robust_scales: np.ndarray | float = np.inf,
+    max_iterations: int = 30,
+    tolerance: float = 1e-9,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Minimise the edges' costs by Levenberg-Marquardt. Nothing is anchored, so the whole graph may drift.
+
+    Args:
+        graph: The measurements.
+        poses: (n, 4, 4): where to start.
+        locks: Positions in a twist, along the common frame's axes, that no pose may move in.
+        robust_scales: The cost at which an edge counts for a quarter (Geman-McClure); one, or one per edge.
+        max_iterations: The most steps to try.
+        tolerance: A step that changes the total by less than this share of it is the last.
+
+    Returns:
+        The poses, and the weight from 0 to 1 that each edge is left with.
+    """
+
+    def measure(poses: np.ndarray) -> tuple[float, np.ndarray]:
+        costs = graph.costs(poses)
+        roots = 1 / (1 + costs / robust_scales)
+        return costs @ roots, roots * roots
+
+    total, weights = measure(poses)
+    free, damping = np.tile(~np.isin(range(6), locks), len(poses)), 1e-9
+    for _ in range(max_iterations):
+        matrix, gradient = _normal_equations(graph, poses, weights)
+        moving = free & (matrix.diagonal() > 0)
+        matrix[np.diag_indices_from(matrix)] *= 1 + damping
+        twists = np.zeros(len(free))
+        twists[moving] = np.linalg.solve(matrix[np.ix_(moving, moving)], -gradient[moving])
+        trial = poses.copy()
+        for pose, twist in zip(trial, twists.reshape(-1, 6)):
+            pose[:3, :3] = rigid.from_rotation_vector(twist[:3]) @ pose[:3, :3]
+            pose[:3, 3] += twist[3:]
+        trial_total, trial_weights = measure(trial)
+        settled = abs(total - trial_total) <= tolerance * total or np.abs(trial - poses).max(initial=0) < 1e-12
+        if trial_total <= total:
+            poses, total, weights, damping = trial, trial_total, trial_weights, max(damping / 10, 1e-9)
+        else:
+            damping *= 100
+        if settled:
+            break
+    return poses, weights
+
+
+def _normal_equations(graph: PoseGraph, poses: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """JᵀWJ and JᵀWe, for twists that turn each frame about its own origin, along the common frame's axes."""
+    errors, origins = graph.errors(poses), poses[:, :3, 3]
+    jacobians = np.zeros((len(errors), 2, 6, 6))
+    for jacobian, (source, target), error in zip(jacobians, graph.ends, errors):
+        to_target = np.zeros((6, 6))
+        to_target[:3, :3] = to_target[3:, 3:] = poses[target, :3, :3].T
+        rates = rigid.shift_pivot(error[3:])
+        rates[:3, :3] -= rigid.skew(error[:3] / 2)
+        jacobian[:] = rates @ to_target
+        jacobian[0] = jacobian[0] @ rigid.shift_pivot(origins[target] - origins[source])
+        jacobian[1] *= -1
+    weighted = jacobians.swapaxes(2, 3) @ (graph.information * weights[:, None, None])[:, None]
+    matrix, gradient = np.zeros((len(poses), 6, len(poses), 6)), np.zeros((len(poses), 6))
+    blocks = graph.ends[:, :, None], graph.ends[:, None]
+    np.add.at(matrix.swapaxes(1, 2), blocks, weighted[:, :, None] @ jacobians[:, None])
+    np.add.at(gradient, graph.ends, (weighted @ errors[:, None, :, None])[..., 0])
+    return matrix.reshape(gradient.size, -1), gradient.ravel()
+
+
+class Forest:
+    """Frames that edges have joined so far, with poses chained along those edges.
+
+    Attributes:
+        poses: (n, 4, 4): those of one group share a frame.
+        groups: (n,): the lowest frame of each frame's group.
+        edges: The edges that joined two groups.
+    """
+
+    def __init__(self, poses: np.ndarray) -> None:
+        self.poses, self.groups = poses.copy(), np.arange(len(poses))
+        self.edges: list[int] = []
+
+    def join(self, source: int, target: int, motion: np.ndarray) -> bool:
+        """Bring two groups into one frame by a T_target_source, unless they are one already."""
+        if self.groups[source] == self.groups[target]:
+            return False
+        if self.groups[source] < self.groups[target]:
+            source, target, motion = target, source, np.linalg.inv(motion)
+        moving = self.groups == self.groups[source]
+        self.poses[moving] = self.poses[target] @ motion @ np.linalg.inv(self.poses[source]) @ self.poses[moving]
+        self.groups[moving] = self.groups[target]
+        return True
+
+    @classmethod
+    def spanning(cls, graph: PoseGraph, poses: np.ndarray, order: Iterable[int]) -> "Forest":
+        """Join the frames by the edges, taken in this order."""
+        forest, ends = cls(poses), graph.ends.tolist()
+        forest.edges = [edge for edge in order if forest.join(ends[edge][0], ends[edge][1], graph.motions[edge])]
+        return forest
+
+
+def solve_robustly(
+    graph: PoseGraph, poses: np.ndarray, strengths: np.ndarray, tolerances: np.ndarray, locks: Sequence[int] = ()
+) -> tuple[Forest, np.ndarray]:
+    """Solve a graph from any start, without the edges that the others contradict.
+
+    Args:
+        graph: The measurements.
+        poses: (n, 4, 4): they settle only where each group lies as a whole.
+        strengths: (m,): how much each edge's vote counts.
+        tolerances: (m,): the residual that a true edge may be left with.
+        locks: As for `optimize`.
+
+    Returns:
+        The groups with their poses, and which edges were used.
+    """
+    forest = _likeliest_forest(graph, poses, strengths, tolerances)
+    used = graph.residuals(forest.poses) <= tolerances
+    used[forest.edges] = True
+
+    def adjusted(edges: np.ndarray) -> tuple[np.ndarray, float]:
+        poses = optimize(graph[edges], forest.poses, locks=locks, tolerance=1e-4)[0]
+        return poses, np.square(graph[edges].residuals(poses) / tolerances[edges]).sum()
+
+    # A loop may be open through drift alone. Then the edges around it can share out the gap at little cost.
+    forest.poses, strain = adjusted(used)
+    for edge in sorted(np.flatnonzero(~used), key=lambda edge: -strengths[edge]):
+        used[edge] = True
+        closed, more_strain = adjusted(used)
+        if more_strain <= strain + 1:
+            forest.poses, strain = closed, more_strain
+        else:
+            used[edge] = False
+    return forest, used
+
+
+def _likeliest_forest(graph: PoseGraph, poses: np.ndarray, strengths: np.ndarray, tolerances: np.ndarray) -> Forest:
+    """Span the graph with its strongest edges, then pass over any of them without which more of the others agree."""
+
+    def span(order: list[int]) -> tuple[Forest, np.ndarray]:
+        forest = Forest.spanning(graph, poses, order)
+        return forest, np.minimum(graph.residuals(forest.poses) / (_DRIFT * tolerances), 1)
+
+    order = np.argsort(-strengths, kind="stable").tolist()
+    forest, dissent = span(order)
+    while (dissent == 1).any():
+        orders = ([other for other in order if other != edge] + [edge] for edge in forest.edges)
+        best = min(orders, key=lambda order: span(order)[1] @ strengths)
+        rival, rival_dissent = span(best)
+        if (dissent - rival_dissent) @ strengths < strengths.min() / 2:
+            break
+        order, forest, dissent = best, rival, rival_dissent
+    return forest
