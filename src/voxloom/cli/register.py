@@ -8,16 +8,36 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from voxloom.cli import options
-from voxloom.cli.clouds import check_lengths, check_output, load
+from voxloom.cli.clouds import check_output, save, stream
 from voxloom.cli.output import print_fields, print_json, progress
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from voxloom.cloud import PointCloud
     from voxloom.registration import Registration
 
-_POOR_FITNESS = 0.5
+Method = Annotated[
+    str, typer.Option("--method", metavar="NAME", help="gicp, point_to_plane, point_to_point, symmetric or colored.")
+]
+Search = Annotated[
+    bool | None,
+    typer.Option(
+        "--search/--no-search", help="Look for the pose from any start, or only refine. By default, as needed."
+    ),
+]
+VoxelSize = Annotated[
+    str,
+    typer.Option(
+        "--voxel-size", metavar="SIZES", help="One per level, coarsest first, as in 1,0.25; none keeps every point."
+    ),
+]
+MaxDistance = Annotated[
+    str, typer.Option("--max-distance", metavar="LENGTHS", help="The longest match, or one per level.")
+]
+MaxPoints = Annotated[
+    int,
+    typer.Option("--max-points", min=1, metavar="N", help="Align by a sample of so many points. All are written."),
+]
 
 
 def command(
@@ -30,17 +50,14 @@ def command(
         ),
     ] = None,
     plot: Annotated[Path | None, typer.Option(metavar="PNG", help="Draw the clouds before and after.")] = None,
-    method: Annotated[
-        str, typer.Option(metavar="NAME", help="gicp, point_to_plane, point_to_point, symmetric or colored.")
-    ] = "gicp",
+    method: Method = "gicp",
     init: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="The pose to start from: 4 x 4 in text or .npy, or --json output."),
     ] = None,
-    voxel_size: Annotated[
-        str, typer.Option(metavar="SIZES", help="One per level, coarsest first, as in 1,0.25; none keeps every point.")
-    ] = "auto",
-    max_distance: Annotated[str, typer.Option(metavar="LENGTHS", help="The longest match, or one per level.")] = "auto",
+    search: Search = None,
+    voxel_size: VoxelSize = "auto",
+    max_distance: MaxDistance = "auto",
     robust: Annotated[
         str,
         typer.Option(
@@ -51,6 +68,7 @@ def command(
     max_iterations: Annotated[int, typer.Option(metavar="N", help="The most steps on each level.")] = 30,
     tolerance: Annotated[str, typer.Option(metavar="LENGTH", help="A step shorter than this ends a level.")] = "auto",
     lock: Annotated[str, typer.Option(metavar="AXES", help="Axes to keep fixed, out of x,y,z,roll,pitch,yaw.")] = "",
+    max_points: MaxPoints = 5_000_000,
     columns: options.Columns = None,
     delimiter: options.Delimiter = None,
     decimal: options.Decimal = None,
@@ -58,19 +76,21 @@ def command(
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
-    """Find the rigid motion that lays SOURCE onto TARGET.
+    """Find the rigid motion that lays SOURCE onto TARGET, from any start.
 
-    Prints the pose, the fit and a status. Lengths are in the files' own unit. It fails if the clouds
-    do not overlap, and warns if the fit is poor or the scene leaves a direction free.
+    Prints the shift, the turn, the overlap and the distance between the surfaces. Lengths are in the
+    files' own unit. If no pose can be trusted, it says why, writes nothing and fails.
 
     \b
     Examples:
       voxloom register today.ply yesterday.ply
       voxloom register station2.laz station1.laz -o aligned.laz --lock roll,pitch
     """
-    from dataclasses import replace
+    from dataclasses import asdict, replace
 
-    from voxloom.io import write
+    import numpy as np
+
+    from voxloom.cli.scans import Frame, glimpse, on_device, read_poses, sample_scan
     from voxloom.registration import register
 
     check_output(output, [source, target, init], overwrite)
@@ -79,47 +99,79 @@ def command(
         from voxloom.cli import pictures
 
         pictures.check_picture(plot)
-    device = options.choose_device(device)
-    settings = {
-        "method": method.replace("-", "_"),
-        "init": None if init is None else _read_pose(init),
-        "voxel_size": _values(voxel_size),
-        "max_distance": _values(max_distance),
-        "robust": _values(robust),
-        "max_iterations": max_iterations,
-        "tolerance": _values(tolerance),
-        "lock": lock.lower().replace(",", " ").split(),
-    }
-    with progress(f"Registering {source.name}") as advance:
-        advance(0, status="reading")
-        moving, fixed = (load(path, columns=columns, delimiter=delimiter, decimal=decimal) for path in (source, target))
-        check_lengths({source: moving, target: fixed})
-        advance(0, status="preparing")
+    device, starts = options.choose_device(device), None if init is None else read_poses(init)
+    if starts is not None and len(starts) != 1:
+        raise ValueError(f"{init}: this is not a pose, but {len(starts)} of them. Give the one to start from.")
+    reading = {"columns": columns, "delimiter": delimiter, "decimal": decimal}
+    with progress(f"Registering {source.name}") as bar:
+        scans = []
+        for path in (source, target):
+            scans.append(sample_scan(str(path), stream(path, reading, bar.report, f"reading {path.name}"), max_points))
+            if not len(scans[-1].sample):
+                raise ValueError(f"{path}: all of its points are withheld, which means deleted. Clear those flags.")
+        frame = Frame(scans)
+        moving, fixed = map(frame.measurable, scans)
+        bar.report("preparing", 0, None)
         result = register(
-            _on_device(moving, device),
-            _on_device(fixed, device),
-            callback=lambda step: advance(status=f"(level {step.level + 1}, fit {step.fitness:.0%})"),
-            **settings,
+            on_device(moving, device),
+            on_device(fixed, device),
+            init=None if starts is None else frame.from_files(starts[0]),
+            max_iterations=max_iterations,
+            robust=_values(robust),
+            tolerance=_values(tolerance),
+            callback=lambda step: bar.report(f"level {step.level + 1}, fit {step.fitness:.0%}", 0, None),
+            **settings(method, search, voxel_size, max_distance, lock),
         )
-        if result.status != "no_overlap" and (output or plot):
-            advance(0, status="writing")
-            aligned = replace(moving.transform(result.T_target_source), crs=moving.crs or fixed.crs)
-            if output is not None:
-                write(output, aligned)
-            if plot is not None:
-                views = {"Before": moving, "After": aligned}.items()
-                panels = [pictures.Panel(name, {"target": fixed.points, "source": c.points}) for name, c in views]
-                pictures.save_picture(plot, panels, colors={"target": "tab:blue", "source": "tab:orange"})
+        pose, trusted = result.T_target_source, result.status not in ("no_overlap", "unreliable")
+        if trusted and output is not None:
+            chunks = stream(source, reading, bar.report, "moving")
+            save(output, (frame.moved(chunk, pose) for chunk in chunks), bar.report)
+    if trusted and plot is not None:
+        views = {"Before": glimpse(moving, np.eye(4)), "After": glimpse(moving, pose)}.items()
+        panels = [pictures.Panel(name, {"target": glimpse(fixed, np.eye(4)), "source": view}) for name, view in views]
+        pictures.save_picture(plot, panels, colors={"target": "tab:blue", "source": "tab:orange"})
+
+    motion = describe_motion(pose, moving.points)
     if as_json:
-        print_json(result)
-    if result.status == "no_overlap":
+        print_json(asdict(replace(result, T_target_source=frame.to_files(pose))) | motion | {"unit": frame.unit})
+    if not trusted:
+        problem = "do not overlap" if result.status == "no_overlap" else "give an unreliable pose"
         raise ValueError(
-            f"{source} and {target} do not overlap: no points were near enough to match. "
-            "Check that they show one place in one unit; then pass a rough pose with --init, or raise --max-distance."
+            f"{source} and {target} {problem}, so nothing was moved. {result.reason} Check that they show one place "
+            f"in one unit; then {'pass a rough pose with --init' if init is None else 'mend --init, or add --search'}."
         )
     if not as_json:
-        _print_result(result)
+        _print_report(result, frame.to_files(pose), motion, frame.unit)
     _warn_of_doubts(result)
+
+
+def settings(method: str, search: bool | None, voxel_size: str, max_distance: str, lock: str) -> dict[str, Any]:
+    """The options that `merge` has too, as the library takes them."""
+    return {
+        "method": method.replace("-", "_"),
+        "search": "auto" if search is None else search,
+        "voxel_size": _values(voxel_size),
+        "max_distance": _values(max_distance),
+        "lock": lock.lower().replace(",", " ").split(),
+    }
+
+
+def describe_motion(pose: "np.ndarray", points: "np.ndarray") -> dict[str, Any]:
+    """The shift at the points' centroid, and the angle. Unlike a pose's translation, they ignore the origin."""
+    import numpy as np
+
+    centroid = np.zeros(3)
+    if len(points):
+        reach = np.abs(points - np.median(points[:: len(points) // 4096 + 1], 0)).max(1)
+        centroid = points[reach <= 100 * np.quantile(reach, 0.9)].mean(0, np.float64)  # stray rows aside
+    chord = np.linalg.norm(pose[:3, :3] - np.eye(3)) / math.sqrt(8)
+    shift = (pose[:3, :3] - np.eye(3)) @ centroid + pose[:3, 3]
+    return {"shift": shift, "angle_degrees": math.degrees(2 * math.asin(min(chord, 1)))}
+
+
+def decimals(precision: float) -> int:
+    """How many decimals show lengths to two figures of this one."""
+    return min(max(1 - math.floor(math.log10(precision)), 3), 6) if 0 < precision < math.inf else 6
 
 
 def _values(text: str) -> Any:
@@ -135,48 +187,22 @@ def _values(text: str) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-def _read_pose(path: Path) -> "np.ndarray":
-    import json
-
-    import numpy as np
-
-    from voxloom.io import read
-
-    try:
-        if path.suffix.lower() != ".npy" and (text := path.read_text("utf-8-sig").lstrip()).startswith("{"):
-            return np.array(json.loads(text)["T_target_source"], float).reshape(4, 4)
-        table = read(path, format=None if path.suffix.lower() == ".npy" else "txt", columns="x,y,z,shift")
-        return np.column_stack([table.points, table.attributes["shift"].astype(float)]).reshape(4, 4)
-    except (KeyError, TypeError, ValueError):
-        raise ValueError(
-            f"{path}: this is not a pose. Write four rows of four numbers, or save --json's output."
-        ) from None
-
-
-def _on_device(cloud: "PointCloud", device: str) -> "PointCloud":
-    if device == "cpu":
-        return cloud
-    import torch
-
-    arrays = cloud.points, cloud.normals, cloud.colors
-    points, normals, colors = (None if array is None else torch.tensor(array, device=device) for array in arrays)
-    return type(cloud)(points, normals=normals, colors=colors)
-
-
-def _print_result(result: "Registration") -> None:
+def _print_report(result: "Registration", matrix: "np.ndarray", motion: dict[str, Any], unit: str) -> None:
     from voxloom.registration.rigid import to_euler
 
-    pose = result.T_target_source
-    roll, pitch, yaw = map(math.degrees, to_euler(pose))
+    roll, pitch, yaw = map(math.degrees, to_euler(result.T_target_source))
+    lengths = math.hypot(*motion["shift"]), *motion["shift"], result.normal_distance
+    shift, x, y, z, distance = (f"{length:z.{decimals(result.normal_distance)}f}" for length in lengths)
     # Twelve decimals keep the rotation good to 0.01 mm at map coordinates.
-    cells = [[f"{value:z.12f}" for value in row] for row in pose.tolist()]
+    cells = [[f"{value:z.12f}" for value in row] for row in matrix.tolist()]
     widths = [max(map(len, column)) for column in zip(*cells)]
     print_fields(
         {
             "Status": f"{result.status} after {result.iterations} iterations",
-            "Fitness": f"{result.fitness:.1%} of the source is matched",
-            "RMSE": f"{result.rmse:.4g}",
-            "Rotation": f"roll {roll:z.4f}, pitch {pitch:z.4f}, yaw {yaw:z.4f} degrees",
+            "Shift": f"{shift} {unit} at the source's centroid: x {x}, y {y}, z {z}",
+            "Rotation": f"{motion['angle_degrees']:.4f} degrees: roll {roll:z.4f}, pitch {pitch:z.4f}, yaw {yaw:z.4f}",
+            "Overlap": f"{result.overlap:.0%} of the smaller cloud's surface",
+            "Distance": f"{distance} {unit} between the surfaces there (the median along their normals)",
             "T_target_source": [" ".join(map(str.rjust, row, widths)) for row in cells],
         }
     )
@@ -195,9 +221,3 @@ def _warn_of_doubts(result: "Registration") -> None:
         )
     if result.status == "max_iterations":
         warnings.warn("The pose was still moving at the last step. Raise --max-iterations.", stacklevel=1)
-    if result.fitness < _POOR_FITNESS:
-        warnings.warn(
-            f"Poor fit: only {result.fitness:.0%} of the source is matched. Unless the clouds overlap that little, "
-            "the pose is wrong: look at --plot, and pass a better start with --init.",
-            stacklevel=1,
-        )

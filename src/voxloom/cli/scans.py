@@ -1,0 +1,119 @@
+"""The scans that `register` and `merge` align: a sample of each stays in memory, and the rest is streamed."""
+
+import json
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from voxloom.cli.output import note
+from voxloom.cloud import PointCloud, crs, units
+from voxloom.io import read
+
+_GLIMPSE = 200_000  # points that a picture may show of one scan
+_UNIT_NAMES = {1.0: "m", 0.3048: "ft", 0.3048006: "US ft", 0.001: "mm"}
+
+
+@dataclass(frozen=True, eq=False)
+class Sampled:
+    """What is kept of a file, or of one station in it.
+
+    Attributes:
+        rows: How many points it has.
+        sample: An even share of the points that count, with their normals and colours.
+        head: Its first point, with every attribute.
+    """
+
+    name: str
+    rows: int
+    sample: PointCloud
+    head: PointCloud
+
+
+def sample_scan(name: str, chunks: Iterable[PointCloud], most: int) -> Sampled:
+    """Read a scan through, and keep at most so many points. Withheld ones, and those not finite, do not count."""
+    # Each row draws a number, and the lowest stay. So the sample does not depend on how the rows are chunked.
+    random, rows, bar = np.random.default_rng(0), 0, 1.0
+    parts: list[PointCloud] = []
+
+    def thinned() -> PointCloud:
+        nonlocal bar
+        whole = PointCloud.concatenate(parts)
+        if len(whole) > most:
+            bar = np.partition(whole.attributes["draw"], most)[most]
+        return whole.select(whole.attributes["draw"] < bar)
+
+    for chunk in chunks:
+        if not rows:
+            head = chunk.select(slice(1))
+        draws = random.random(len(chunk))
+        bare = PointCloud(chunk.points, normals=chunk.normals, colors=chunk.colors, attributes={"draw": draws})
+        parts.append(bare.select((draws < bar) & np.isfinite(chunk.points).all(1) & ~chunk.withheld()))
+        if sum(map(len, parts)) > 1.5 * most:
+            parts = [thinned()]
+        rows += len(chunk)
+    return Sampled(name, rows, replace(thinned(), attributes={}), head)
+
+
+class Frame:
+    """The coordinate system that some scans share. Poses are rigid once heights have the unit of x and y."""
+
+    def __init__(self, scans: Sequence[Sampled]) -> None:
+        clouds = {s.name: replace(s.sample, crs=s.head.crs, metadata=s.head.metadata) for s in scans}
+        self.scale = units.common_scale(dict(clouds.items()))
+        self.crs = crs.common({name: cloud.crs for name, cloud in clouds.items()})
+        for name, cloud in clouds.items():
+            if self.crs is not None and cloud.crs is None:
+                note(f"warning: {name} names no coordinate system, so it is taken to be in {crs.describe(self.crs)}.")
+        metres = crs.unit_lengths(self.crs)[0]
+        self.unit = "units" if metres is None else _UNIT_NAMES.get(round(metres, 7), f"x {metres:g} m")
+        self._stretch = np.diag([*self.scale, 1])
+
+    def measurable(self, scan: Sampled) -> PointCloud:
+        """The sample, in one unit."""
+        return scan.sample if self.scale[2] == 1 else scan.sample.transform(self._stretch)
+
+    def to_files(self, poses: np.ndarray) -> np.ndarray:
+        """Rigid poses, as the matrices that move the files' own coordinates."""
+        return np.linalg.inv(self._stretch) @ poses @ self._stretch
+
+    def from_files(self, poses: np.ndarray) -> np.ndarray:
+        return self._stretch @ poses @ np.linalg.inv(self._stretch)
+
+    def moved(self, cloud: PointCloud, pose: np.ndarray) -> PointCloud:
+        """A chunk of a file, moved by a rigid pose."""
+        return replace(cloud.transform(self.to_files(pose)), crs=self.crs)
+
+
+def glimpse(cloud: PointCloud, pose: np.ndarray) -> np.ndarray:
+    """Enough of a cloud's points to draw it, moved by a pose."""
+    return cloud.points[:: len(cloud) // _GLIMPSE + 1] @ pose[:3, :3].T + pose[:3, 3]
+
+
+def on_device(cloud: PointCloud, device: str) -> PointCloud:
+    if device == "cpu":
+        return cloud
+    import torch
+
+    arrays = cloud.points, cloud.normals, cloud.colors
+    points, normals, colors = (None if array is None else torch.tensor(array, device=device) for array in arrays)
+    return PointCloud(points, normals=normals, colors=colors)
+
+
+def read_poses(path: Path) -> np.ndarray:
+    """Read (n, 4, 4) from a command's JSON, or from a table with four rows or one for each pose."""
+    is_array = path.suffix.lower() == ".npy"
+    with suppress(KeyError, TypeError, ValueError):
+        if is_array:
+            return np.load(path).astype(float).reshape(-1, 4, 4)
+        if path.read_bytes().lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{"):
+            saved = json.loads(path.read_bytes())
+            poses = [scan["pose"] for scan in saved["scans"]] if "scans" in saved else saved["T_target_source"]
+            return np.array(poses, float).reshape(-1, 4, 4)
+    for width in () if is_array else (4, 16):
+        with suppress(KeyError, TypeError, ValueError):
+            table = read(path, format="txt", columns=["x", "y", "z", *(f"value_{at}" for at in range(3, width))])
+            return np.column_stack([table.points, *table.attributes.values()]).astype(float).reshape(-1, 4, 4)
+    raise ValueError(f"{path}: this is not a pose. Write each as four rows of four numbers, or save --json's output.")
