@@ -116,12 +116,18 @@ def test_estimators(clouds, name):
     rows = theirs.evaluate_registration(*clouds, 0.15).correspondence_set
     a, b = estimator(ours, name), estimator(theirs, name)
     assert_allclose(*(each.compute_transformation(*clouds, rows).numpy() for each in (a, b)), atol=1e-12)
-    if name in ("PointToPoint", "Symmetric"):
+    if name != "ForColoredICP":
         assert a.compute_rmse(*clouds, rows) == pytest.approx(b.compute_rmse(*clouds, rows))
-    if name == "PointToPlane":
-        j, (source, target) = rows.numpy().ravel(), (cloud.point for cloud in clouds)
-        gaps = ((source.positions.numpy() - target.positions.numpy()[j]) * target.normals.numpy()[j]).sum(1)
-        assert a.compute_rmse(*clouds, rows) == pytest.approx(np.sqrt(np.mean(gaps[j >= 0] ** 2)))
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_a_start_written_with_three_decimals_is_kept(clouds, name):
+    init = o3d.core.Tensor(scenes.pose((2, -3, 5), (0.1, 0, 0)).round(3))
+    assert_same(*(module.icp(*clouds, 0.25, init, estimator(module, name)) for module in (ours, theirs)))
+
+
+def test_an_empty_result_holds_tensors():
+    assert ours.RegistrationResult().transformation.allclose(theirs.RegistrationResult().transformation)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -163,8 +169,6 @@ def test_both_refuse(module, clouds):
 
 
 def test_what_open3d_gets_wrong(clouds):
-    with pytest.raises(ValueError, match="scales"):
-        ours.icp(*clouds, 0.25, o3d.core.Tensor(np.diag([2.0, 2, 2, 1])))
     clouds[1].point.positions[7] = o3d.core.Tensor([np.nan] * 3, o3d.core.float64)
     assert ours.evaluate_registration(clouds[1], clouds[1], 0.01).fitness == 1499 / 1500
     wall = scenes.wall()
@@ -246,10 +250,7 @@ def test_legacy_weights(kernel):
     assert_allclose(*([loss.weight(r) for r in (-0.01, 0.1, 3)] for loss in (a, b)))
 
 
-def test_other_names_come_from_open3d(legacies):
+def test_other_names_come_from_open3d():
     assert our_legacy.PoseGraph is their_legacy.PoseGraph
-    source = legacies[0]
-    pairs = o3d.utility.Vector2iVector(np.tile(np.arange(50)[:, None], 2))
-    estimation = our_legacy.TransformationEstimationPointToPoint(False)
-    assert our_legacy.registration_ransac_based_on_correspondence(source, source, pairs, 0.01, estimation).fitness == 1
+    assert our_legacy.registration_ndt.__wrapped__ is their_legacy.registration_ndt
     assert not hasattr(ours, "no_such_name")

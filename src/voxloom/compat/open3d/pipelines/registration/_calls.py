@@ -1,6 +1,5 @@
 """The functions."""
 
-import sys
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from voxloom.compat.open3d import _icp
 from voxloom.compat.open3d.pipelines.registration import _estimators
-from voxloom.compat.open3d.pipelines.registration._problems import Problem, as_problem
+from voxloom.compat.open3d.pipelines.registration._problems import Problem, as_problem, pairs_like
 from voxloom.registration.system import pose_graph_information
 
 
@@ -22,11 +21,10 @@ class RegistrationResult:
     correspondence_set: Any = field(default_factory=lambda: np.zeros((0, 2), np.int32), repr=False)
 
 
-def _result(fit: _icp.Fit, source: Any) -> RegistrationResult:
+def as_result(fit: _icp.Fit, source: Any) -> RegistrationResult:
     rows = np.flatnonzero(fit.matches >= 0)
-    pairs = np.column_stack([rows, fit.matches[rows]]).astype(np.int32)
-    utility = sys.modules.get(type(source).__module__.removesuffix("geometry") + "utility")
-    return RegistrationResult(fit.pose, fit.fitness, fit.rmse, utility.Vector2iVector(pairs) if utility else pairs)
+    pairs = pairs_like(source, np.column_stack([rows, fit.matches[rows]]))
+    return RegistrationResult(fit.pose, fit.fitness, fit.rmse, pairs)
 
 
 def _evaluated(caller: str, source: Any, target: Any, distance: float, transformation: Any) -> tuple[_icp.Fit, Problem]:
@@ -42,7 +40,7 @@ def evaluate_registration(
 ) -> RegistrationResult:
     """Measure how well a transformation, by default the identity, aligns two clouds."""
     fit, _ = _evaluated("evaluate_registration", source, target, max_correspondence_distance, transformation)
-    return _result(fit, source)
+    return as_result(fit, source)
 
 
 def get_information_matrix_from_point_clouds(
@@ -69,7 +67,7 @@ def registration_icp(
     fit = problem.match(_icp.any_matrix(caller, init), distance)
     for fit, _ in problem.iterate(fit, distance, criteria or _icp.ICPConvergenceCriteria()):  # noqa: B007, B020
         pass
-    return _result(fit, source)
+    return as_result(fit, source)
 
 
 def _with_default(name: str, estimator: type, summary: str) -> Any:

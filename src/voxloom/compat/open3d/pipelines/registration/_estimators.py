@@ -9,7 +9,6 @@ import numpy as np
 from voxloom.compat.open3d import _icp
 from voxloom.compat.open3d.pipelines.registration._losses import L2Loss, RobustKernel
 from voxloom.compat.open3d.pipelines.registration._problems import Problem, as_problem
-from voxloom.registration.correspondences import as_matches
 
 
 class TransformationEstimation:
@@ -26,9 +25,8 @@ class TransformationEstimation:
         return problem.rms_residual(matches)
 
     def _problem(self, caller: str, source: Any, target: Any, corres: Any) -> tuple[Problem, np.ndarray]:
-        rows, columns = np.asarray(corres, np.int64).reshape(-1, 2).T
-        problem = as_problem(caller, self, source, target, math.inf, rows)
-        return problem, as_matches(caller, columns, problem.target)
+        problem = as_problem(caller, self, source, target, math.inf, corres)
+        return problem, np.asarray(corres, np.int32).reshape(-1, 2)[:, 1].copy()
 
 
 @dataclass

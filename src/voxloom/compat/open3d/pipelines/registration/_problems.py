@@ -1,5 +1,6 @@
 """Legacy clouds and estimators as problems to solve."""
 
+import sys
 from dataclasses import replace
 from typing import Any
 
@@ -27,6 +28,24 @@ def as_surface(caller: str, name: str, cloud: Any) -> Surface:
     return Surface(
         *read_cloud(caller, name, PointCloud(points, normals=extras.get("normals"), colors=extras.get("colors")))
     )
+
+
+def as_pairs(caller: str, corres: Any, source: Surface, target: Surface) -> np.ndarray:
+    """Correspondences as (n, 2) rows of the source and the target."""
+    pairs = np.asarray(corres, np.int64).reshape(-1, 2)
+    for name, rows, cloud in zip(("source", "target"), pairs.T, (source, target)):
+        if len(rows) and not 0 <= rows.min() <= rows.max() < len(cloud):
+            raise ValueError(
+                f"{caller}: the pairs name {name} rows from {rows.min()} to {rows.max()}, but the {name} has "
+                f"{len(cloud)}. Pass pairs of a source row and a target row, or features of these very clouds."
+            )
+    return pairs
+
+
+def pairs_like(argument: Any, pairs: np.ndarray) -> Any:
+    """(n, 2) rows as Open3D's vector of pairs for a caller who passed one of its objects, or else as an array."""
+    pairs, module = np.ascontiguousarray(pairs, np.int32), type(argument).__module__
+    return sys.modules["open3d"].utility.Vector2iVector(pairs) if module.startswith("open3d.") else pairs
 
 
 class Problem(_icp.Problem):
@@ -83,16 +102,12 @@ class CovarianceProblem(Problem):
         return rows, matches[rows], vectors / np.sqrt(values)[:, None] @ vectors.swapaxes(1, 2)
 
 
-def as_problem(caller: str, estimation: Any, source: Any, target: Any, distance: float, rows: Any = None) -> Problem:
-    """Set up an estimator on two clouds. Given `rows`, the source is those rows of it."""
+def as_problem(caller: str, estimation: Any, source: Any, target: Any, distance: float, corres: Any = None) -> Problem:
+    """Set up an estimator on two clouds. Given pairs, the source is their rows of it."""
     cost = _icp.cost_of(estimation, robust_of(getattr(estimation, "kernel", None)))
     moving, fixed = as_surface(caller, "source", source), as_surface(caller, "target", target)
     _icp.require(cost, moving, fixed)
-    if rows is not None and len(rows) and not 0 <= rows.min() <= rows.max() < len(moving):
-        raise ValueError(
-            f"{caller}: corres names source rows from {rows.min()} to {rows.max()}, but the source has {len(moving)}. "
-            "Pass pairs of a source row and a target row."
-        )
+    rows = None if corres is None else as_pairs(caller, corres, moving, fixed)[:, 0]
     given = [np.asarray(getattr(cloud, "covariances", ())) for cloud in (source, target)]
     if cost.method == costs.GICP:
         for surface in (moving, fixed):

@@ -24,6 +24,7 @@ from voxloom.compat.open3d.t.pipelines.registration._estimators import (
     TransformationEstimationPointToPoint,
     TransformationEstimationSymmetric,
 )
+from voxloom.compat.open3d.t.pipelines.registration._features import compute_fpfh_feature, correspondences_from_features
 
 __all__ = [
     "ICPConvergenceCriteria",
@@ -33,6 +34,8 @@ __all__ = [
     "TransformationEstimationPointToPlane",
     "TransformationEstimationPointToPoint",
     "TransformationEstimationSymmetric",
+    "compute_fpfh_feature",
+    "correspondences_from_features",
     "evaluate_registration",
     "get_information_matrix",
     "icp",

@@ -2,34 +2,41 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from voxloom.compat.open3d import _icp
-from voxloom.compat.open3d.t.pipelines.registration._clouds import answer, as_matrix, downsampled, surfaces
+from voxloom.compat.open3d.t.pipelines.registration._clouds import answer, as_numpy, downsampled, surfaces
 from voxloom.compat.open3d.t.pipelines.registration._estimators import (
     TransformationEstimationPointToPoint,
     TransformationEstimationSymmetric,
     cost_of,
 )
 from voxloom.frameworks import framework_of
-from voxloom.registration import costs, rigid
+from voxloom.registration import costs
 from voxloom.registration.pyramid import Surface
 from voxloom.registration.system import Cost, pose_graph_information
 
-_INIT_TOLERANCE = 1e-2  # Open3D's tutorials write their poses with three decimals
+
+def _as_tensor(array: np.ndarray) -> Any:
+    """An Open3D tensor, or where Open3D is not installed, the array."""
+    try:
+        return import_module("open3d").core.Tensor(array)
+    except ImportError:
+        return array
 
 
 @dataclass
 class RegistrationResult:
     """The pose and its fit. `correspondence_set` (N, 1) is for the finest downsampled clouds, with -1 for no match."""
 
-    transformation: Any = field(default_factory=lambda: np.eye(4), repr=False)
+    transformation: Any = field(default_factory=lambda: _as_tensor(np.eye(4)), repr=False)
     fitness: float = 0.0
     inlier_rmse: float = 0.0
-    correspondence_set: Any = field(default_factory=lambda: np.zeros((0, 1), np.int64), repr=False)
+    correspondence_set: Any = field(default_factory=lambda: _as_tensor(np.zeros((0, 1), np.int64)), repr=False)
     converged: bool = False
     num_iterations: int = 0
 
@@ -42,7 +49,7 @@ def _result(fit: _icp.Fit, source: Any, converged: bool = False, iterations: int
 
 def _evaluated(caller: str, source: Any, target: Any, distance: float, transformation: Any) -> tuple[_icp.Fit, Surface]:
     moving, fixed = surfaces(caller, source, target)
-    pose = _icp.any_matrix(caller, as_matrix(transformation))
+    pose = _icp.any_matrix(caller, as_numpy(transformation))
     problem = _icp.Problem(Cost(costs.POINT_TO_POINT), moving, fixed)
     return problem.match(pose, _icp.checked_distance(distance)), fixed
 
@@ -115,7 +122,7 @@ def multi_scale_icp(
     moving, fixed = surfaces(caller, source, target)
     _icp.require(cost, moving, fixed)
     problems = _pyramid(cost, moving, fixed, sizes, distances[-1])
-    pose = rigid.as_pose(caller, "init", as_matrix(init_source_to_target), problems[-1].center, _INIT_TOLERANCE)
+    pose = _icp.any_matrix(caller, as_numpy(init_source_to_target))
 
     iterations = 0
     for level, (problem, criteria, distance) in enumerate(zip(problems, criteria_list, distances)):

@@ -1,5 +1,6 @@
 """Open3D's tensor clouds as surfaces, and its pyramid."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -24,22 +25,22 @@ def as_array(tensor: Any) -> Any:
     return torch.from_dlpack(tensor.contiguous().to_dlpack())
 
 
-def as_matrix(tensor: Any) -> Any:
-    """A transform in a form that `rigid` reads."""
+def as_numpy(tensor: Any) -> Any:
+    """An Open3D tensor of any device as a NumPy array. Other values pass through."""
     return tensor.cpu().numpy() if hasattr(tensor, "to_dlpack") else tensor
 
 
-def answer(value: Any, cloud: Any, on_device: bool = False) -> Any:
-    """An array as the caller expects it, who passed this cloud."""
+def answer(value: Any, given: Any, on_device: bool = False) -> Any:
+    """An array as the caller expects it, who passed this cloud or tensor."""
     value = value if isinstance(value, np.ndarray) else framework_of(value).to_numpy(value)
-    if isinstance(cloud, PointCloud):
+    if not type(given).__module__.startswith("open3d."):
         return value
-    tensor = type(cloud.point.positions)(value)
-    return tensor.to(cloud.device) if on_device else tensor
+    tensor = sys.modules["open3d"].core.Tensor(value)
+    return tensor.to(given.device) if on_device else tensor
 
 
 def surfaces(caller: str, source: Any, target: Any) -> tuple[Surface, Surface]:
-    moving, fixed = _surface(caller, "source", source), _surface(caller, "target", target)
+    moving, fixed = as_surface(caller, "source", source), as_surface(caller, "target", target)
     check_one_device(caller, source=moving.points, target=fixed.points)
     if moving.points.dtype != fixed.points.dtype:
         raise RuntimeError(
@@ -48,7 +49,7 @@ def surfaces(caller: str, source: Any, target: Any) -> tuple[Surface, Surface]:
     return moving, fixed
 
 
-def _surface(caller: str, name: str, cloud: Any) -> Surface:
+def as_surface(caller: str, name: str, cloud: Any) -> Surface:
     if isinstance(cloud, PointCloud):
         gradients = cloud.attributes.get("color_gradients")
     elif hasattr(cloud, "point") and find_framework(cloud) is None:

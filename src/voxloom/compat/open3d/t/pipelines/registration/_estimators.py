@@ -1,5 +1,6 @@
 """The estimators."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -63,6 +64,13 @@ class TransformationEstimationPointToPlane(TransformationEstimation):
     """Minimises the distances along the target's normals."""
 
     kernel: RobustKernel = field(default_factory=RobustKernel)
+
+    def compute_rmse(self, source: Any, target: Any, correspondences: Any) -> float:
+        """Return Open3D's measure, which squares the three terms of (p − q) · n before it adds them."""
+        problem, matches = self._problem("compute_rmse", source, target, correspondences)
+        matched, fixed = matches >= 0, problem.target
+        terms = (problem.source.points[matched] - fixed.points[matches[matched]]) * fixed.normals[matches[matched]]
+        return math.sqrt(float((terms * terms).sum()) / max(len(terms), 1))
 
 
 @dataclass
