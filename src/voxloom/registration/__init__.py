@@ -3,12 +3,15 @@
 from voxloom.registration.clouds import PreparedCloud
 from voxloom.registration.depth import cloud_from_depth
 from voxloom.registration.features import fpfh
+from voxloom.registration.many import Edge, MultiwayRegistration, register_many
 from voxloom.registration.pairwise import register
 from voxloom.registration.results import Evaluation, Progress, Registration, Status, Step
 from voxloom.registration.steps import evaluate, information_matrix, step
 
 __all__ = [
+    "Edge",
     "Evaluation",
+    "MultiwayRegistration",
     "PreparedCloud",
     "Progress",
     "Registration",
@@ -19,5 +22,6 @@ __all__ = [
     "fpfh",
     "information_matrix",
     "register",
+    "register_many",
     "step",
 ]
