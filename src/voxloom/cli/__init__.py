@@ -15,7 +15,7 @@ import typer
 import voxloom
 from voxloom.cli.errors import reported
 
-COMMANDS = ("info", "convert", "downsample", "register", "train", "segment", "demo", "doctor")
+COMMANDS = ("info", "convert", "downsample", "register", "merge", "train", "segment", "demo", "doctor")
 
 _STYLE: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
 _CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 110}

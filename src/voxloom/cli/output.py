@@ -41,9 +41,13 @@ def _plain(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def as_json_text(result: Any) -> str:
+    """Return one strict JSON document. Arrays become lists, dataclasses objects, and NaN and infinity null."""
+    return json.dumps(_plain(result), allow_nan=False)
+
+
 def print_json(result: Any) -> None:
-    """Print one strict JSON document. Arrays become lists, dataclasses objects, and NaN and infinity null."""
-    print(json.dumps(_plain(result), allow_nan=False))
+    print(as_json_text(result))
 
 
 def print_fields(fields: Mapping[str, object]) -> None:

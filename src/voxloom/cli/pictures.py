@@ -52,8 +52,9 @@ def save_picture(
     elevation: float = 90,
     azimuth: float = 0,
     dot: float | None = None,
+    together: bool = True,
 ) -> None:
-    """Draw the panels at one scale, with one legend. Stray and non-finite points are left out.
+    """Draw the panels, with one legend. Stray and non-finite points are left out.
 
     Args:
         path: The PNG file to write.
@@ -63,16 +64,18 @@ def save_picture(
         elevation: Degrees above the horizon to look from. 90 is a plan, with x to the right.
         azimuth: Degrees by which to turn the clouds about z first.
         dot: A point's width in pixels; by default it suits their number.
+        together: Whether all panels show one window, or each the window that suits its points.
     """
     names = list(dict.fromkeys(name for panel in panels for name in panel.groups))
     shades = np.array([to_rgb(colors.get(name, _PALETTE[i % len(_PALETTE)])) for i, name in enumerate(names)])
     views = [_project(panel, names, _camera(elevation, azimuth)) for panel in panels]
-    low, high = _frame([points[:, :2] for points, _ in views])
+    planes = [points[:, :2] for points, _ in views]
+    frames = [_frame(planes)] * len(panels) if together else [_frame([points]) for points in planes]
     columns = columns or len(panels)
     rows, legend_rows = math.ceil(len(panels) / columns), math.ceil(min(len(names), _MOST_NAMES) / (4 * columns))
-    height = _PANEL_INCHES * (high[1] - low[1]) / (high[0] - low[0]) + 0.35
+    height = _PANEL_INCHES * max((high[1] - low[1]) / (high[0] - low[0]) for low, high in frames) + 0.35
     figure = Figure((_PANEL_INCHES * columns, height * rows + 0.25 * legend_rows + 0.1), _DPI, layout="constrained")
-    for number, (panel, (points, group)) in enumerate(zip(panels, views), 1):
+    for number, (panel, (points, group), (low, high)) in enumerate(zip(panels, views, frames), 1):
         axes = figure.add_subplot(rows, columns, number)
         axes.set_axis_off()
         axes.set_title(panel.title, loc="left", fontsize=11, parse_math=False)
