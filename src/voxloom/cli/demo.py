@@ -40,7 +40,7 @@ def command(
     device: options.Device = "auto",
     as_json: options.Json = False,
 ) -> None:
-    """Map a generated street, learn its labels, and label another street.
+    """Map a generated street from scrambled sweeps, learn its labels, and label another street.
 
     Each stage prints its time, and its error against the known truth. Nothing is downloaded.
 
@@ -68,14 +68,19 @@ def command(
         if not as_json:
             print(f"{name.capitalize():<9}{facts['seconds']:6.1f} s  {printable(summary.format(**facts))}", flush=True)
 
-    with stage("generate", 1, "{sweeps} labelled LiDAR sweeps of a street, {points:,} points") as (facts, _):
+    summary = "{sweeps} labelled LiDAR sweeps of a street, shuffled and turned at random, {points:,} points"
+    with stage("generate", 1, summary) as (facts, _):
         clouds, poses = _drive(0, sweeps)
+        scrambled, truth, sensors = _scramble(clouds, poses)
         [unseen], _ = _drive(1, 1)
         facts.update(sweeps=sweeps, points=sum(map(len, clouds)))
-    summary = "a map of {points:,} points; the worst pose is off by {error_mm:.1f} mm and {error_degrees:.3f} degrees"
+    summary = (
+        "{placed} sweeps placed with no hint; the worst is off by {error_mm:.1f} mm and {error_degrees:.3f} degrees"
+    )
     with stage("register", sweeps - 1, summary) as (facts, advance):
-        street_map, estimates = _register(clouds, poses[0], device, advance)
-        facts.update(points=len(street_map), **_pose_errors(estimates, poses))
+        placed, estimates = _register(scrambled, truth, device, advance)
+        street_map = _map([scrambled[number].transform(estimates[number]) for number in placed])
+        facts.update(placed=len(placed), **_pose_errors((estimates @ sensors)[placed], (truth @ sensors)[placed]))
     with stage("train", steps, "{steps} steps; {accuracy:.1%} of a training sweep's labels right") as (facts, advance):
         model = train(clouds, voxel_size=_NETWORK_VOXEL, steps=steps, device=device, callback=lambda *_: advance())
         seen = evaluate(model.predict(clouds[0], device=device), clouds[0].attributes["label"])
@@ -87,10 +92,11 @@ def command(
         facts.update(points=len(unseen), accuracy=score.accuracy, mean_iou=score.mean_iou)
     with stage("draw", 1, "{output}") as (facts, _):
         titles = (
-            f"{sweeps} generated sweeps with their true labels, registered to {stages['register']['error_mm']:.1f} mm",
+            f"{sweeps} generated sweeps with their true labels, each in a random frame",
+            f"Registered with no starting poses, to {stages['register']['error_mm']:.1f} mm",
             f"One sweep of another street, labelled by the network: {score.accuracy:.1%} right",
         )
-        _draw(output, dict(zip(titles, (street_map, unseen.with_attribute("label", labels)))))
+        _draw(output, dict(zip(titles, (_map(scrambled), street_map, unseen.with_attribute("label", labels)))))
         facts.update(output=output)
     seconds = time.perf_counter() - start
     if as_json:
@@ -109,28 +115,40 @@ def _drive(seed: int, count: int) -> tuple[list["PointCloud"], "np.ndarray"]:
     return [PointCloud(points, attributes={"label": labels}) for points, labels in sweeps], poses
 
 
+def _scramble(clouds: list["PointCloud"], poses: "np.ndarray") -> tuple[list["PointCloud"], "np.ndarray", "np.ndarray"]:
+    """Shuffle the sweeps and move each into a random frame. Returns them, their true poses, and those moves."""
+    import numpy as np
+
+    from voxloom.registration import rigid
+
+    random = np.random.default_rng(0)
+    order, turns = random.permutation(len(clouds)), random.uniform(-np.pi, np.pi, (len(clouds), 3))
+    moves = np.array([rigid.placed(rigid.from_euler(turn), np.zeros(3), random.uniform(-8, 8, 3)) for turn in turns])
+    return [clouds[at].transform(move) for at, move in zip(order, moves)], poses[order] @ np.linalg.inv(moves), moves
+
+
 def _register(
-    clouds: list["PointCloud"], first_pose: "np.ndarray", device: str, advance: Callable[[], None]
-) -> tuple["PointCloud", "np.ndarray"]:
-    """Align each sweep with the map so far, starting from the last pose. Returns the map and the poses."""
+    clouds: list["PointCloud"], truth: "np.ndarray", device: str, advance: Callable[..., None]
+) -> tuple[list[int], "np.ndarray"]:
+    """Return the sweeps that could be placed, and all poses. The truth only sets the finished map upright."""
     import numpy as np
     import torch
 
+    from voxloom.registration import register_many
+
+    scans = [torch.from_numpy(cloud.points).to(device) for cloud in clouds]
+    site = register_many(scans, callback=lambda _, planned: advance(total=planned))
+    placed = np.flatnonzero(site.placed).tolist()
+    return placed, truth[placed[0]] @ site.poses
+
+
+def _map(clouds: list["PointCloud"]) -> "PointCloud":
     from voxloom.cloud import PointCloud
-    from voxloom.registration import register
     from voxloom.voxel import voxel_pool
 
-    poses, placed = [first_pose], [clouds[0].transform(first_pose).points]
-    for cloud in clouds[1:]:
-        source, target = (torch.from_numpy(points).to(device) for points in (cloud.points, np.concatenate(placed)))
-        poses.append(register(source, target, init=poses[-1]).T_target_source)
-        placed.append(cloud.transform(poses[-1]).points)
-        advance()
-    labels = np.concatenate([cloud.attributes["label"] for cloud in clouds])
-    voxels = voxel_pool(np.concatenate(placed), None, _MAP_VOXEL)
-    kept = np.zeros(len(voxels.points), labels.dtype)
-    kept[voxels.inverse] = labels
-    return PointCloud(voxels.points, attributes={"label": kept}), np.array(poses)
+    whole = PointCloud.concatenate(clouds)
+    voxels = voxel_pool(whole.points, whole.attributes["label"], _MAP_VOXEL, reduce="mode")
+    return PointCloud(voxels.points, attributes={"label": voxels.features})
 
 
 def _pose_errors(estimates: "np.ndarray", truth: "np.ndarray") -> dict[str, float]:
@@ -150,6 +168,6 @@ def _draw(path: Path, clouds: dict[str, "PointCloud"]) -> None:
 
     panels = []
     for title, cloud in clouds.items():
-        near = cloud.select((abs(cloud.points[:, :2]) < (21, 16)).all(1))
+        near = cloud.select((abs(cloud.points) < (21, 16, 14)).all(1))
         panels.append(Panel(title, by_label(near.points, near.attributes["label"], NAMES)))
     save_picture(path, panels, colors=_COLORS, elevation=38, azimuth=62, dot=1.5)
