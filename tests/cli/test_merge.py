@@ -94,8 +94,8 @@ def test_heights_in_feet_and_withheld_points():
     """The withheld half of each scan floats above the rest, by a different height."""
     to_file, clouds = np.array([1, 1, 3937 / 1200]), []
     for number, (scan, nudge) in enumerate(zip(SITE.scans, NUDGES)):
-        points = scenes.moved(nudge, np.r_[scan + (0, 0, 0.05 * number), scan]) + scenes.UTM
-        withheld = np.arange(2 * COUNT) < COUNT
+        points = scenes.moved(nudge, np.r_[scan + np.array([0, 0, 0.05 * number]), scan]) + scenes.UTM
+        withheld = (np.arange(2 * COUNT) < COUNT).astype(np.uint8)
         clouds.append(vl.PointCloud(points * to_file, attributes={"withheld": withheld}, crs="EPSG:26910+6360"))
     save(clouds, suffix=".las")
     assert "Lengths are in m." in merge("scans", "-o", "site.las").stdout

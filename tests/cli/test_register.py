@@ -129,7 +129,7 @@ def test_the_report_is_about_the_site_and_not_the_origin_of_the_map(run):
 
 def test_withheld_points_are_moved_but_not_matched(run):
     ghost = np.r_[ROOM.source.points, ROOM.target.points, ROOM.target.points]
-    source = vl.PointCloud(ghost, attributes={"withheld": np.arange(9000) >= 3000})
+    source = vl.PointCloud(ghost, attributes={"withheld": np.uint8(np.arange(9000) >= 3000)})
     assert run(source, vl.PointCloud(ROOM.target.points), "-o", "aligned.las", suffix=".las").exit_code == 0
     assert_allclose(vl.read("aligned.las").points, scenes.moved(ROOM.truth, ghost), atol=5e-3)
 

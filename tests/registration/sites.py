@@ -36,7 +36,7 @@ def dunes(columns, rows=1, count=5000, noise=0.003, seed=0):
     waves, phases = random.normal(0, 1.1, (40, 2)), random.uniform(0, 7, 40)
     for row, column in np.ndindex(rows, columns):
         plan = random.uniform(-5, 5, (count * 4 // 3, 2))
-        plan = plan[np.hypot(*plan.T) < 5][:count] + (3 * column, 3 * row)
+        plan = plan[np.hypot(*plan.T) < 5][:count] + 3 * np.array([column, row])
         height = 0.12 * np.sin(plan @ waves.T + phases).sum(1)
         scans.append(np.c_[plan, height] + random.normal(0, noise, (len(plan), 3)))
     return Site(scans, np.tile(np.eye(4), (len(scans), 1, 1)))

@@ -154,11 +154,11 @@ def _map(clouds: list["PointCloud"]) -> "PointCloud":
 def _pose_errors(estimates: "np.ndarray", truth: "np.ndarray") -> dict[str, float]:
     import numpy as np
 
-    errors = np.linalg.inv(truth) @ estimates
-    cosine = (np.trace(errors[:, :3, :3], axis1=1, axis2=2).min() - 1) / 2
+    from voxloom.registration import rigid
+
     return {
-        "error_mm": 1000 * np.linalg.norm(errors[:, :3, 3], axis=1).max(),
-        "error_degrees": np.degrees(np.arccos(cosine.clip(-1, 1))),
+        "error_mm": 1000 * np.linalg.norm((estimates - truth)[:, :3, 3], axis=1).max(),
+        "error_degrees": np.degrees(max(map(rigid.angle_between, estimates, truth))),
     }
 
 

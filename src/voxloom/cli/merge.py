@@ -124,7 +124,7 @@ def command(
         _write_tables(tables, report, links)
     if len(placed) > 1 and plot is not None:
         before = {f"{number}: {Path(scan.name).name}": view for number, (scan, view) in enumerate(zip(scans, views))}
-        moved = (view @ pose[:3, :3].T + pose[:3, 3] for view, pose in zip(views, site.poses))
+        moved = map(rigid.moved_rows, site.poses, views)
         after = {name: view for name, view, is_placed in zip(before, moved, site.placed) if is_placed}
         pictures.save_picture(plot, [pictures.Panel("Before", before), pictures.Panel("After", after)], together=False)
     if as_json:

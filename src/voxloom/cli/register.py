@@ -160,13 +160,14 @@ def describe_motion(pose: "np.ndarray", points: "np.ndarray") -> dict[str, Any]:
     """The shift at the points' centroid, and the angle. Unlike a pose's translation, they ignore the origin."""
     import numpy as np
 
+    from voxloom.registration import rigid
+
     centroid = np.zeros(3)
     if len(points):
         reach = np.abs(points - np.median(points[:: len(points) // 4096 + 1], 0)).max(1)
         centroid = points[reach <= 100 * np.quantile(reach, 0.9)].mean(0, np.float64)  # stray rows aside
-    chord = np.linalg.norm(pose[:3, :3] - np.eye(3)) / math.sqrt(8)
-    shift = (pose[:3, :3] - np.eye(3)) @ centroid + pose[:3, 3]
-    return {"shift": shift, "angle_degrees": math.degrees(2 * math.asin(min(chord, 1)))}
+    angle = math.degrees(rigid.angle_between(pose, np.eye(4)))
+    return {"shift": rigid.moved(pose, centroid) - centroid, "angle_degrees": angle}
 
 
 def decimals(precision: float) -> int:

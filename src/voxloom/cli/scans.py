@@ -11,6 +11,7 @@ import numpy as np
 from voxloom.cli.output import note
 from voxloom.cloud import PointCloud, crs, units
 from voxloom.io import read
+from voxloom.registration import rigid
 
 _GLIMPSE = 200_000  # points that a picture may show of one scan
 _UNIT_NAMES = {1.0: "m", 0.3048: "ft", 0.3048006: "US ft", 0.001: "mm"}
@@ -89,7 +90,7 @@ class Frame:
 
 def glimpse(cloud: PointCloud, pose: np.ndarray) -> np.ndarray:
     """Enough of a cloud's points to draw it, moved by a pose."""
-    return cloud.points[:: len(cloud) // _GLIMPSE + 1] @ pose[:3, :3].T + pose[:3, 3]
+    return rigid.moved_rows(pose, cloud.points[:: len(cloud) // _GLIMPSE + 1])
 
 
 def on_device(cloud: PointCloud, device: str) -> PointCloud:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from voxloom.registration import rigid
-from voxloom.registration.clouds import PreparedCloud, check_one_device, pyramid_of
+from voxloom.registration.clouds import PreparedCloud, check_one_device, pyramid_of, read_cloud
 from voxloom.registration.graph import MAX_NODES, Forest, PoseGraph, solve_robustly
-from voxloom.registration.options import RobustOption, as_locks, as_search
+from voxloom.registration.options import AXES, RobustOption, as_locks, is_auto
 from voxloom.registration.pairwise import register
 from voxloom.registration.pyramid import to_host
 from voxloom.registration.results import Registration, Status
@@ -106,16 +106,24 @@ def register_many(
         raise ValueError(f"{caller}: there are {len(clouds)} clouds. Pass from 1 to {MAX_NODES}.")
     if callback is not None and not callable(callback):
         raise TypeError(f"{caller}: callback is {callback!r}. Pass a function of two arguments, or None.")
-    searching, lock = as_search(caller, search, init is None), [lock] if isinstance(lock, str) else list(lock)
+    if not isinstance(search, bool | np.bool_) and not is_auto(search):
+        raise ValueError(f"{caller}: search is {search!r}. Pass True, False or 'auto'.")
+    for number, cloud in enumerate(clouds):
+        if not isinstance(cloud, PreparedCloud):
+            read_cloud(caller, f"clouds[{number}]", cloud)
+            clouds[number] = PreparedCloud(cloud)
+    locks = as_locks(caller, lock)
+    lock = [AXES[axis] for axis in locks]
     align = partial(register, method=method, voxel_size=voxel_size, max_distance=max_distance, robust=robust, lock=lock)
-    network = _Network(clouds, init, as_locks(caller, lock), align, callback)
+    network = _Network(clouds, init, locks, align, callback)
 
-    # Scans that come in their own frames all lie on each other, so few of those pairs are worth a try.
-    network.refine(network.overlapping(2 if searching and init is None else _NEAREST), network.start)
-    if searching:
-        network.search()
+    if init is None if is_auto(search) else search:
+        # Scans that come in their own frames all lie on each other, so few of those pairs are worth a try.
+        network.search(network.overlapping(1 if init is None else _NEAREST))
+    else:
+        network.refine(network.overlapping(_NEAREST))
     network.solve()
-    if network.refine(network.overlapping(_NEAREST, within_groups=True), network.forest.poses):
+    if network.refine(network.overlapping(_NEAREST, within_groups=True)):
         network.solve()
     return network.result()
 
@@ -125,15 +133,14 @@ class _Network:
 
     def __init__(
         self,
-        clouds: list[Any],
+        scans: list[PreparedCloud],
         init: Any,
         locks: tuple[int, ...],
         align: Callable[..., Registration],
         callback: Callable[[int, int], object] | None,
     ) -> None:
-        self.scans = [cloud if isinstance(cloud, PreparedCloud) else PreparedCloud(cloud) for cloud in clouds]
-        self._pyramids = [pyramid_of(scan) for scan in self.scans]
-        check_one_device("register_many", **{f"cloud {at}": each.points for at, each in enumerate(self._pyramids)})
+        self.scans, self._pyramids = scans, [pyramid_of(scan) for scan in scans]
+        check_one_device("register_many", **{f"clouds[{at}]": each.points for at, each in enumerate(self._pyramids)})
         self._centers = np.array([pyramid.center for pyramid in self._pyramids])
         self._to_scan = np.array([rigid.placed(np.eye(3), np.zeros(3), center) for center in self._centers])
         self._from_scan = np.array([rigid.placed(np.eye(3), center, np.zeros(3)) for center in self._centers])
@@ -142,44 +149,40 @@ class _Network:
         self.forest, self._locks, self._align, self._callback = Forest(self.start), locks, align, callback
         self._pairs: dict[Pair, Registration] = {}
         self._solved: dict[Pair, tuple[bool, float]] = {}
+        self._voxel_size = float(np.median([pyramid.radius for pyramid in self._pyramids])) / 6
         self._tried = self._planned = 0
 
     def overlapping(self, partners: int, within_groups: bool = False) -> list[Pair]:
         """Each scan with those that share most coarse voxels with it, at the present poses."""
-        size = float(np.median([pyramid.radius for pyramid in self._pyramids])) / 6
-        voxels = []
-        for pyramid, pose in zip(self._pyramids, self.forest.poses @ self._from_scan):
-            points = to_host(pyramid.near(size / 2).points) if len(pyramid) else np.zeros((0, 3))
-            voxels.append(set(map(tuple, ((points @ pose[:3, :3].T + pose[:3, 3]) // size).tolist())))
+        voxels = [self._voxels(scan) for scan in range(len(self.scans))]
         shares = np.zeros((len(voxels), len(voxels)))
         for a, b in combinations(range(len(voxels)), 2):
             if not within_groups or self.forest.groups[a] == self.forest.groups[b]:
-                shares[a, b] = shares[b, a] = len(voxels[a] & voxels[b]) / max(min(len(voxels[a]), len(voxels[b])), 1)
+                shares[a, b] = shares[b, a] = _share(voxels[a], voxels[b])
         return [pair for pair in _best_pairs(shares, partners) if shares[pair] >= _LEAST_OVERLAP]
 
-    def refine(self, pairs: list[Pair], poses: np.ndarray) -> bool:
-        """Refine the pairs that have no link yet from these poses, and say whether any gained one."""
-        pairs, poses = [pair for pair in pairs if not self._linked(pair)], poses.copy()
+    def refine(self, pairs: list[Pair]) -> bool:
+        """Refine the pairs that have no link yet from the present poses, and say whether any gained one."""
+        pairs, poses = [pair for pair in pairs if not self._linked(pair)], self.forest.poses.copy()
         self._planned += len(pairs)
-        return sum(self._link(pair, poses, search=False) for pair in pairs) > 0
+        return sum(self._link(pair, poses, [False]) for pair in pairs) > 0
 
-    def search(self) -> None:
-        """Search between the scans that look most alike, and then wherever that could still join two groups."""
+    def search(self, suggested: list[Pair]) -> None:
+        """Search these pairs and those that look most alike, and then wherever that could still join two groups."""
         count, likeness = len(self.scans), affinities(self.scans)
         # Even a pair that others have joined already is tried: only such loops can expose a false link.
-        first = dict.fromkeys([*_best_pairs(likeness, _LIKEST), *zip(range(1, count), range(count))])
-        self._planned += sum(not self._linked(pair) for pair in first)
+        first = dict.fromkeys([*_best_pairs(likeness, _LIKEST), *suggested, *zip(range(1, count), range(count))])
+        self._planned += len(first)
         failures = np.zeros(count, int)
         for pair in dict.fromkeys([*first, *_best_pairs(likeness, count)]):
-            if self._linked(pair):
-                continue
+            groups = self.forest.groups[list(pair)]
+            joined = groups[0] == groups[1]
             if pair not in first:
-                groups = self.forest.groups[list(pair)]
-                stray = pair[np.bincount(self.forest.groups)[groups].argmin()]
-                if groups[0] == groups[1] or failures[stray] >= _PATIENCE:
+                if joined or failures[pair[np.bincount(self.forest.groups)[groups].argmin()]] >= _PATIENCE:
                     continue
                 self._planned += 1
-            failures[list(pair)] += not self._link(pair, self.forest.poses, search=True)
+            expected = joined and _share(*map(self._voxels, pair)) >= _LEAST_OVERLAP
+            failures[list(pair)] += not self._link(pair, self.forest.poses, [False, True] if expected else [True])
 
     def solve(self) -> None:
         """Adjust the poses to the links that agree with each other."""
@@ -205,19 +208,31 @@ class _Network:
         edges = [Edge(*pair, fit, *outcomes.get(pair, (False, np.nan))) for pair, fit in sorted(self._pairs.items())]
         return MultiwayRegistration(poses, placed, tuple(edges))
 
+    def _voxels(self, scan: int) -> set[tuple[float, ...]]:
+        pyramid, pose = self._pyramids[scan], self.forest.poses[scan] @ self._from_scan[scan]
+        points = to_host(pyramid.near(self._voxel_size / 2).points) if len(pyramid) else np.zeros((0, 3))
+        return set(map(tuple, (rigid.moved_rows(pose, points) // self._voxel_size).tolist()))
+
     def _linked(self, pair: Pair) -> bool:
         return pair in self._pairs and self._pairs[pair].status in (Status.CONVERGED, Status.MAX_ITERATIONS)
 
-    def _link(self, pair: Pair, poses: np.ndarray, search: bool) -> bool:
+    def _link(self, pair: Pair, poses: np.ndarray, searches: list[bool]) -> bool:
+        """Register a pair from these poses, with each value of `search` in turn, until that links it."""
         source, target = pair
         init = self._to_scan[target] @ np.linalg.solve(poses[target], poses[source]) @ self._from_scan[source]
-        fit = self._pairs[pair] = self._align(self.scans[source], self.scans[target], init=init, search=search)
-        if self._linked(pair):
-            self.forest.join(source, target, self._from_scan[target] @ fit.T_target_source @ self._to_scan[source])
+        for search in searches:
+            fit = self._pairs[pair] = self._align(self.scans[source], self.scans[target], init=init, search=search)
+            if self._linked(pair):
+                self.forest.join(source, target, self._from_scan[target] @ fit.T_target_source @ self._to_scan[source])
+                break
         self._tried += 1
         if self._callback is not None:
             self._callback(self._tried, self._planned)
         return self._linked(pair)
+
+
+def _share(a: set[Any], b: set[Any]) -> float:
+    return len(a & b) / max(min(len(a), len(b)), 1)
 
 
 def _best_pairs(scores: np.ndarray, partners: int) -> list[Pair]:

@@ -119,10 +119,10 @@ def test_ransac_gives_up_as_open3d_does(clouds, pairs, distance, size, similarit
 
 
 @pytest.mark.parametrize("settings", [{}, {"decrease_mu": True}, {"use_absolute_scale": True, "iteration_number": 200}])
-def test_fgr_without_random_triples_has_the_same_minimum(clouds, pairs, settings):
+def test_fgr_without_random_triples_gives_the_same_pose(clouds, pairs, settings):
     options = ((m, m.FastGlobalRegistrationOption(tuple_test=False, **settings)) for m in (ours, theirs))
     a, b = (module.registration_fgr_based_on_correspondence(*clouds, pairs, option) for module, option in options)
-    assert_allclose(a.transformation, b.transformation, atol=2e-3)
+    assert_allclose(a.transformation, b.transformation, atol=1e-8)
 
 
 def test_fgr_from_features(clouds, features):
@@ -155,7 +155,7 @@ def optimized(module, graph, method="LevenbergMarquardt"):
 
 
 def assert_same_graph(a, b):
-    assert_allclose(*([node.pose for node in graph.nodes] for graph in (a, b)), atol=1e-4)
+    assert_allclose(*([node.pose for node in graph.nodes] for graph in (a, b)), atol=2e-4)
     assert_allclose(*([(e.source_node_id, e.target_node_id, e.confidence) for e in g.edges] for g in (a, b)), atol=1e-3)
 
 

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import voxloom as vl
+import voxloom.compat.open3d
 import voxloom.compat.open3d.pipelines.registration as our_legacy
 import voxloom.compat.open3d.t.pipelines.registration as ours
 from tests.registration import scenes
@@ -253,4 +254,5 @@ def test_legacy_weights(kernel):
 def test_other_names_come_from_open3d():
     assert our_legacy.PoseGraph is their_legacy.PoseGraph
     assert our_legacy.registration_ndt.__wrapped__ is their_legacy.registration_ndt
+    assert voxloom.compat.open3d.t.geometry is o3d.t.geometry
     assert not hasattr(ours, "no_such_name")

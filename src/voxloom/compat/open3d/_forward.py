@@ -1,4 +1,4 @@
-"""Hands what a drop-in module lacks, such as RANSAC or pose graphs, to Open3D itself."""
+"""Hands what a drop-in module lacks, such as geometry or files, to Open3D itself."""
 
 import functools
 from importlib import import_module

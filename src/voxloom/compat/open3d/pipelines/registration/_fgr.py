@@ -9,11 +9,12 @@ import numpy as np
 from voxloom.compat.open3d.pipelines.registration._calls import RegistrationResult, evaluate_registration
 from voxloom.compat.open3d.pipelines.registration._checkers import keep_lengths
 from voxloom.compat.open3d.pipelines.registration._features import correspondences_from_features
-from voxloom.compat.open3d.pipelines.registration._problems import Problem, as_pairs, as_surface
+from voxloom.compat.open3d.pipelines.registration._problems import as_surface, usable_pairs
 from voxloom.registration import costs, rigid
 from voxloom.registration.options import Robust
 from voxloom.registration.pyramid import Surface
-from voxloom.registration.system import Cost
+from voxloom.registration.solver import gauss_newton
+from voxloom.registration.system import Cost, linearize
 
 _FEWEST_PAIRS = 10
 _TRIALS = 100  # triples drawn per pair
@@ -51,7 +52,7 @@ def registration_fgr_based_on_correspondence(
     """Fit a pose to pairs of which many may be false. Given too few, it only lays one centroid on the other."""
     caller, option = "FGR", option or FastGlobalRegistrationOption(decrease_mu=True)
     moving, fixed = as_surface(caller, "source", source), as_surface(caller, "target", target)
-    pairs = as_pairs(caller, corres, moving, fixed)
+    pairs = usable_pairs(caller, corres, moving, fixed)
     clouds = [cloud.points[np.isfinite(cloud.points).all(1)] for cloud in (moving, fixed)]
     if not all(map(len, clouds)):
         raise RuntimeError(f"{caller}: the source or the target has no points. Pass clouds that have.")
@@ -60,15 +61,17 @@ def registration_fgr_based_on_correspondence(
     if option.tuple_test:
         pairs = _in_similar_triples(moving, fixed, pairs, option)
 
-    pose, paired = rigid.placed(np.eye(3), *centers), Surface(moving.points[pairs[:, 0]])
-    problem, matches = Problem(Cost(costs.POINT_TO_POINT), paired, fixed), pairs[:, 1].astype(np.int32)
+    # As in Open3D, it is the target that moves, by linearised steps. Exact fits can end in another minimum.
+    pose, pivot = rigid.placed(np.eye(3), centers[1], centers[0]), centers[0]
+    paired, matches = Surface(fixed.points[pairs[:, 1]]), pairs[:, 0].astype(np.int32)
     mu = unit = 1.0 if option.use_absolute_scale or not radius else radius
     for iteration in range(option.iteration_number if len(pairs) >= _FEWEST_PAIRS else 0):
-        problem.cost = Cost(costs.POINT_TO_POINT, Robust(costs.GEMAN_MCCLURE, math.sqrt(mu) * unit))
-        pose = problem.update(problem.fit(pose, matches)) @ pose
+        cost = Cost(costs.POINT_TO_POINT, Robust(costs.GEMAN_MCCLURE, math.sqrt(mu) * unit))
+        twist = gauss_newton(linearize(cost, paired, moving, matches, pose, pivot), np.eye(6))
+        pose = rigid.placed(rigid.from_euler(twist[:3]), pivot, pivot + twist[3:]) @ pose
         if option.decrease_mu and iteration % 4 == 0 and mu > option.maximum_correspondence_distance:
             mu /= option.division_factor
-    return evaluate_registration(source, target, option.maximum_correspondence_distance, pose)
+    return evaluate_registration(source, target, option.maximum_correspondence_distance, np.linalg.inv(pose))
 
 
 def _in_similar_triples(source: Surface, target: Surface, pairs: np.ndarray, option: Any) -> np.ndarray:

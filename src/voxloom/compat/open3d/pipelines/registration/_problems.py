@@ -42,6 +42,12 @@ def as_pairs(caller: str, corres: Any, source: Surface, target: Surface) -> np.n
     return pairs
 
 
+def usable_pairs(caller: str, corres: Any, source: Surface, target: Surface) -> np.ndarray:
+    """Those of the correspondences whose points are finite."""
+    pairs = as_pairs(caller, corres, source, target)
+    return pairs[np.isfinite(source.points[pairs[:, 0]]).all(1) & np.isfinite(target.points[pairs[:, 1]]).all(1)]
+
+
 def pairs_like(argument: Any, pairs: np.ndarray) -> Any:
     """(n, 2) rows as Open3D's vector of pairs for a caller who passed one of its objects, or else as an array."""
     pairs, module = np.ascontiguousarray(pairs, np.int32), type(argument).__module__

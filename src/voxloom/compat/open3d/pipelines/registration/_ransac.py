@@ -12,7 +12,7 @@ from voxloom.compat.open3d.pipelines.registration._calls import RegistrationResu
 from voxloom.compat.open3d.pipelines.registration._checkers import keep_lengths, passing
 from voxloom.compat.open3d.pipelines.registration._estimators import TransformationEstimationPointToPoint
 from voxloom.compat.open3d.pipelines.registration._features import correspondences_from_features
-from voxloom.compat.open3d.pipelines.registration._problems import as_pairs, as_problem, pairs_like
+from voxloom.compat.open3d.pipelines.registration._problems import as_problem, pairs_like, usable_pairs
 from voxloom.neighbors import PointIndex
 from voxloom.registration import rigid
 
@@ -61,8 +61,7 @@ def registration_ransac_based_on_correspondence(
     estimation = estimation_method or TransformationEstimationPointToPoint()
     problem = as_problem(caller, TransformationEstimationPointToPoint(), source, target, distance)
     moving, fixed = problem.source, problem.target
-    pairs = as_pairs(caller, corres, moving, fixed)
-    pairs = pairs[np.isfinite(moving.points[pairs[:, 0]] + fixed.points[pairs[:, 1]]).all(1)]
+    pairs = usable_pairs(caller, corres, moving, fixed)
     if not (3 <= ransac_n <= len(pairs) and distance > 0):
         return RegistrationResult()
     random, index = np.random.default_rng(0), PointIndex(fixed.points)
@@ -92,13 +91,13 @@ def registration_ransac_based_on_correspondence(
             break
         drawn += size
         poses = checked_poses(pairs[random.integers(len(pairs), size=(size, ransac_n))])
-        placed = probes @ poses[:, :3, :3].swapaxes(1, 2) + poses[:, None, :3, 3]
+        placed = rigid.moved_rows(poses, probes)
         hits = index.knn(placed.reshape(-1, 3), 1, max_distance=distance).indices.reshape(placed.shape[:2]) >= 0
         for pose in poses[np.argsort(-hits.sum(1), kind="stable")[:_FINALISTS]]:
             fit = problem.match(pose, distance)
             if (fit.fitness, -fit.rmse) > ((0, 0) if best is None else (best.fitness, -best.rmse)):
                 best = fit
-                true_share = np.mean(np.linalg.norm(ours @ pose[:3, :3].T + pose[:3, 3] - theirs, axis=1) < distance)
+                true_share = np.mean(np.linalg.norm(rigid.moved_rows(pose, ours) - theirs, axis=1) < distance)
                 needed = _samples_needed(true_share**ransac_n, criteria)
     return RegistrationResult() if best is None else as_result(best, source)
 
