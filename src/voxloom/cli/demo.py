@@ -147,7 +147,7 @@ def _map(clouds: list["PointCloud"]) -> "PointCloud":
     from voxloom.voxel import voxel_pool
 
     whole = PointCloud.concatenate(clouds)
-    voxels = voxel_pool(whole.points, whole.attributes["label"], _MAP_VOXEL, reduce="mode")
+    voxels = voxel_pool(whole.points, whole.attributes["label"], _MAP_VOXEL, reduce="majority")
     return PointCloud(voxels.points, attributes={"label": voxels.features})
 
 
