@@ -7,9 +7,19 @@ from typing import Any
 import torch
 
 import voxloom as vl
+import voxloom.compat.spconv.pytorch as drop_in
 from benchmarks import scenes
 from benchmarks.harness import Row, compare
-from benchmarks.networks import INPUTS, SpconvUNet, native_twin, voxels
+from benchmarks.networks import (
+    DETECTOR_GRID,
+    INPUTS,
+    HandBuiltUNet,
+    SpconvUNet,
+    detector_backbone,
+    detector_voxels,
+    native_twin,
+    voxels,
+)
 
 
 def _spconv() -> Any:
@@ -91,31 +101,73 @@ def cpu_layer_on_other_scenes() -> Iterator[Row]:
     yield _layer("ten streets", *voxels(scenes.street(), 0.1, 10), 64, 2)
 
 
-def _networks() -> tuple[Any, Any, int]:
-    spconv, (indices, shape) = _spconv(), voxels(scenes.street(), 0.05)
-    features, peer = torch.randn(len(indices), INPUTS), SpconvUNet(spconv)
-    twin = native_twin(peer)
-    ours = twin, lambda: twin(_native(features, indices)).features
-    return ours, (peer, lambda: peer(spconv.SparseConvTensor(features, indices, shape, 1))), len(indices)
+def _network(way: str, size: float) -> tuple[Any, Any, Any, int]:
+    """MinkUNet-18, built in some way but always with the same weights; its first norm, its call and its rows."""
+    torch.manual_seed(0)
+    (indices, shape), network = voxels(scenes.street(), size), SpconvUNet(drop_in)
+    features = torch.randn(len(indices), INPUTS)
+    if way in ("spconv", "drop-in"):
+        spconv, state = _spconv() if way == "spconv" else drop_in, network.state_dict()
+        network = SpconvUNet(spconv)
+        network.load_state_dict(state)
+        call = lambda: network(spconv.SparseConvTensor(features, indices, shape, 1))  # noqa: E731
+    else:
+        network = native_twin(network) if way == "SparseUNet" else HandBuiltUNet(native_twin(network))
+        call = lambda: network(_native(features, indices)).features  # noqa: E731
+    return network, network.stem[0][1], call, len(indices)
+
+
+@torch.no_grad()
+def _inference(way: str, size: float, peer: str, target: float) -> Row:
+    (mine, _, ours, rows), (other, _, theirs, _) = _network(way, size), _network(peer, size)
+    mine.eval(), other.eval()
+    name = f"MinkUNet-18 inference, {way}, maps included, {rows:,} voxels"
+    return compare(name, ours, {peer: theirs}, _agrees_with(theirs), target=target)
+
+
+def _training(way: str, size: float, target: float) -> Row:
+    def step(network: torch.nn.Module, norm: Any, forward: Any, rows: int) -> torch.Tensor:
+        network.zero_grad()
+        forward().square().mean().backward()
+        return norm.weight.grad
+
+    ours, peer = _network(way, size), partial(step, *_network("spconv", size))
+    name = f"MinkUNet-18 training step, {way}, maps included, {ours[3]:,} voxels"
+    return compare(name, partial(step, *ours), {"spconv": peer}, _agrees_with(peer, 5e-2), target=target)
 
 
 def cpu_unet_inference() -> Iterator[Row]:
-    (twin, ours), (peer, theirs), rows = _networks()
-    twin.eval(), peer.eval()
-    with torch.no_grad():
-        name = f"MinkUNet-18 inference, maps included, {rows:,} voxels"
-        yield compare(name, ours, {"spconv": theirs}, _agrees_with(theirs), target=2)
+    yield _inference("SparseUNet", 0.05, "spconv", 2)
+    yield _inference("hand-built", 0.05, "SparseUNet", 0.95)
 
 
 def cpu_unet_training() -> Iterator[Row]:
-    def step(network: torch.nn.Module, forward: Any) -> torch.Tensor:
-        network.zero_grad()
-        forward().square().mean().backward()
-        return network.stem[0].norm.weight.grad if hasattr(network.stem[0], "norm") else network.stem[0][1].weight.grad
+    yield _training("SparseUNet", 0.05, 2)
 
-    ours, theirs, rows = _networks()
-    name, peer = f"MinkUNet-18 training step, maps included, {rows:,} voxels", partial(step, *theirs)
-    yield compare(name, partial(step, *ours), {"spconv": peer}, _agrees_with(peer, 5e-2), target=2)
+
+def cpu_unet_on_small_clouds() -> Iterator[Row]:
+    yield _inference("drop-in", 0.2, "spconv", 2)
+    yield _training("drop-in", 0.4, 1.6)
+
+
+@torch.no_grad()
+def cpu_detector() -> Iterator[Row]:
+    indices, spconv = detector_voxels(scenes.street()), _spconv()
+    ours, theirs, features = (
+        detector_backbone(drop_in).eval(),
+        detector_backbone(spconv).eval(),
+        torch.randn(len(indices), INPUTS),
+    )
+    theirs.load_state_dict(ours.state_dict())
+    for layer in theirs.modules():  # on the CPU, spconv adds a bias only in training mode
+        if isinstance(layer, spconv.conv.SparseConvolution):
+            layer.train()
+    jobs = [
+        lambda network=network, module=module: network(module.SparseConvTensor(features, indices, DETECTOR_GRID, 1))
+        for network, module in ((ours, drop_in), (theirs, spconv))
+    ]
+    name = f"Detector backbone inference, drop-in, maps included, {len(indices):,} voxels"
+    yield compare(name, jobs[0], {"spconv": jobs[1]}, _agrees_with(jobs[1]))
 
 
 def cpu_max_pool() -> Iterator[Row]:

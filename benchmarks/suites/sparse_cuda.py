@@ -141,22 +141,10 @@ def unet_job(scene: Scene, training: bool, module: str | None = None) -> Job:
     return mode(foreign, lambda: foreign(scene.foreign(spconv, x)))
 
 
-def _unet(scene: Scene, *, training: bool = False, drop_in: bool = False) -> Row:
-    target = (1.3 if training else 1.5) if drop_in else (1.7 if training else 3)
-    what = "mixed-precision training step" if training else "float16 inference"
-    name = f"MinkUNet-18{' through the spconv drop-in' * drop_in}, {what}, {scene.name}"
-    ours, theirs = (unet_job(scene, training, module) for module in (DROP_IN if drop_in else None, PEERS["spconv"]))
-    return compare(name, ours, {"spconv": theirs}, partial(agree, tolerance=3e-2), device="cuda", target=target)
-
-
-def cuda_unet() -> Iterator[Row]:
-    yield _unet(_scene())
-    yield _unet(_scene(clouds=4), training=True)
-
-
-def cuda_unet_drop_in() -> Iterator[Row]:
-    yield _unet(_scene(), drop_in=True)
-    yield _unet(_scene(clouds=4), training=True, drop_in=True)
+def _unet(scene: Scene) -> Row:
+    ours, theirs = (unet_job(scene, False, module) for module in (None, PEERS["spconv"]))
+    name = f"MinkUNet-18, float16 inference, {scene.name}"
+    return compare(name, ours, {"spconv": theirs}, partial(agree, tolerance=3e-2), device="cuda", target=3)
 
 
 def cuda_layer_with_map() -> Iterator[Row]:
@@ -178,7 +166,7 @@ def cuda_shuffled() -> Iterator[Row]:
 
 
 def cuda_tenfold() -> Iterator[Row]:
-    yield from _elsewhere(_scene(clouds=10))
+    yield _layer(_scene(clouds=10), 64, 2, fresh=True)
 
 
 # Kernel times come after wall times, as the profiler that takes them leaves every later launch slower.

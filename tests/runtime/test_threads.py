@@ -1,6 +1,7 @@
 """The thread pool, and the promise that results do not depend on it."""
 
 import multiprocessing
+import os
 import subprocess
 import sys
 import threading
@@ -13,6 +14,7 @@ import pytest
 import torch
 
 import voxloom as vl
+from voxloom.frameworks.torch import openmp
 from voxloom.runtime import threads
 from voxloom.runtime.threads import parallel
 
@@ -128,3 +130,36 @@ def job():
 threading.Thread(target=job).start()
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "100"
+
+
+@pytest.mark.skipif(openmp._team_starter(os.getpid()) is None, reason="needs PyTorch's OpenMP, on Linux")
+def test_pytorchs_threads_share_the_work_and_report_errors():
+    def kernel(start, stop):
+        both.wait(60)
+        names.add(threading.current_thread().name)
+        raise KeyError(start)
+
+    before, both, names = torch.get_num_threads(), threading.Barrier(2), set()
+    torch.set_num_threads(2), vl.set_num_threads(2)
+    offer = threads.lender.set(openmp.lend)
+    try:
+        with pytest.raises(KeyError):
+            parallel(kernel, 2)
+    finally:
+        threads.lender.reset(offer), torch.set_num_threads(before)
+    assert len(names) == 2 and not any(name.startswith("voxloom") for name in names)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_that_imports_voxloom_only_after_the_fork_leaves_openmp_alone():
+    code = """
+import os, signal, torch
+torch.set_num_threads(2)
+torch.ones(1_000_000).exp()
+if os.fork() == 0:
+    signal.alarm(120)
+    from voxloom.frameworks.torch.openmp import lend
+    os._exit(7 + lend(print, 2))
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "7"

@@ -6,9 +6,11 @@ workqueue aborts under Python threads.
 
 import operator
 import os
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import ContextVar
 from threading import Lock
 from typing import Any
 
@@ -16,6 +18,9 @@ from voxloom.runtime.cores import usable_cores
 
 MAX_THREADS = 1024
 _BLOCKS_PER_THREAD = 8
+
+lender: ContextVar[Callable[[Callable[[], None], int], bool] | None] = ContextVar("lender", default=None)
+"""A framework's offer of its own threads: `lend(task, count)` runs a task on so many, or else returns False."""
 
 
 def _default_threads() -> int:
@@ -76,24 +81,28 @@ def parallel(kernel: Callable[..., Any], count: int, *args: Any, grain: int = 1)
         for block in tickets:
             kernel(count * block // blocks, count * (block + 1) // blocks, *args)
 
+    def drain_or_stop() -> None:
+        try:
+            drain()
+        except BaseException as error:
+            errors.append(error)
+            deque(tickets, 0)
+
     def assist(busy: Lock) -> None:
         with busy:
-            try:
-                drain()
-            except BaseException as error:
-                errors.append(error)
+            drain_or_stop()
 
     # A task that the pool refuses for want of a thread stays in its queue, and may yet run. So it is the locks that
     # tell when the helpers have finished, and not the futures.
-    helpers = [Lock() for _ in range(min(_threads, blocks) - 1)]
+    lend = lender.get()
+    helpers = [] if lend and lend(drain_or_stop, _threads) else [Lock() for _ in range(min(_threads, blocks) - 1)]
     with suppress(RuntimeError):  # no thread can start, or the main thread has ended
         for busy in helpers:
             _pool.submit(assist, busy)
     try:
         drain()
     finally:
-        for _ in tickets:  # after an error or Ctrl-C, leave the helpers nothing to start
-            pass
+        deque(tickets, 0)  # after an error or Ctrl-C, leave the helpers nothing to start
         for busy in helpers:
             with busy:
                 pass

@@ -10,6 +10,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.module import _has_any_global_hook
 from torch.utils import _pytree
 
+EXTENSION_FILE = torch._C.__file__
 BatchNormBase = _BatchNorm
 any_autocast = torch._C._is_any_autocast_enabled
 any_global_hook = _has_any_global_hook

@@ -9,7 +9,8 @@ from torch.compiler import is_dynamo_compiling
 from voxloom.frameworks.base import Array
 from voxloom.frameworks.lookup import framework_of
 from voxloom.frameworks.op import Op
-from voxloom.runtime import dispatch
+from voxloom.frameworks.torch import openmp
+from voxloom.runtime import dispatch, threads
 from voxloom.runtime.dispatch import host_buffer
 
 _HALVES = (torch.float16, torch.bfloat16)
@@ -28,7 +29,11 @@ def run(op: Op, arrays: Sequence[Array], options: dict[str, Any]) -> tuple[Array
         return op.forward(*tensors, **options)
     if first.is_cpu:
         buffers = [tensor if tensor is None else host_buffer(tensor) for tensor in tensors]
-        results = tuple(map(torch.from_numpy, op.forward(*buffers, **options)))
+        offer = threads.lender.set(openmp.lend)
+        try:
+            results = tuple(map(torch.from_numpy, op.forward(*buffers, **options)))
+        finally:
+            threads.lender.reset(offer)
     else:
         results = op.forward(*tensors, **options)
     if any(tensor is not None and tensor.dtype in _HALVES for tensor in tensors):
