@@ -60,5 +60,6 @@ def weighted_scatter(caller: str, gradient: Array, indices: Array, weights: Arra
     check_same_rows(caller, "the gradient", gradient, "indices", indices)
     by_point = framework.permute(gradient, (2, 0, 1)), framework.permute(indices, (1, 0, 2))
     check_same_rows(caller, "the gradient", by_point[0], "indices", by_point[1])
-    rows = items.scatter_rows(framework.stop_gradient(gradient), weights, columns, framework.reshape(blank, (-1,)))
+    backward = items.transposed(columns, framework.reshape(blank, (-1,)))
+    rows = items.scatter_rows(framework.stop_gradient(gradient), weights, columns, backward)
     return framework.permute(framework.reshape(rows, (framework.rows(blank), size, rows.shape[1])), (0, 2, 1))

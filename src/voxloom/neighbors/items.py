@@ -15,6 +15,7 @@ from voxloom.neighbors.arguments import search_dtype
 from voxloom.neighbors.search import find_nearest
 from voxloom.neighbors.tree import NO_TREE
 from voxloom.primitives import CSR, Adjacency, spmm
+from voxloom.primitives.adjacency import NO_CSR
 from voxloom.primitives.matmul import weight_dtype
 from voxloom.runtime.buffers import cast, namespace
 from voxloom.runtime.dispatch import Buffer, Kernel
@@ -96,13 +97,20 @@ def item_edges(caller: str, features: Array, indices: Array, weights: Array) -> 
 def weighted_gather(caller: str, features: Array, indices: Array, weights: Array = None) -> Array:
     """y[b, :, n] = Σ weights[b, n, j] · features[b, :, indices[b, n, j]]. Gradients reach the features only."""
     columns, weights = item_edges(caller, features, indices, weights)
-    return _gather(_as_rows(framework_of(features).permute(features, (0, 2, 1))), weights, columns)[0]
+    framework = framework_of(features)
+    x = _as_rows(framework.permute(features, (0, 2, 1)))
+    return _gather(x, weights, columns, *(transposed(columns, x) if framework.tracks(x) else NO_CSR))[0]
 
 
-def scatter_rows(g: Array, weights: Array, columns: Array, source: Array) -> Array:
-    """The gradient of `gather_transposed` in its `source`, given that of its result."""
-    rows, edges = _as_rows(_gather(g, None, None)[0]), Adjacency(CSR(None, _as_rows(columns)), source)
-    return spmm(rows, weights, Adjacency(edges.backward, rows, edges.forward))
+def transposed(columns: Array, source: Array) -> CSR:
+    """For each row of `source`, the places of the result that gather it."""
+    return Adjacency(CSR(None, _as_rows(columns)), source).backward
+
+
+def scatter_rows(g: Array, weights: Array, columns: Array, backward: CSR) -> Array:
+    """The gradient of `gather_transposed` in its rows, given that of its result and the `transposed` columns."""
+    rows = _as_rows(_gather(g, None, None, *NO_CSR)[0])
+    return spmm(rows, weights, Adjacency(backward, rows, CSR(None, _as_rows(columns))))
 
 
 def _as_rows(array: Array) -> Array:
@@ -112,17 +120,24 @@ def _as_rows(array: Array) -> Array:
     return framework.reshape(array, (framework.rows(array) * size, array.shape[2]))
 
 
-def _gather_shapes(x: Spec, weights: Spec | None, columns: Spec | None) -> tuple[Spec]:
+def _gather_shapes(
+    x: Spec,
+    weights: Spec | None,
+    columns: Spec | None,
+    backward_splits: Spec | None = None,
+    backward_columns: Spec | None = None,
+    backward_edge_ids: Spec | None = None,
+) -> tuple[Spec]:
     items, size = (columns or x).shape[:2]
     return (Spec((items, x.shape[-1], size), x.dtype),)
 
 
-def _gather_vjp(call: Call, g: Array, needed: Sequence[bool]) -> tuple[Array]:
-    x, weights, columns = call.inputs
-    return (_gather(g, None, None)[0] if columns is None else scatter_rows(g, weights, columns, x),)
+def _gather_vjp(call: Call, g: Array, needed: Sequence[bool]) -> tuple[Array, ...]:
+    _, weights, columns, *backward = call.inputs
+    return _gather(g, *call.inputs[1:]) if columns is None else (scatter_rows(g, weights, columns, CSR(*backward)),)
 
 
 # (x (M, C), weights (B * N * k,) or None, columns (B, N, k)) -> (y,), where y[b, :, n] = Σ weights[b, n, j] ·
 # x[columns[b, n, j]]. Without weights and columns, it transposes each item of an x of (B, N, C).
 _kernel = Kernel("gather_transposed", "voxloom.neighbors.{}.grouping")
-_gather = Op("gather_transposed", _kernel, _gather_shapes, wrt=(0,), vjp=_gather_vjp)
+_gather = Op("gather_transposed", _kernel, _gather_shapes, wrt=(0,), vjp=_gather_vjp, arity=3)

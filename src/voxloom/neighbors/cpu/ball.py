@@ -5,7 +5,7 @@ import numpy as np
 from voxloom.neighbors.cpu.lanes import stack
 from voxloom.neighbors.cpu.queries import item_labels
 from voxloom.neighbors.cpu.walk import scan_leaf
-from voxloom.neighbors.tree import LEAF, SLOT_VALUES, tree_sizes
+from voxloom.neighbors.tree import LEAF, LINF, SLOT_VALUES, tree_sizes
 from voxloom.runtime.jit import cpu_kernel
 from voxloom.runtime.threads import parallel
 from voxloom.runtime.tracing import trailing_zeros
@@ -26,6 +26,8 @@ def ball_query(
     if spans is None:
         spans = (item_labels(queries)[:, None] + np.arange(2)) * points.shape[1]
     queries, points = queries.reshape(-1, 3), points.reshape(-1, 3)
+    if metric == LINF:  # a maximum would pass over a single NaN
+        queries, points = (np.where(np.isnan(a).any(1)[:, None], np.nan, a) for a in (queries, points))
     slots = np.zeros((tree_sizes(len(points))[0], SLOT_VALUES), points.dtype)
     slots[: len(points), :3] = points
     leaves, indices = slots.reshape(-1, LEAF, SLOT_VALUES).mT.ravel(), np.empty((len(queries), count), np.int32)

@@ -3,11 +3,9 @@
 import torch
 import triton.language as tl
 
-from voxloom.neighbors.cuda.tree import INF, NO_ROW
-from voxloom.neighbors.cuda.walk import distance_to
+from voxloom.neighbors.cuda.tree import INF, NO_ROW, is_finite
+from voxloom.neighbors.cuda.walk import L2, distance_to
 from voxloom.runtime.launch import cuda_kernel
-
-BLOCK = 128
 
 
 def ball_query(
@@ -23,7 +21,7 @@ def ball_query(
 ) -> tuple[torch.Tensor]:
     indices = queries.new_empty((*queries.shape[:-1], count), dtype=torch.int32)
     arguments = queries, points, spans, indices, queries.shape[-2], points.shape[-2], count, low, high, absent
-    _scan(queries.numel() // 3, *arguments, METRIC=metric, BLOCK=BLOCK, num_warps=1, enable_fp_fusion=False)
+    _scan(queries.numel() // 3, *arguments, METRIC=metric, BLOCK=128, num_warps=1, enable_fp_fusion=False)
     return (indices,)
 
 
@@ -58,6 +56,8 @@ def _scan(
         point = tl.load(at, live, INF), tl.load(at + 1, live, 0), tl.load(at + 2, live, 0)
         distance = distance_to(point, query, METRIC)
         hit = (distance <= tl.full((), high, real)) & ((distance >= tl.full((), low, real)) | (distance == 0))
+        if METRIC != L2:  # a maximum would pass over a single NaN
+            hit &= is_finite(point[0] - query[0], point[1] - query[1], point[2] - query[2])
         hits = tl.sum(hit.to(tl.int32))
         if hits > 0:
             place = found + tl.cumsum(hit.to(tl.int32), 0) - 1

@@ -1,27 +1,33 @@
 """Gathering rows of features into a channels-first result."""
 
+from functools import cache
+
 import torch
 import triton.language as tl
 
 from voxloom.primitives.cuda.conv import aligned
 from voxloom.primitives.cuda.tiles import sum_type
-from voxloom.runtime.launch import cdiv, cuda_kernel, next_power_of_2
+from voxloom.runtime.launch import Launcher, cdiv, cuda_kernel, next_power_of_2
 
-TILE, LANES, WARPS = 4096, 64, 4
+_TILE = 4096  # values that a program moves
 
 
 def gather_transposed(
     x: torch.Tensor, weights: torch.Tensor | None, columns: torch.Tensor | None
 ) -> tuple[torch.Tensor]:
     (items, size, k), channels = (*x.shape[:2], 1) if columns is None else columns.shape, x.shape[-1]
-    y, lanes = x.new_empty(items, channels, size), min(next_power_of_2(channels), LANES)
-    points = min(TILE // lanes, 256)
+    lanes = min(next_power_of_2(channels), 64)
     if columns is None:  # the points are then a gradient's channels, which may be few
-        lanes, points = (TILE // 16, 16) if size < 32 else (LANES, TILE // LANES)
-    constants = {"POINTS": points, "LANES": lanes, "SUM": sum_type(x.dtype), "num_warps": WARPS}
-    constants |= {"READ": 1 if channels % 4 else 4, "WRITE": 1 if size % 4 else 4}
-    _gather(items * cdiv(size, points) * cdiv(channels, lanes), x, weights, columns, y, size, channels, k, **constants)
+        lanes = 256 if size < 32 else 64
+    y, points = x.new_empty(items, channels, size), min(_TILE // lanes, 256)
+    launch = _variant(points, lanes, x.dtype, 1 if channels % 4 else 4, 1 if size % 4 else 4)
+    launch(items * cdiv(size, points) * cdiv(channels, lanes), x, weights, columns, y, size, channels, k)
     return (y,)
+
+
+@cache
+def _variant(points: int, lanes: int, dtype: torch.dtype, read: int, write: int) -> Launcher:
+    return _gather.variant(POINTS=points, LANES=lanes, SUM=sum_type(dtype), READ=read, WRITE=write)
 
 
 @cuda_kernel
@@ -40,6 +46,7 @@ def _gather(
     WRITE: tl.constexpr,
 ) -> None:
     # A program owns a tile of points by channels of one item. It reads along the channels, and writes along the points.
+    # READ and WRITE are how many values may move as one vector.
     size, channels = aligned(size, WRITE), aligned(channels, READ)
     blocks, runs = tl.cdiv(channels, LANES), tl.cdiv(size, POINTS)
     c = tl.program_id(0) % blocks * LANES + tl.arange(0, LANES)[None, :]
