@@ -45,6 +45,7 @@ class Level:
         max_distance: The longest match.
         first_distance: The longest match to begin with, which shrinks to `max_distance` as the clouds close in.
         whole: Whether smaller voxels would show no more.
+        least_scale: An automatic robust scale narrows no further.
     """
 
     source: Surface
@@ -53,6 +54,7 @@ class Level:
     max_distance: float
     first_distance: float
     whole: bool = False
+    least_scale: float = 0.0
     match: Matcher = field(init=False)
 
     def __post_init__(self) -> None:
@@ -75,6 +77,7 @@ class Sample:
         partners: Their target points.
         normals: The source's and the target's, turned to the same side.
         source_normals: Those of all the sampled source rows, with a match or without.
+        plane: The normal of the target's plane if both clouds are 2-D scans, or None.
         cosines: (n,): of the angle between the two.
         gradients: The source's and the target's colour gradients, if asked for.
         contrasts: (n,): the differences of intensity, or 0.
@@ -88,6 +91,7 @@ class Sample:
         surfaces = source.points, target.points, source.normals, target.normals, *colors
         table = to_host(_sample_pairs(matches, *surfaces, stride=self.stride)[0])
         rotation = pose[:3, :3]
+        self.plane = None if source.plane is None else target.plane
         self.source_normals, table = rotation @ table[7:10], table[1:].compress(table[0] >= 0, 1)
         self.points, self.partners = rotation @ table[:3] + pose[:3, 3:], table[3:6]
         ours, theirs = rotation @ table[6:9], table[9:12]

@@ -7,11 +7,10 @@ multiplied by that along the target's: the noise in the two is independent, and 
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from voxloom.neighbors import PointIndex
 from voxloom.registration import costs, rigid
 from voxloom.registration.correspondences import Level, Sample
 from voxloom.registration.pyramid import NEIGHBORS, Surface, from_host, to_host
@@ -21,6 +20,7 @@ from voxloom.runtime.dispatch import Buffer
 
 _WEAK_SHARE = 0.005
 _DOUBTFUL_SHARE = 0.04
+_RING_SHARE = 0.1  # about the most that scan rings fake
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,31 @@ class Weakness:
     collinear: bool
 
 
+def without_rings(level: Level, sample: Sample) -> Level | None:
+    """The level without the source's badly sampled points, if little but those resists some slide.
+
+    They move with the scanner, and so hold the pose at no motion against the few real features, such as pillars.
+    """
+    if len(sample) < 100 or sample.plane is not None or sample.gradients is not None:
+        return None
+    ours, theirs = sample.normals
+    shares, slides = np.linalg.eigh((ours @ theirs.T + theirs @ ours.T) / (2 * len(sample)))
+    if not _WEAK_SHARE <= shares[0] < _RING_SHARE:
+        return None
+    resistance = (slides[:, 0] @ ours) * (slides[:, 0] @ theirs)
+    most = np.argsort(-resistance)[:24]
+    rows = np.r_[most, : len(sample) : len(sample) // 40]
+    trusted = _well_sampled(level.target, sample.partners.T[rows], theirs.T[rows])
+    # Among trees few points pass, and rings are not why.
+    if trusted[24:].mean() < 0.65 or resistance[most] @ trusted[:24] > 0.4 * resistance[most].sum():
+        return None
+    source, rows = level.source, np.arange(0, len(level.source), len(level.source) // 8192 | 1)
+    points, normals = (to_host(part[from_host(rows, part)]) for part in (source.points, source.normals))
+    kept = from_host(rows[_well_sampled(source, points, normals)], source.points)
+    cleaned = Surface(source.points[kept], normals=source.normals[kept]) if len(kept) else source
+    return replace(level, source=cleaned, first_distance=max(level.first_distance, 3 * level.max_distance))
+
+
 def find_weakness(
     cost: Cost, level: Level, few: Sample, matches: Buffer, pose: np.ndarray, system: System, basis: np.ndarray
 ) -> Weakness | None:
@@ -46,8 +71,10 @@ def find_weakness(
         return None
     sample = Sample(level, matches, system.count, pose, cost.method == costs.COLORED, 3072)
     shares, weakness = _analyse(cost, sample, system.pivot, basis)
-    if len(sample) and ((shares >= _WEAK_SHARE) & (shares < _DOUBTFUL_SHARE)).any():
-        shares, weakness = _analyse(cost, sample, system.pivot, basis, _well_sampled(level.target, sample))
+    if len(sample) and sample.plane is None and ((shares >= _WEAK_SHARE) & (shares < _DOUBTFUL_SHARE)).any():
+        shares, weakness = _analyse(
+            cost, sample, system.pivot, basis, _well_sampled(level.target, sample.partners.T, sample.normals[1].T)
+        )
     return weakness
 
 
@@ -83,6 +110,9 @@ def _analyse(
     unit_motions = basis @ axes / np.sqrt(sizes + 1e-9)
 
     resisted = _agreement(levers, sample.normals[0] * trusted, sample.normals[1]) / count
+    if sample.plane is not None and cost.method in (costs.GICP, costs.POINT_TO_POINT):  # which pull along walls too
+        across = np.broadcast_to(sample.plane[:, None], levers.shape)
+        resisted += _agreement(levers, across, across) / count
     if sample.gradients is not None:
         # Colour gradients count as normals do, unless they are so faint that the cost cannot feel them.
         strength = np.square(sample.gradients).sum() / 2 * cost.photometric + 1e-6 * count * cost.geometric
@@ -101,18 +131,21 @@ def _collinear(points: np.ndarray) -> bool:
     return xx * yy + xx * zz + yy * zz - xy * xy - xz * xz - yz * yz <= 1e-10 * (xx + yy + zz) ** 2
 
 
-def _well_sampled(target: Surface, sample: Sample) -> np.ndarray:
-    """Whether each partner's neighbours are close or form a flat patch, and three times as many face the same way.
+def _well_sampled(surface: Surface, points: np.ndarray, normals: np.ndarray) -> np.ndarray:
+    """Whether each point's neighbours are close or form a flat patch, and three times as many face the same way.
 
     Far from a LiDAR, or in a corner, they lie along one ring. Normals there are wrong, and alike in both scans.
     """
-    queries = from_host(sample.partners.T, target.points, cast=True)
-    found = PointIndex(target.points).knn(queries, min(3 * NEIGHBORS, len(target)))
-    patches, reach = to_host(target.points[found.indices]), to_host(found.distances[:, :NEIGHBORS])[:, -1]
-    near, wide = (points - points.mean(1, keepdims=True) for points in (patches[:, :NEIGHBORS], patches))
-    thickness, width, length = np.linalg.eigvalsh(near.swapaxes(1, 2) @ near).T
+    rows = surface.nearest(from_host(points, surface.points, same_type=True), min(3 * NEIGHBORS, len(surface)))
+    patches = to_host(surface.points[rows]) - points[:, None]
+    reach = np.linalg.norm(patches[:, :NEIGHBORS][:, -1], axis=1)
+    near, wide = (
+        part.mT @ part - np.einsum("ij,ik->ijk", *[np.ones(part.shape[1]) @ part] * 2) / part.shape[1]
+        for part in (patches[:, :NEIGHBORS], patches)
+    )
+    thickness, width, length = np.linalg.eigvalsh(near).T
     flat = (thickness < 0.1 * width) & (width > 0.1 * length)
-    cosines = (np.linalg.eigh(wide.swapaxes(1, 2) @ wide)[1][:, :, 0].T * sample.normals[1]).sum(0)
+    cosines = (np.linalg.eigh(wide)[1][:, :, 0] * normals).sum(1)
     return ((reach <= 2 * np.quantile(reach, 0.25)) | flat) & (np.abs(cosines) > 0.95)
 
 

@@ -95,7 +95,7 @@ def describe(cloud: Pyramid, size: float) -> Buffer:
     if surface.descriptors is None:
         # The breadth of the support matters more than its detail, so a quarter of the points stand for it.
         coarse, parts = cloud.at(2 * size), []
-        normals = surface.normals[surface.nearest(coarse.points)]
+        normals = surface.normals[surface.nearest(coarse.points)[:, 0]]
         options: dict[str, Any] = {"max_neighbors": MAX_ROWS, "metric": L2, "ordered": False}
         for first in range(0, len(surface), _BLOCK):
             points, facing = surface.points[first : first + _BLOCK], surface.normals[first : first + _BLOCK]

@@ -42,7 +42,7 @@ class Loop:
     def __init__(
         self, cost: Cost, max_iterations: int, tolerance: float | None, callback: Callable[[Progress], object] | None
     ) -> None:
-        self.cost, self.iterations = cost, 0
+        self.cost, self.iterations, self.level = cost, 0, 0
         self._max_iterations, self._tolerance, self._callback = max_iterations, tolerance, callback
 
     def refine(
@@ -57,7 +57,7 @@ class Loop:
         """Iterate on one level, unless the clouds have come apart already."""
         if state.status == Status.NO_OVERLAP:
             return state
-        cost = cost or self.cost
+        cost, self.level = cost or self.cost, number
         tolerance = _TOLERANCE[finest] * level.size if self._tolerance is None else self._tolerance
         state = replace(state, robust_scale=min(2 * state.robust_scale, level.first_distance, _WIDEST * level.size))
         scale, basis, pace = units(constraints.radius), constraints.basis(state.pose), BarzilaiBorwein()
@@ -76,7 +76,9 @@ class Loop:
 
             narrowest = 0.0
             if cost.robust.adapts:
-                narrowest = max(ROBUST_SCALE * system.median_residual(), _NARROWEST[finest] * level.size)
+                narrowest = max(
+                    ROBUST_SCALE * system.median_residual(), _NARROWEST[finest] * level.size, level.least_scale
+                )
             settled = max_distance == level.max_distance and (not narrowest or state.robust_scale <= 1.5 * narrowest)
             robust_scale = max(narrowest, min(state.robust_scale, max(state.robust_scale / 3, 3 * length)))
             color_scale = 3 * system.rms_color_residual() if cost.method == costs.COLORED else 0.0

@@ -108,7 +108,15 @@ def align_automatically(
     number = len(coarse)
     while state.status != Status.NO_OVERLAP:
         coarser, sample = sample, _sample(level, state)
-        if level.whole or not _worth_halving(level, number, sample, coarser, len(coarse[-1].target)):
+        if number == BASE_RUNG and _is_noise(sample, coarser):
+            # Noise may come in steps that move with the sensor, as quantised depth does. They fit exactly at no motion,
+            # so the robust weight must stay wide, and costs that trust each normal need the coarser level.
+            if loop.cost.method in (costs.POINT_TO_PLANE, costs.SYMMETRIC):
+                level, number = coarse[-1], number - 1
+            level = replace(level, least_scale=2 * level.size)
+            break
+        rounded = level.size < 8 * max(source.rounding, target.rounding)
+        if level.whole or rounded or not _worth_halving(level, number, sample, coarser, len(coarse[-1].target)):
             break
         state = loop.refine(state, constraints, level, number)
         coarse.append(level)
@@ -144,6 +152,15 @@ def _best_trial(loop: Loop, levels: Sequence[Level], constraints: Constraints) -
 def _sample(level: Level, state: State, colored: bool = False) -> Sample:
     matches = level.match(state.pose, level.max_distance**2)
     return Sample(level, matches, int((matches >= 0).sum()), state.pose, colored)
+
+
+def _is_noise(sample: Sample, coarser: Sample) -> bool:
+    """Whether these voxels are so small that the sensor's noise, and not the shape, turns the normals."""
+    return bool(
+        len(sample)
+        and len(coarser)
+        and 1 - np.median(sample.cosines) > max(0.004, 1.5 * (1 - np.median(coarser.cosines)))
+    )
 
 
 def _worth_halving(level: Level, number: int, sample: Sample, coarser: Sample, coarser_points: int) -> bool:

@@ -9,9 +9,14 @@ import numpy as np
 
 from voxloom.frameworks.checks import as_integer
 from voxloom.registration import costs, rigid
-from voxloom.registration.clouds import prepare_pair
+from voxloom.registration.clouds import PreparedCloud, check_colors, prepare_pair, read_clouds, rigid_pose, stored_pose
 from voxloom.registration.correspondences import Level, Sample
-from voxloom.registration.degeneracy import find_weakness, name_directions, slide_was_needed
+from voxloom.registration.degeneracy import (
+    find_weakness,
+    name_directions,
+    slide_was_needed,
+    without_rings,
+)
 from voxloom.registration.icp import Loop, State, measure
 from voxloom.registration.multiscale import align_as_given, align_automatically, given_levels
 from voxloom.registration.options import (
@@ -102,18 +107,34 @@ def register(
         raise TypeError(f"{caller}: callback is {callback!r}. Pass a function of one argument, or None.")
     if not isinstance(search, bool | np.bool_) and not is_auto(search):
         raise ValueError(f"{caller}: search is {search!r}. Pass True, False or 'auto'.")
-    moving, fixed = prepare_pair(caller, source, target, kind == costs.COLORED, neighbors, sizes[-1])
-    start = rigid.as_pose(caller, "init", init, moving.center)
-    if not len(moving) or not len(fixed):
-        return _failure(start, 0, Status.NO_OVERLAP, "A cloud has no points.")
+    ours, theirs = clouds = read_clouds(caller, source=source, target=target)
+    if kind == costs.COLORED:
+        check_colors(caller, source=ours.intensities, target=theirs.intensities)
+    else:  # only a prepared cloud may need its colours later
+        clouds = [
+            cloud if isinstance(given, PreparedCloud) else replace(cloud, intensities=None)
+            for cloud, given in zip(clouds, (source, target))
+        ]
+    moving, fixed = prepare_pair(caller, clouds, neighbors, sizes[-1])
+    start = rigid_pose(caller, "init", init, ours, theirs, moving.center)
 
+    def stored(result: Any) -> Any:
+        return replace(result, T_target_source=stored_pose(result.T_target_source, ours, theirs))
+
+    if not len(moving) or not len(fixed):
+        return stored(_failure(start, 0, Status.NO_OVERLAP, "A cloud has no points."))
     # Intensities have no unit, so the radius turns their residuals into lengths.
     cost = Cost(kind, weights, geometric, (1 - geometric) * min(moving.radius, fixed.radius) ** 2)
     automatic = sizes == distances == ["auto"]
     levels = None if automatic else given_levels(moving, fixed, sizes, distances)
-    pair = _Pair(Loop(cost, max_iterations, shortest, callback), moving, fixed, levels)
+    pair = _Pair(
+        Loop(cost, max_iterations, shortest, callback and (lambda progress: callback(stored(progress)))),
+        moving,
+        fixed,
+        levels,
+    )
     allowed, insist = (automatic and init is None, False) if is_auto(search) else (bool(search), bool(search))
-    return _conclude(pair, Constraints(start, moving.center, moving.radius, locks), allowed, insist)
+    return stored(_conclude(pair, Constraints(start, moving.center, moving.radius, locks), allowed, insist))
 
 
 @dataclass(frozen=True)
@@ -142,21 +163,29 @@ class _Pair:
             plausible = judge is None or is_evident(sample, level, radius, pose, constraints)
             return not plausible and not self._spans_no_surface() and judge.is_hopeless(pose)
 
+        def inspect(state: State, level: Level) -> tuple[Buffer, System, Sample]:
+            matches, system = measure(cost, state, level, constraints.center, level.max_distance)
+            return matches, system, Sample(level, matches, system.count, state.pose, cost.method == costs.COLORED, 384)
+
         def align(constraints: Constraints, **options: Any) -> tuple[State, Level, Buffer, System, Sample]:
             if self.levels is None:
                 state, level = align_automatically(loop, self.source, self.target, constraints, within, **options)
             else:
                 state, level = align_as_given(loop, self.levels, constraints, within)
-            matches, system = measure(cost, state, level, constraints.center, level.max_distance)
-            sample = Sample(level, matches, system.count, state.pose, cost.method == costs.COLORED, 384)
-            return state, level, matches, system, sample
+            return state, level, *inspect(state, level)
 
         state, level, matches, system, sample = align(constraints, give_up=give_up)
         if state.status == Status.NO_OVERLAP or not system.count:
             return _Fit(_failure(constraints.init, loop.iterations, Status.NO_OVERLAP, _APART))
         if state.status == Status.UNRELIABLE:
             return _Fit(_failure(state.pose, loop.iterations, Status.UNRELIABLE, ""))
-        weakness = find_weakness(cost, level, sample, matches, state.pose, system, constraints.basis(state.pose))
+        if cleaned := without_rings(level, sample):
+            state = loop.refine(State(state.pose), constraints, cleaned, loop.level, finest=True)
+            matches, system, sample = inspect(state, cleaned)
+        basis = constraints.basis(state.pose)
+        weakness = find_weakness(cost, cleaned or level, sample, matches, state.pose, system, basis)
+        if cleaned:
+            matches, system, sample = inspect(state, level)
         weak, reason = np.zeros((0, 6)), "" if state.status == Status.CONVERGED else _MOVING
         if weakness is not None:
             held = align(replace(constraints, held=weakness.held))

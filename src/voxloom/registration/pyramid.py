@@ -6,12 +6,11 @@ from functools import partial
 import numpy as np
 
 from voxloom.frameworks import framework_of
-from voxloom.neighbors import PointIndex
 from voxloom.neighbors.arguments import squared_limit
 from voxloom.neighbors.normals import fit_normals
 from voxloom.neighbors.search import nearest
 from voxloom.neighbors.tree import Tree, build_tree
-from voxloom.runtime.buffers import namespace
+from voxloom.runtime.buffers import cast, namespace
 from voxloom.runtime.dispatch import Buffer, Kernel
 from voxloom.voxel import voxel_pool
 from voxloom.voxel.grid import Grid
@@ -25,7 +24,12 @@ NEIGHBORS = 16
 
 
 class Surface:
-    """Buffers of one floating-point type on one device. Whatever is not given is worked out on first use."""
+    """Buffers of one floating-point type on one device. Whatever is not given is worked out on first use.
+
+    Attributes:
+        descriptors: What `features.describe` has made of it, or None.
+        plane: (3,): the normal of the plane of a 2-D scan, or None.
+    """
 
     # Not `cached_property`: on Python 3.11, its lock would keep two clouds from being prepared at once.
     def __init__(
@@ -42,6 +46,7 @@ class Surface:
         if gradients is not None:
             self.known_gradients = framework_of(points).concat([gradients, intensities[:, None]], 1)
         self.descriptors: Buffer = None
+        self.plane: np.ndarray | None = None
         self._tree: Tree | None = None
         self._table: np.ndarray | None = None
 
@@ -77,22 +82,19 @@ class Surface:
         """
         if self._table is None:
             points, normals, k = self.points, self.normals, min(6, len(self))
-            rows = nearest(points, points, None, None, *self.tree, k=k, limit=squared_limit(math.inf, points.itemsize))[
-                1
-            ]
-            dot, rows = partial(namespace(points).einsum, "ijk,ik->ij"), rows[:, int(k > 1) :]
+            dot, rows = partial(namespace(points).einsum, "ijk,ik->ij"), self.nearest(points, k)[:, int(k > 1) :]
             roughness = (dot(points[rows] - points[:, None], normals) ** 2).mean(1) ** 0.5
             bend = abs(1 - abs(dot(normals[rows], normals)).mean(1) ** 2) ** 0.5
             self._table = to_host(framework_of(points).concat([points, normals, roughness[:, None], bend[:, None]], 1))
         return self._table
 
-    def nearest(self, queries: Buffer, max_distance: float = math.inf) -> Buffer:
-        """The row of the point that is nearest to each query, or -1."""
+    def nearest(self, queries: Buffer, k: int = 1, max_distance: float = math.inf) -> Buffer:
+        """(Q, k): the rows of the points that are nearest to each query, or -1."""
         limit = squared_limit(max_distance, self.points.itemsize)
-        return nearest(queries, self.points, None, None, *self.tree, k=1, limit=limit)[1][:, 0]
+        return nearest(queries, self.points, None, None, *self.tree, k=k, limit=limit)[1]
 
     def fit_color_gradients(self, k: int, max_distance: float, ridge: float) -> Buffer:
-        neighbors = PointIndex(self.points).knn(self.points, k, max_distance=max_distance).indices
+        neighbors = self.nearest(self.points, k, max_distance)
         return _color_gradients(self.points, self.normals, self.intensities, neighbors, ridge=ridge)[0]
 
     def without_gradients(self) -> "Surface":
@@ -125,9 +127,9 @@ def to_host(buffer: Buffer) -> np.ndarray:
     return np.asarray(framework_of(buffer).to_numpy(buffer), np.float64)
 
 
-def from_host(array: np.ndarray, like: Buffer, cast: bool = False) -> Buffer:
-    """An array as a buffer beside another, and with `cast`, of its type."""
-    dtype = framework_of(like).dtype(like) if cast else None
+def from_host(array: np.ndarray, like: Buffer, same_type: bool = False) -> Buffer:
+    """An array as a buffer beside another, and if asked, of its type."""
+    dtype = framework_of(like).dtype(like) if same_type else None
     return framework_of(like).from_buffer(np.ascontiguousarray(array, dtype), like)
 
 
@@ -153,6 +155,8 @@ class Pyramid:
     Attributes:
         center: (3,): the mean of the points, strays aside.
         radius: Their root mean square distance from it, or 1 if they all coincide.
+        dimensions: 0 if they do, 1 if they lie on a line, 2 if in a plane, and otherwise 3.
+        rounding: What float32 has rounded their coordinates to, or 0 in float64.
     """
 
     def __init__(
@@ -168,8 +172,11 @@ class Pyramid:
         self.center, self.radius = _center_and_radius(sample)
         if extreme + max(map(abs, self.center.tolist())) > _STRAY * self.radius:
             buffers = _within(buffers, self.center, _STRAY * self.radius)
+        self.rounding = float(np.spacing(np.float32(abs(self.center).max()))) if points.itemsize == 4 else 0.0
+        if self.rounding > 1e-4 * self.radius:  # so that the means of voxels, at least, are not rounded as well
+            buffers = [None if buffer is None else cast(buffer, "float64") for buffer in buffers]
         self.points, self.intensities, self._normals = buffers
-        self._sample = sample
+        self.dimensions, self._plane = _shape(sample, self.radius)
         self._origin = self.center + self.radius * _OBLIQUE  # so that no voxel face splits a plane through the centre
         self._neighbors = neighbors
         self._levels: dict[float | None, Surface] = {}
@@ -177,20 +184,16 @@ class Pyramid:
     def __len__(self) -> int:
         return self.points.shape[0]
 
-    @property
-    def dimensions(self) -> int:
-        """0 if the points all coincide, 1 if they lie on a line, 2 if exactly in a plane, and otherwise 3."""
-        spreads = np.linalg.svd(self._sample - self._sample[0], compute_uv=False)
-        return int(np.count_nonzero(spreads > 1e-5 * self.radius * math.sqrt(len(self._sample))))
-
     def at(self, voxel_size: float | None) -> Surface:
         """The means of the points in voxels of this size, or for None, the points."""
         if voxel_size not in self._levels:
             surface = Surface(self.points, self.intensities, neighbors=self._neighbors)
             if voxel_size is not None:
                 surface = self._pooled(surface, voxel_size)
-            elif self._normals is not None:
-                surface.known_normals = _mended(self._normals, surface)
+            else:
+                self._stand_up(surface)
+                if self._normals is not None:
+                    surface.known_normals = _mended(self._normals, surface)
             self._levels[voxel_size] = surface
         return self._levels[voxel_size]
 
@@ -209,12 +212,22 @@ class Pyramid:
 
     def _pooled(self, surface: Surface, size: float) -> Surface:
         try:
-            return surface.pooled(size, self._origin)
+            pooled = surface.pooled(size, self._origin)
         except ValueError as error:
             raise ValueError(
                 f"register: a cloud of radius {self.radius:.3g} cannot be cut into voxels of size {size:.3g}. "
                 "Give both clouds, and any voxel_size, in the same unit of length."
             ) from error
+        self._stand_up(pooled)
+        return pooled
+
+    def _stand_up(self, surface: Surface) -> None:
+        """Give the outlines of a 2-D scan the normals of the walls that they are cut from."""
+        if self._plane is not None:
+            points, spacing = surface.points, 8 * self.radius / len(surface)
+            step = from_host(self._plane * spacing, points, same_type=True)
+            walls = Surface(framework_of(points).concat([points, points + step, points - step], 0))
+            surface.known_normals, surface.plane = walls.normals[: len(points)], self._plane
 
 
 def _survey(points: Buffer) -> tuple[np.ndarray, float]:
@@ -241,6 +254,21 @@ def _center_and_radius(sample: np.ndarray) -> tuple[np.ndarray, float]:
     mean = offsets.compress(usual, 1).sum(1) / count
     radius = math.sqrt(max(squares[usual].sum() / count - mean @ mean, 0))
     return middle + mean, radius if radius > 1 / _LARGEST else 1.0
+
+
+def _shape(sample: np.ndarray, radius: float) -> tuple[int, np.ndarray | None]:
+    """The number of dimensions, and if the points form thin lines in a plane, as a 2-D scan does, its normal."""
+    offsets = (sample - sample[0]) / radius
+    spreads, axes = np.linalg.eigh(offsets.T @ offsets / len(offsets))
+    dimensions = int(np.count_nonzero(spreads > (1e-5, 1e-10, 1e-10)))
+    if dimensions != 2:
+        return dimensions, None
+    places = offsets @ axes[:, 1:]
+    places = places[np.unique(np.floor(places * 12), axis=0, return_index=True)[1]][:512]
+    patches = places[np.square(places[:, None] - places).sum(2).argsort()[:, :7]]
+    patches -= patches.mean(1, keepdims=True)
+    across, along = np.linalg.eigvalsh(patches.mT @ patches).T
+    return 2, axes[:, 0] if len(places) > 16 and np.median(across - 0.1 * along) < 0 else None
 
 
 def _within(buffers: list[Buffer], center: np.ndarray, reach: float) -> list[Buffer]:

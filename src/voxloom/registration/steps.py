@@ -8,7 +8,7 @@ from voxloom.frameworks import Array, framework_of
 from voxloom.frameworks.checks import check_same_rows
 from voxloom.neighbors.arguments import squared_limit
 from voxloom.registration import costs, rigid
-from voxloom.registration.clouds import check_colors, check_one_device, read_cloud
+from voxloom.registration.clouds import Cloud, check_colors, read_cloud, read_clouds, rigid_pose, stored_pose
 from voxloom.registration.correspondences import Matcher, as_matches, finite_pairs
 from voxloom.registration.options import ROBUST_SCALE, RobustOption, as_lambda, as_length, as_method, as_robust
 from voxloom.registration.pyramid import Pyramid, Surface, finite_rows, unit_rows
@@ -35,9 +35,10 @@ def evaluate(source: Any, target: Any, max_distance: float, *, T_target_source: 
     """
     caller = "evaluate"
     max_distance = as_length(caller, "max_distance", max_distance, infinite=True)
-    moving, fixed = _surfaces(caller, source, target)
+    clouds = read_clouds(caller, source=source, target=target)
+    moving, fixed = (Surface(cloud.points, cloud.intensities, cloud.normals) for cloud in clouds)
     measured = Pyramid(moving.points)
-    pose = rigid.as_pose(caller, "T_target_source", T_target_source, measured.center)
+    pose = rigid_pose(caller, "T_target_source", T_target_source, clouds[0], clouds[1], measured.center)
     matches = Matcher(moving, fixed)(pose, squared_limit(max_distance, fixed.points.itemsize))
     system = linearize(Cost(costs.POINT_TO_POINT), moving, fixed, matches, pose, rigid.moved(pose, measured.center))
     like = getattr(source, "points", source)
@@ -62,7 +63,7 @@ def information_matrix(target: Any, correspondences: Array) -> np.ndarray:
         [0.0, 8.0, 8.0, 2.0, 2.0, 2.0]
     """
     caller = "information_matrix"
-    fixed = Surface(read_cloud(caller, "target", target)[0])
+    fixed = Surface(Cloud.read(caller, "target", target).points)
     return pose_graph_information(fixed, as_matches(caller, correspondences, fixed))
 
 
@@ -107,7 +108,9 @@ def step(
     kind, geometric = as_method(caller, method), as_lambda(caller, lambda_geometric)
     cost = Cost(kind, as_robust(caller, robust), geometric, 1 - geometric)
     origin = _as_point(caller, "pivot", pivot)
-    moving, fixed = _surfaces(caller, source, target)
+    clouds = read_clouds(caller, source=source, target=target)
+    origin[2] *= clouds[1].z_scale
+    moving, fixed = (Surface(cloud.points, cloud.intensities, cloud.normals) for cloud in clouds)
     for cloud in (moving, fixed):
         if cloud.known_normals is not None:
             cloud.known_normals = unit_rows(cloud.known_normals)
@@ -122,7 +125,7 @@ def step(
     matches = as_matches(caller, correspondences, fixed)
     check_same_rows(caller, "correspondences", matches, "source", moving.points)
     measured = Pyramid(moving.points)
-    pose = rigid.as_pose(caller, "init", init, measured.center)
+    pose = rigid_pose(caller, "init", init, clouds[0], clouds[1], measured.center)
     center = rigid.moved(pose, measured.center)
 
     matches = finite_pairs(kind, moving, fixed, matches)
@@ -141,13 +144,7 @@ def step(
 
     twist = euler_step(kind, system, gauss_newton(system, np.diag(units(measured.radius))), origin)
     update = rigid.placed(rigid.from_euler(twist[:3]), origin, origin + twist[3:])
-    return Step(twist, update @ pose, residual, system.count)
-
-
-def _surfaces(caller: str, source: Any, target: Any) -> tuple[Surface, Surface]:
-    moving, fixed = Surface(*read_cloud(caller, "source", source)), Surface(*read_cloud(caller, "target", target))
-    check_one_device(caller, source=moving.points, target=fixed.points)
-    return moving, fixed
+    return Step(twist, stored_pose(update @ pose, *clouds), residual, system.count)
 
 
 def _as_point(caller: str, name: str, value: Any) -> np.ndarray:

@@ -15,6 +15,7 @@ from functools import cached_property
 import numpy as np
 
 from voxloom.registration import costs, rigid, search
+from voxloom.registration.clouds import side_by_side
 from voxloom.registration.correspondences import Level, Sample
 from voxloom.registration.icp import Loop, State
 from voxloom.registration.options import Robust
@@ -22,14 +23,14 @@ from voxloom.registration.pyramid import Pyramid, Surface, from_host, to_host
 from voxloom.registration.solver import Constraints
 from voxloom.registration.system import Cost
 
-# How far a pose has moved from its start, as degrees and radii: a mere correction, and the reach of ICP.
-_SLIGHT, _NEAR = (10, 0.15), (35, 0.6)
+# How far a pose has moved from its start, in degrees and radii. The last is the reach of ICP.
+_TINY, _SLIGHT, _NEAR = (3, 0.05), (10, 0.15), (35, 0.6)
 _PARALLEL = 0.85  # the cosine between normals that agree
 _GOOD, _FAIR, _HOPELESS = 0.55, 0.45, 0.33  # qualities
 _RIVALS = 6
 
 
-def travel_is_within(limit: tuple[float, float], pose: np.ndarray, constraints: Constraints) -> bool:
+def _stays_within(limit: tuple[float, float], pose: np.ndarray, constraints: Constraints) -> bool:
     shift = math.dist(rigid.moved(pose, constraints.center), rigid.moved(constraints.init, constraints.center))
     return (
         rigid.angle_between(pose, constraints.init) < math.radians(limit[0]) and shift < limit[1] * constraints.radius
@@ -38,7 +39,7 @@ def travel_is_within(limit: tuple[float, float], pose: np.ndarray, constraints: 
 
 def is_near(pose: np.ndarray, constraints: Constraints) -> bool:
     """Whether the pose lies within the reach of ICP, where the start itself chooses among poses that fit alike."""
-    return travel_is_within(_NEAR, pose, constraints)
+    return _stays_within(_NEAR, pose, constraints)
 
 
 def snug_pairs(sample: Sample, level: Level, radius: float) -> np.ndarray:
@@ -53,9 +54,8 @@ def is_evident(sample: Sample, level: Level, radius: float, pose: np.ndarray, co
     same = sample.distances() < 0.5 * radius / math.sqrt(len(level.target))
     snug = snug_pairs(sample, level, radius) & (same | (sample.cosines > _PARALLEL)) & (abs(sample.contrasts) < 0.1)
     share = _least_share(sample.normals[0].T, snug, sample.source_normals.T, 1.0)
-    if sample.gradients is not None or share > 0.9:  # no rival could fit clearly better, or show colours that do
-        return share > 0.5 and is_near(pose, constraints)
-    return share > 0.5 and travel_is_within(_SLIGHT, pose, constraints)
+    unrivalled = share > (0.9 if sample.gradients is None else 0.5)  # the search knows nothing of colours
+    return share > 0.3 and _stays_within(_NEAR if unrivalled else _SLIGHT if share > 0.5 else _TINY, pose, constraints)
 
 
 def _least_share(normals: np.ndarray, weights: np.ndarray, among: np.ndarray, all_weights: np.ndarray | float) -> float:
@@ -101,6 +101,7 @@ class Judge:
 
     @cached_property
     def _surfaces(self) -> list[Surface]:
+        side_by_side(lambda cloud: cloud.at(self.size).table, self._clouds)
         return [cloud.at(self.size) for cloud in self._clouds]
 
     @cached_property
@@ -117,7 +118,7 @@ class Judge:
         found = self.weigh(pose)
         if degenerate or self.distance(pose, self._constraints.init) < 1.5:
             return found.quality > _FAIR and found.overlap > 0.1
-        return found.quality > _GOOD and found.overlap > 0.2 and travel_is_within(_SLIGHT, pose, self._constraints)
+        return found.quality > _GOOD and found.overlap > 0.2 and _stays_within(_SLIGHT, pose, self._constraints)
 
     def choose(self, local: np.ndarray | None, slack: float) -> tuple[np.ndarray | None, str]:
         """Return the one pose that the data bear out, or else None and the reason.
@@ -214,7 +215,7 @@ class Judge:
 
     def _polished(self, pose: np.ndarray) -> np.ndarray:
         table, (source, target) = self._sample(0, pose, 800), self._surfaces
-        points, normals = (from_host(part, source.points, cast=True) for part in (table[:, :3], table[:, 3:6]))
+        points, normals = (from_host(part, source.points, same_type=True) for part in (table[:, :3], table[:, 3:6]))
         level = Level(Surface(points, normals=normals), target, self.size, 2 * self.size, 2 * self.size)
         loop = Loop(Cost(costs.GICP, Robust(costs.GEMAN_MCCLURE)), 12, None, None)
         return loop.refine(State(pose, robust_scale=self.size / 2), self._constraints, level, 0).pose
@@ -256,7 +257,9 @@ class Judge:
     def _nearest(self, side: int, queries: np.ndarray, reach: float) -> np.ndarray:
         """The rows of a side's table that are nearest, or some row beyond reach."""
         surface = self._surfaces[side]
-        return surface.table[to_host(surface.nearest(from_host(queries, surface.points, cast=True), reach)).astype(int)]
+        return surface.table[
+            to_host(surface.nearest(from_host(queries, surface.points, same_type=True), 1, reach))[:, 0].astype(int)
+        ]
 
 
 def _moved(poses: np.ndarray, table: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Matching descriptors, and finding the matches that bear each other out."""
 
 import math
+from operator import add
 
 import numpy as np
 
@@ -99,10 +100,10 @@ def _build_graph(start: int, stop: int, table: np.ndarray, slack: float, graph: 
 def _rank_row(graph: Memory, count: Value, words: Value, i: Value, ranks: Memory, partners: Value) -> None:
     ours, ranks = graph + i * words, ranks + i * partners
     with loop(0, words) as word, set_bits(ours[word]) as bit:
-        j, shared = 64 * word + bit, Variable(graph.constant(0))
+        j, shared = 64 * word + bit, Variable(graph.constant(0, _WORDS))
         with loop(0, words, _WORDS) as at:
-            shared.value += sum((ours[at + k] & graph[j * words + at + k]).bit_count() for k in range(_WORDS))
-        rank = Variable((shared.value + 1) * count - 1 - j)
+            shared.value += (ours.run(at, _WORDS) & graph.run(j * words + at, _WORDS)).call("ctpop")
+        rank = Variable((shared.value.across(add)[0] + 1) * count - 1 - j)
         with when(rank.value > ranks[partners - 1], likely=False), loop(0, partners) as place:
             held = ranks[place].to(INT64)
             ranks[place] = where(rank.value > held, rank.value, held)
