@@ -63,15 +63,18 @@ def without_rings(level: Level, sample: Sample) -> Level | None:
     return replace(level, source=cleaned, first_distance=max(level.first_distance, 3 * level.max_distance))
 
 
+def is_doubtful(cost: Cost, sample: Sample, pivot: np.ndarray, basis: np.ndarray) -> bool:
+    """Whether some combination of the twists in the columns of `basis` may be weak. A small sample will do."""
+    return bool((_analyse(cost, sample, pivot, basis)[0] < _DOUBTFUL_SHARE).any())
+
+
 def find_weakness(
-    cost: Cost, level: Level, few: Sample, matches: Buffer, pose: np.ndarray, system: System, basis: np.ndarray
+    cost: Cost, level: Level, matches: Buffer, pose: np.ndarray, system: System, basis: np.ndarray
 ) -> Weakness | None:
-    """Look for weak twists among combinations of the columns of `basis`. A `few` of the pairs clear most scenes."""
-    if (_analyse(cost, few, system.pivot, basis)[0] >= _DOUBTFUL_SHARE).all():
-        return None
+    """Look closely for weak twists."""
     sample = Sample(level, matches, system.count, pose, cost.method == costs.COLORED, 3072)
     shares, weakness = _analyse(cost, sample, system.pivot, basis)
-    if len(sample) and sample.plane is None and ((shares >= _WEAK_SHARE) & (shares < _DOUBTFUL_SHARE)).any():
+    if len(sample) and sample.plane is None and ((shares >= _WEAK_SHARE) & (shares < _RING_SHARE)).any():
         shares, weakness = _analyse(
             cost, sample, system.pivot, basis, _well_sampled(level.target, sample.partners.T, sample.normals[1].T)
         )

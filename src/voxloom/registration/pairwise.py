@@ -13,6 +13,7 @@ from voxloom.registration.clouds import PreparedCloud, check_colors, prepare_pai
 from voxloom.registration.correspondences import Level, Sample
 from voxloom.registration.degeneracy import (
     find_weakness,
+    is_doubtful,
     name_directions,
     slide_was_needed,
     without_rings,
@@ -181,11 +182,10 @@ class _Pair:
             return _Fit(_failure(state.pose, loop.iterations, Status.UNRELIABLE, ""))
         if cleaned := without_rings(level, sample):
             state = loop.refine(State(state.pose), constraints, cleaned, loop.level, finest=True)
-            matches, system, sample = inspect(state, cleaned)
-        basis = constraints.basis(state.pose)
-        weakness = find_weakness(cost, cleaned or level, sample, matches, state.pose, system, basis)
-        if cleaned:
             matches, system, sample = inspect(state, level)
+        weakness, basis = None, constraints.basis(state.pose)
+        if cleaned or is_doubtful(cost, sample, system.pivot, basis):
+            weakness = find_weakness(cost, level, matches, state.pose, system, basis)
         weak, reason = np.zeros((0, 6)), "" if state.status == Status.CONVERGED else _MOVING
         if weakness is not None:
             held = align(replace(constraints, held=weakness.held))
