@@ -185,7 +185,7 @@ def scan(rows, channels=4):
 def test_whole_networks_on_a_stream_of_clouds(device, replays, mixed):
     unet, backbone = vl.nn.SparseUNet(4, 5, channels=(16, 16, 32)).cuda().eval(), second_backbone(spconv).cuda().eval()
     fast_unet, fast_backbone, tolerance = vl.nn.capture(unet), vl.nn.capture(backbone), 1e-2 if mixed else 1e-5
-    for rows in 20_000, 16_000, 24_000, 30_000, 21_000:
+    for rows in 20_000, 16_000, 22_500, 30_000, 21_000:
         features, indices = scan(rows)
         x = vl.SparseTensor(features, indices[:, 1:], batch=indices[:, 0])
         grid = spconv.SparseConvTensor(features, indices, [41, 64, 64], 2)

@@ -135,6 +135,10 @@ class SparseUNet(nn.Module):
     def forward(self, x: SparseTensor) -> SparseTensor:
         check_tensor("SparseUNet", x, planning=True)
         check_axes("SparseUNet", x.sites, len(self._halve.kernel))
+        sites = x.sites
+        # Generating sites waits for the GPU, so it comes before any convolution, unless a graph is being made.
+        for _ in () if plans.GENERATOR in sites._cache else self.down:
+            sites = plans.generated("SparseUNet", sites, self._halve).sites
         y, skips = run((self.stem,), x), []
         for down, stage in zip(self.down, self.encoder):
             skips.append(y)

@@ -18,7 +18,7 @@ from voxloom.sparse.parts import Parts
 from voxloom.sparse.window import Axes, Window
 
 LEAST_CAPACITY = 1100  # so that clouds too small to fill a GPU share one graph
-_HEADROOM = 1.2
+_HEADROOM = 1.15
 
 
 class Level(NamedTuple):
