@@ -20,6 +20,7 @@ test: lint
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/codespell
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
@@ -30,7 +31,7 @@ test-peers: $(VENV)/.peers
 test-bounds: $(VENV)/.dev
 	NUMBA_BOUNDSCHECK=1 $(PYTEST) -n 2 --dist loadfile -k "not triton" \
 		tests/primitives tests/sparse tests/voxel tests/neighbors tests/registration tests/nn tests/compat \
-		tests/frameworks/test_every_operator.py
+		tests/keys tests/boxes tests/segments tests/frameworks/test_every_operator.py
 
 test-wheel: $(VENV)/.dev
 	$(PYTEST) tests/installation
@@ -50,9 +51,9 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/pip
-	$(INSTALL) -e ".[torch,dask,dev]"
+	$(INSTALL) -e ".[torch,dask,e57,dev]"
 	touch $@
 
 $(VENV)/.peers: $(VENV)/.dev
-	$(INSTALL) -e ".[torch,dask,dev,peers]"
+	$(INSTALL) -e ".[torch,dask,e57,dev,peers]"
 	touch $@
