@@ -4,11 +4,10 @@ import torch
 import triton
 import triton.language as tl
 
-from voxloom.boxes.cuda.geometry import holds, load_frame
+from voxloom.boxes.cuda.geometry import WORD, any_bits, holds, load_frame
 from voxloom.boxes.points import check_members
 from voxloom.runtime.launch import cdiv, cuda_kernel
 
-POINTS, BOXES, WARPS = 32, 32, 1
 STRETCH = 4096
 """The points that one program lists for its boxes."""
 
@@ -18,8 +17,7 @@ def first_box(
 ) -> tuple[torch.Tensor]:
     size = points.shape[0]
     lowest = points.new_empty(size, dtype=torch.int64)
-    arguments = points, boxes, batch, box_batch, size, boxes.shape[0], lowest
-    _lowest(cdiv(size, POINTS), *arguments, POINTS=POINTS, BOXES=BOXES, num_warps=WARPS, enable_fp_fusion=False)
+    _lowest_by_warps(cdiv(size, WORD.value), points, boxes, batch, box_batch, size, boxes.shape[0], lowest)
     return (lowest,)
 
 
@@ -42,12 +40,23 @@ def box_members(
 @triton.jit
 def _load_points(points: tl.tensor, row: tl.tensor, present: tl.tensor) -> tl.tuple:
     at = points + row.to(tl.int64) * 3
-    return tl.load(at, present, float("nan")), tl.load(at + 1, present, 0), tl.load(at + 2, present, 0)
+    return tl.load(at, present, float("nan")), tl.load(at + 1, present, float("nan")), tl.load(at + 2, present, 0)
 
 
 @triton.jit
 def _label(batch: tl.tensor, row: tl.tensor, size: tl.tensor) -> tl.tensor:
     return tl.load(batch + row, row < size).to(tl.int64)
+
+
+@triton.jit
+def _span(values: tl.tensor) -> tl.tuple:
+    known = values == values
+    return tl.min(tl.where(known, values, float("inf"))), tl.max(tl.where(known, values, float("-inf")))
+
+
+@triton.jit
+def _reaches(centre: tl.tensor, reach: tl.tensor, span: tl.tuple) -> tl.tensor:
+    return (centre + reach >= span[0]) & (centre - reach <= span[1])
 
 
 @cuda_kernel
@@ -59,20 +68,26 @@ def _lowest(
     size: tl.int32,
     count: tl.int32,
     lowest: tl.tensor,
-    POINTS: tl.constexpr,
-    BOXES: tl.constexpr,
 ) -> None:
-    row = tl.program_id(0) * POINTS + tl.arange(0, POINTS)[:, None]
+    # Points that follow each other in a scan lie close together, so most tiles have no box near their bounds.
+    row = tl.program_id(0) * WORD + tl.arange(0, WORD)[:, None]
     x, y, z = _load_points(points, row, row < size)
-    least = tl.full((POINTS, BOXES), count, tl.int32)
-    for tile in range(tl.cdiv(count, BOXES), 0, -1):
-        box = (tile - 1) * BOXES + tl.arange(0, BOXES)[None, :]
-        inside = holds(load_frame(boxes, box, box < count, False), x, y, z)
-        if batch is not None:
-            inside &= _label(batch, row, size) == _label(box_batch, box, count)
-        least = tl.where(inside, box, least)
+    span_x, span_y, least = _span(x), _span(y), tl.full((WORD, WORD), count, tl.int32)
+    for tile in range(tl.cdiv(count, WORD), 0, -1):
+        box = (tile - 1) * WORD + tl.arange(0, WORD)[None, :]
+        at, present = boxes + box.to(tl.int64) * 7, box < count
+        reach = (tl.load(at + 3, present, 0) + tl.load(at + 4, present, 0)) * 0.501
+        near = _reaches(tl.load(at, present, 0), reach, span_x) & _reaches(tl.load(at + 1, present, 0), reach, span_y)
+        if any_bits(near & present):
+            inside = holds(load_frame(boxes, box, present, False), x, y, z)
+            if batch is not None:
+                inside &= _label(batch, row, size) == _label(box_batch, box, count)
+            least = tl.where(inside, box, least)
     found = tl.min(least, 1, keep_dims=True)
     tl.store(lowest + row, tl.where(found < count, found, -1), row < size)
+
+
+_lowest_by_warps = _lowest.variant(num_warps=1, enable_fp_fusion=False)
 
 
 @cuda_kernel
