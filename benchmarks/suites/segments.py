@@ -29,12 +29,12 @@ def _rows(scene: str, cloud: np.ndarray, size: float, device: str, target: float
     # No two values of a channel are equal, since PyTorch shares out the gradient of a tie.
     ranks = torch.stack([torch.randperm(len(cloud), device=device) for _ in range(CHANNELS)], 1)
     features = (ranks / len(cloud)).requires_grad_()
-    gradient = torch.randn_like(features)
+    seeds = {rows: torch.randn(rows, CHANNELS, device=device) for rows in (count, len(cloud))}
 
     def step(function: Callable[..., torch.Tensor], **options: str) -> Callable[[], tuple[torch.Tensor, ...]]:
         def job() -> tuple[torch.Tensor, ...]:
             result = function(features, index, count, **options)
-            return result, *torch.autograd.grad(result, features, gradient[: len(result)])
+            return result, *torch.autograd.grad(result, features, seeds[result.shape[0]])
 
         return job
 

@@ -15,8 +15,8 @@ def sort_short_segments(index: torch.Tensor, count: int, lowest: int) -> tuple[t
     rows = index.shape[0]
     if not 0 < rows <= min(_MOST_ROWS, _MOST_PER_SEGMENT * count):
         return None
-    tallies = torch.zeros(2 * count + 2, dtype=torch.int32, device=index.device)  # 0, the counts, the heads, a flag
-    owners, links, order = tallies.new_empty((rows, 1)), tallies.new_empty(rows), tallies.new_empty(rows)
+    tallies = index.new_zeros(2 * count + 2, dtype=torch.int32)  # 0, the counts, the heads of the chains, a flag
+    owners, links, order = tallies.new_empty(rows, 1), tallies.new_empty(rows), tallies.new_empty(rows)
     _link_rows(cdiv(rows, _BLOCK.value), index, tallies, owners, links, order, rows, count, lowest)
     splits = tallies[: count + 1].cumsum(0, dtype=torch.int32)
     _place_rows(cdiv(rows, _BLOCK.value), tallies, owners, links, splits, order, rows, count)

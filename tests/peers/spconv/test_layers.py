@@ -137,3 +137,18 @@ def test_the_two_are_never_mixed():
     x = theirs.SparseConvTensor(*random_input([4], 3, 1))
     with pytest.raises(TypeError, match="same package"):
         ours.SparseSequential(ours.SubMConv1d(1, 1, 3))(x)
+
+
+@pytest.mark.parametrize(("subm", "transpose"), [(True, False), (False, False), (False, True)])
+def test_pairs(subm, transpose):
+    _, indices, shape, batch_size = random_input([6, 7, 5], 60, 1)
+    geometry = [3, 3, 1], [2, 1, 2], [1, 0, 0], [1, 1, 1], [0, 0, 0]
+
+    def links(module):
+        arguments = indices, batch_size, shape, module.ConvAlgo.Native, *geometry, subm, transpose
+        outputs, pairs, _ = module.ops.get_indice_pairs(*arguments)
+        used = pairs[0] >= 0
+        rows = torch.cat([used.nonzero()[:, :1], indices[pairs[0][used]], outputs[pairs[1][used]]], 1)
+        return pairs.shape, sorted(rows.tolist())
+
+    assert links(ours) == links(theirs)
