@@ -100,4 +100,6 @@ def _apply(
     importance = None if links.edge_scale is None else framework.astype(links.edge_scale, dtype)
     lists = *links.csr[:2], importance
     splits, indices, taps, shares = filter_taps(*geometry, *lists, caller=caller, kernel=call.shape[:3], **options)
-    return call.apply(links._replace(csr=CSR(splits, indices), taps=taps, edge_scale=csr.as_scale(shares, call.x)))
+    whole = options["interpolation"] == "nearest_neighbor"  # edges without scales take a faster path
+    scales = links.edge_scale if whole else csr.as_scale(shares, call.x)
+    return call.apply(links._replace(csr=CSR(splits, indices), taps=taps, edge_scale=scales))
