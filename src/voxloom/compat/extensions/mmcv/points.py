@@ -1,5 +1,7 @@
 """The operators of PointNet++. Features are (B, C, N) and indices count within their item, unless stacked."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -50,7 +52,8 @@ def stack_ball_query_forward(
 
 
 def knn_forward(xyz: Tensor, new_xyz: Tensor, idx: Tensor, dist2: Tensor, **sizes: int) -> None:
-    squared, indices = nearest_in_items(*item_clouds("knn", xyz=xyz, center_xyz=new_xyz), idx.shape[2], root=False)
+    points, queries = item_clouds("knn", xyz=xyz, center_xyz=new_xyz)
+    squared, indices = nearest_in_items(points, queries, idx.shape[2], root=False)
     idx.copy_(indices)
     dist2.copy_(squared)
 
@@ -117,4 +120,4 @@ def assign_score_withk_forward(
 def assign_score_withk_backward(
     grad_out: Tensor, points: Tensor, centers: Tensor, scores: Tensor, knn_idx: Tensor, *grads: Tensor, **sizes: int
 ) -> None:
-    fill_gradients(grads, lambda *inputs: _assign_scores(*inputs, knn_idx), [points, centers, scores], grad_out)
+    fill_gradients(grads, partial(_assign_scores, knn_idx=knn_idx), [points, centers, scores], grad_out)

@@ -87,15 +87,15 @@ def _apply(
     check_choice(caller, "interpolation", options["interpolation"], tuple(INTERPOLATIONS))
     if len(call.shape) != 5:
         raise ValueError(f"{caller}: filters has shape {call.shape}. Pass (depth, height, width, Cin, Cout).")
-    dtype, geometry = search_dtype(framework.dtype(inputs)), []
-    for name, array, shape in [
-        ("out_positions", outputs, ("M", 3)),
-        ("inp_positions", inputs, ("N", 3)),
-        ("extents", extents, ("n", "axes")),
-        ("offset", offset, (3,)),
-    ]:
-        geometry.append(as_constant(caller, name, framework, array, call.x, dtype))
-        check_array(caller, name, framework, geometry[-1], shape, FLOAT_TYPES)
+    dtype = search_dtype(framework.dtype(inputs))
+
+    def constant(name: str, array: Array, *shape: int | str) -> Array:
+        array = as_constant(caller, name, framework, array, call.x, dtype)
+        check_array(caller, name, framework, array, shape, FLOAT_TYPES)
+        return array
+
+    geometry = [constant("out_positions", outputs, "M", 3), constant("inp_positions", inputs, "N", 3)]
+    geometry += [constant("extents", extents, "n", "axes"), constant("offset", offset, 3)]
     check_same_rows(caller, "inp_features", call.x, "inp_positions", inputs)
     importance = None if links.edge_scale is None else framework.astype(links.edge_scale, dtype)
     lists = *links.csr[:2], importance

@@ -79,7 +79,8 @@ def _forward(
     unit = apart * (1 / (extents if len(extents) == 1 else extents[index if transposed else owners]))
     if (to_cube := MAPPINGS[mapping]) is not None:
         unit = to_cube(2 * unit) / 2
-    taps, shares = 0, 1 if importance is None or not len(importance) else importance[:, None, None, None]
+    taps: Buffer = 0
+    shares: Buffer = 1 if importance is None or not len(importance) else importance[:, None, None, None]
     for axis, size in zip((2, 1, 0), kernel):
         along = unit[:, axis]
         place = (along + 0.5) * (size - 1) if align_corners else along * size + offset[axis] + (size - 1) / 2
@@ -89,7 +90,7 @@ def _forward(
         shares = shares * parts.reshape(shape)
     width = INTERPOLATIONS[interpolation]
     repeated = xp.stack([cast(index, "int32")] * width, 1)
-    return splits * width, repeated.reshape(-1), taps.reshape(-1), shares.reshape(-1)  # type: ignore[attr-defined]
+    return splits * width, repeated.reshape(-1), taps.reshape(-1), shares.reshape(-1)
 
 
 def _shapes(

@@ -97,7 +97,7 @@ class _Convolution(_Layer):
             normalize=self.normalize,
             transposed=transposed,
         )
-        vars(self)["nns_inp" if transposed else "nns"] = neighbors  # past Keras, which would try to save it
+        self.__dict__["nns_inp" if transposed else "nns"] = neighbors  # past Keras, which would try to save it
         y = self.activation(y + tf.cast(self.bias, y.dtype) if self.use_bias else y)
         return y if output_splits is None else tf.RaggedTensor.from_row_splits(y, output_splits, validate=False)
 
