@@ -66,7 +66,8 @@ class _Convolution(Fusible, nn.Module):
         raise NotImplementedError
 
     def _fuse(self, x: SparseTensor, chain: Chain | None, onto: Any = None) -> SparseTensor:
-        weight, bias, dtype = own_tensors(self)[0].get("weight"), self.bias, None
+        weight: Any = own_tensors(self)[0].get("weight")  # None if it is pruned or parametrised
+        bias, dtype = self.bias, None
         if type(x) is SparseTensor and self.groups == 1:
             features, coords = x._features, x._sites._coords
             if type(coords) is torch.Tensor and coords.shape[1] == len(self._shape) - 2:

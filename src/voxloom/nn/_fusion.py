@@ -16,6 +16,7 @@ from voxloom.runtime.torch_internals import any_global_hook, unobserved
 
 Layer = TypeVar("Layer", bound=type)
 
+_END = object()
 _KINDS: dict[type, type] = {nn.BatchNorm1d: nn.BatchNorm1d, nn.ReLU: nn.ReLU}
 
 
@@ -95,13 +96,13 @@ class Chain:
 
     def __init__(self, tensor: Any, takes_features: Callable[[nn.Module], bool]) -> None:
         self._tensor, self._takes_features, self._fusing = tensor, takes_features, not any_global_hook()
-        self._waiting: list[Any] = [None]  # the next is last, and None is the end
+        self._waiting: list[Any] = [_END]  # the next is last
 
     def run(self, layers: Reversible[Any], x: Any, *args: Any) -> Any:
         """Run layers to the end. The first that is no container also gets `args`."""
         waiting = self._waiting
         waiting += reversed(layers)
-        while (layer := waiting.pop()) is not None:
+        while (layer := waiting.pop()) is not _END:
             if self._fusing and isinstance(layer, Fusible) and isinstance(x, layer._fuses) and unobserved(layer):  # type: ignore[arg-type]
                 if layer._layers is not None:
                     waiting += reversed(layer._layers(x))

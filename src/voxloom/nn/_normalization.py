@@ -64,7 +64,7 @@ def _fit(arrays: tuple[Any, ...], device: torch.device, channels: int) -> bool:
     return True
 
 
-def _kernel_can_update(x: torch.Tensor, norm: Any, mean: torch.Tensor, variance: torch.Tensor, batches: Any) -> bool:
+def _kernel_can_update(x: torch.Tensor, norm: Any, mean: Any, variance: Any, batches: Any) -> bool:
     """Whether the kernel will be handed the running statistics' own memory, with nothing tracing the call."""
     if norm.momentum is None or batches is None or batches.device != x.device or is_transforming():
         return False

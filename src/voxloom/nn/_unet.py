@@ -11,6 +11,7 @@ from voxloom.nn._containers import Residual, Sequential, run
 from voxloom.nn._convolution import SparseConv, SparseConvTranspose, SubMConv, check_axes
 from voxloom.nn._fusion import OnFeatures, fuses_as
 from voxloom.nn._pointwise import BatchNorm, Linear, ReLU
+from voxloom.primitives import Taps
 from voxloom.runtime.torch_internals import children
 from voxloom.sparse import Sites, SparseTensor, cat, plans
 from voxloom.sparse.tensor import check_tensor
@@ -120,7 +121,7 @@ class SparseUNet(nn.Module):
         rows = (
             [None] * steps if capacities is None else _per_step("SparseUNet.plan", "capacities", capacities, steps, 0)
         )
-        levels, maps = [sites], []
+        levels, maps = [sites], list[Taps]()
         for capacity in rows:
             coarser, taps = plans.generated("SparseUNet.plan", levels[-1], self._halve, capacity=capacity)
             levels.append(coarser)

@@ -14,7 +14,7 @@ EXTENSION_FILE = torch._C.__file__
 BatchNormBase = _BatchNorm
 any_autocast = torch._C._is_any_autocast_enabled
 any_global_hook = _has_any_global_hook
-copy_each = torch._foreach_copy_
+copy_each: Callable[..., Any] = torch._foreach_copy_
 current_stream = torch._C._accelerator_getStream
 dispatch_modes = torch._C._len_torch_dispatch_stack
 in_func_transform = torch._C._are_functorch_transforms_active
@@ -43,11 +43,6 @@ def children(module: torch.nn.Module) -> dict[str, Any]:
 def own_tensors(module: torch.nn.Module) -> tuple[dict[str, Any], dict[str, Any]]:
     """A module's parameters and its buffers, by name."""
     return module._parameters, module._buffers
-
-
-def dictionaries(module: torch.nn.Module) -> tuple[dict[Any, Any], ...]:
-    """All that a call of a module can depend on: its attributes, children, tensors and forward hooks."""
-    return vars(module), module._modules, *own_tensors(module), module._forward_hooks, module._forward_pre_hooks
 
 
 def unobserved(module: torch.nn.Module) -> bool:
@@ -80,4 +75,4 @@ def without_func_gradient(tensor: Any) -> Any:
 
 def native_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """`function.apply` straight in C++, without the steps that only `torch.func` needs."""
-    return super(torch.autograd.Function, function).apply  # type: ignore[attr-defined]
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]

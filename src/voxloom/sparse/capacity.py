@@ -71,7 +71,7 @@ def _site_copies(sites: Sites, source: Sites, levels: list[Sites]) -> Copies:
         elif key[0] == plans.SUBMANIFOLD:
             yield from _map_copies(entry.taps, plans.submanifold(source, key[1]))
         elif key[0] == plans.GENERATED:
-            outputs, taps = plans.generated("copy_", source, *key[1:], capacity=len(entry.sites))
+            outputs, taps = plans.generated("copy_", source, key[1], key[2], len(entry.sites))
             yield from _map_copies(entry.taps, taps)
             yield from _site_copies(entry.sites, outputs, levels)
 

@@ -1,7 +1,7 @@
 """Taking sites and their maps apart into arrays, to move, pickle or trace them, and putting them together again."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from voxloom.frameworks import Array, Op, Spec, common_framework
@@ -11,7 +11,7 @@ from voxloom.runtime.dispatch import Buffer
 from voxloom.sparse.plans import GENERATED, SUBMANIFOLD, CoordinateMap, Plan, verify
 
 
-def flatten(sites: CoordinateMap, *, maps: bool = True) -> tuple[list[Any], Hashable]:
+def flatten(sites: CoordinateMap, *, maps: bool = True) -> tuple[list[Any], Any]:
     """The parts that mean the same on every device. Indexes and the kernels' own layouts are rebuilt on demand."""
     if sites._pending is not _check_rebuilt:  # those may hold placeholders, and will be checked where they are used
         verify(sites)

@@ -3,6 +3,7 @@
 import math
 import weakref
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from voxloom.frameworks import Array, Framework, common_framework, framework_of
@@ -76,7 +77,8 @@ def as_index(framework: Framework, array: Array) -> Array:
     return array if array is None or framework.dtype(array) == "int32" else framework.astype(array, "int64")
 
 
-class _StatusCheck(NamedTuple):
+@dataclass(frozen=True)
+class _StatusCheck:
     """The check of sites that a GPU is still indexing. No kernel strays on them meanwhile."""
 
     read_status: Callable[[], None]

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from numbers import Number
+from numbers import Real
 from typing import Any
 
 from voxloom.frameworks import Array, common_framework, framework_of
@@ -174,9 +174,9 @@ class SparseTensor:
             return NotImplemented
         return self.with_features(self._features / self._factor("divide", other))
 
-    def _factor(self, caller: str, factor: Array | float) -> Array | float:
-        if isinstance(factor, Number):
-            return float(factor)  # type: ignore[arg-type]
+    def _factor(self, caller: str, factor: Any) -> Any:
+        if isinstance(factor, Real):
+            return float(factor)
         common_framework(caller, x=self._features, factor=factor)
         sizes = list(zip(tuple(factor.shape)[::-1], tuple(self._features.shape)[::-1]))
         if len(factor.shape) > 2 or not all(None in pair or 1 in pair or pair[0] == pair[1] for pair in sizes):

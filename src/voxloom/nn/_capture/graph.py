@@ -81,7 +81,9 @@ class Graph:
         run, given = self._replayed, [arguments.parts[at].batch.shape[0] for at in self._rows]
         known: dict[int | None, int | None] = {None: None, **dict(enumerate(given))}
         early = [out.copy(known[out.level]) if out.level in known else None for out in run.outputs]  # before the wait
-        counts = [level.count(row, arguments.parts[level.place]) for level, row in zip(run.levels, run.status.tolist())]
+        counts = [
+            level.true_rows(row, arguments.parts[level.place]) for level, row in zip(run.levels, run.status.tolist())
+        ]
         if None in counts:
             return None
         leaves, copied_sites = [], {}
@@ -110,7 +112,7 @@ class Graph:
         for at, buffers in self._inputs.items():
             if at in arguments.parts:
                 rows = arguments.parts[at].batch.shape[0]
-                for buffer, array in zip(buffers, arguments.parts[at]):
+                for buffer, array in zip(buffers, arguments.parts[at][:3]):
                     buffer[:rows] = array
                 if at in self._rows:
                     buffers[2][rows:].fill_(-1)

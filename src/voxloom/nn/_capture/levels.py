@@ -30,8 +30,8 @@ class Level(NamedTuple):
     place: int
     generated: bool
 
-    def count(self, status: list[int], parts: Parts) -> int | None:
-        """After a replay, its true number of rows; or None if they overflowed, or the argument's sites are bad."""
+    def true_rows(self, status: list[int], parts: Parts) -> int | None:
+        """After a replay, its number of rows without padding; or None if they overflowed, or the sites are bad."""
         if self.generated:
             count = generated_count(status)
             return count if count is not None and count <= self.batch.shape[0] else None

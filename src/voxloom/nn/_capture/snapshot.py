@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from voxloom.nn._capture.watcher import Refusal
-from voxloom.runtime.torch_internals import BatchNormBase, any_global_hook, dictionaries, unobserved, version
+from voxloom.runtime.torch_internals import BatchNormBase, any_global_hook, unobserved, version
 
 
 class Snapshot:
@@ -20,7 +20,7 @@ class Snapshot:
 
     def __init__(self, module: nn.Module, *inputs: torch.Tensor) -> None:
         self._layers = dict(module.named_modules())
-        self._dictionaries = [*chain.from_iterable(map(dictionaries, self._layers.values()))]
+        self._dictionaries = [*chain.from_iterable(map(self._layers.values()))]
         self._values = [*chain.from_iterable(map(dict.values, self._dictionaries))]
         self._tensors = [value for value in (*self._values, *inputs) if isinstance(value, torch.Tensor)]
         self._memory = [tensor.detach() for tensor in self._tensors]  # so that an outdated graph reads nothing freed

@@ -90,8 +90,9 @@ def _partition(rows: int, channels: int) -> tuple[_Kernels, tuple[int, int], int
 def _kernels(channels: int) -> _Kernels:
     width = min(max(next_power_of_2(channels), 32), 128)
     constants = {"M": _TILE // width, "N": width, "ALIGN": math.gcd(channels, 8)}
-    variants = (kernel.variant(**constants) for kernel in (_moments, _normalize, _gradient_sums, _input_gradient))
-    return _Kernels(_TILE // width, cdiv(channels, width), *variants, _merge_moments.variant(), _merge_sums.variant())
+    variants = [kernel.variant(**constants) for kernel in (_moments, _normalize, _gradient_sums, _input_gradient)]
+    variants += _merge_moments.variant(), _merge_sums.variant()
+    return _Kernels(_TILE // width, cdiv(channels, width), *variants)
 
 
 @triton.jit

@@ -30,6 +30,8 @@ from voxloom.sparse.cuda.lookup import look_up
 from voxloom.sparse.limits import KEY_BITS, check_capacity, check_table, generated_box, site_layout
 from voxloom.sparse.window import Axes, Window
 
+Sites = tuple[torch.Tensor, torch.Tensor, torch.Tensor]  # index, coords and batch
+
 _SIGN, _KEY_BITS = tl.constexpr(-(2**63)), tl.constexpr(KEY_BITS)
 # The summary has the number of keys, their bits in all, and each field's least value and bits. Then come the keys.
 _TOTAL_BITS, _LOWS, _BITS, _KEYS = map(tl.constexpr, (1, 2, 7, 16))
@@ -59,7 +61,7 @@ def plan_generated(
 
 
 def start_generating(
-    sites: tuple[torch.Tensor, ...], window: Window, transposed: bool, shape: Axes | None, capacity: int
+    sites: Sites, window: Window, transposed: bool, shape: Axes | None, capacity: int
 ) -> tuple[torch.Tensor, ...]:
     """`plan_generated` without a wait. The result is right if `generated_count` finds no more than `capacity` in it."""
     work = _collect(sites, window, transposed, shape, capacity)
@@ -71,9 +73,7 @@ def generated_count(status: list[int]) -> int | None:
     return None if status[TOO_WIDE.value] else status[COUNT.value]
 
 
-def _collect(
-    sites: tuple[torch.Tensor, ...], window: Window, transposed: bool, shape: Axes | None, capacity: int
-) -> torch.Tensor:
+def _collect(sites: Sites, window: Window, transposed: bool, shape: Axes | None, capacity: int) -> torch.Tensor:
     (rows, ndim), block = sites[1].shape, BLOCK if sites[1].is_cuda else 1024  # the interpreter pays by the program
     choices, launch = _variant(window, transposed, block)
     most = most_generated(rows * choices, math.prod(window.kernel))
@@ -85,7 +85,7 @@ def _collect(
 
 
 def _finish(
-    inputs: tuple[torch.Tensor, ...],
+    inputs: Sites,
     work: torch.Tensor,
     order: torch.Tensor,
     rows: int,
@@ -95,7 +95,7 @@ def _finish(
     index, coords, batch = allocate(work, rows, len(window.kernel))
     launch = _ENTER_KEYS[len(window.kernel)]
     launch(cdiv(rows, BLOCK), work, order, index, coords, batch, rows, slot_mask(index))
-    return index, coords, batch, look_up(*inputs, coords, batch, window, transposed=transposed)  # type: ignore[call-arg]
+    return index, coords, batch, look_up(*inputs, coords, batch, window, transposed=transposed)
 
 
 @lru_cache(maxsize=256)
@@ -109,8 +109,8 @@ def _variant(window: Window, transposed: bool, block: int) -> tuple[int, Launche
     periods = tuple(1 if transposed else s // math.gcd(s, d) for s, d in zip(stride, dilation))
     inverses = tuple(pow(d // math.gcd(s, d), -1, period) for s, d, period in zip(stride, dilation, periods))
     constants = {"KERNEL": kernel, "STRIDE": stride, "PADDING": padding, "DILATION": dilation, "PERIOD": periods}
-    constants |= {"INVERSE": inverses, "NDIM": len(kernel), "TRANSPOSED": transposed}
-    return window.fan_out(transposed), _collect_keys.variant(BLOCK=block, **constants)
+    launch = _collect_keys.variant(**constants, INVERSE=inverses, NDIM=len(kernel), TRANSPOSED=transposed, BLOCK=block)
+    return window.fan_out(transposed), launch
 
 
 @triton.jit
