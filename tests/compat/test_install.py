@@ -112,3 +112,15 @@ def test_importing_a_module_does_not_hide_the_function_of_its_name():
     code = "from torch_scatter.scatter import scatter as a\nfrom torch_scatter import scatter as b\nassert a is b"
     done = python("-m", "voxloom.compat", "torch_scatter", "-c", code)
     assert done.returncode == 0, done.stderr
+
+
+def test_the_ways_to_import_minkowski_engine():
+    code = """
+import MinkowskiEngine as ME
+from MinkowskiEngine.MinkowskiConvolution import MinkowskiConvolution
+from MinkowskiEngineBackend._C import CoordinateMapKey
+from MinkowskiOps import cat
+assert (ME.MinkowskiConvolution, ME.CoordinateMapKey, ME.cat) == (MinkowskiConvolution, CoordinateMapKey, cat)
+"""
+    done = python("-m", "voxloom.compat", "MinkowskiEngine", "-c", code)
+    assert done.returncode == 0, done.stderr

@@ -11,6 +11,11 @@ PACKAGES = {
 # Compiled modules beneath a project, each with the module of `voxloom.compat` that takes its place. Forks rename their
 # top package, so "*." stands for any package, or none.
 EXTENSIONS = {
+    # It puts its own folder on the path, and programs import these from there.
+    "MinkowskiEngine": {
+        f"Minkowski{name}": f"MinkowskiEngine.Minkowski{name}"
+        for name in ("Common", "Convolution", "Nonlinearity", "Normalization", "Ops", "SparseTensor", "Tensor")
+    },
     "mmcv": {
         "mmcv._ext": "extensions.mmcv",
         # These three only wrap operators, and call CUDA whatever the tensors' device.
@@ -49,7 +54,7 @@ UNBUILT = {"pointops": {"pointops": "libs/pointops/functions"}}
 # Modules that stay themselves, each with the module of ours whose `complete` is called on it once it is loaded.
 COMPLETED = {"torch_cluster": {"torch_geometric.typing": "voxloom.compat.extensions.pyg"}}
 
-NAMES = (*PACKAGES, *EXTENSIONS)
+NAMES = tuple(dict.fromkeys([*PACKAGES, *EXTENSIONS]))
 
 
 def drop_in_for(module: str, name: str) -> str | None:
