@@ -138,14 +138,15 @@ def test_a_module_that_padding_could_reach_is_called_instead(device, replays, ca
 
 def test_side_effects_are_not_lost(device, replays):
     hooked, counting, x, seen = Function(fields, device), Function(None, device), line([0, 1], device), []
-    counting.function = lambda y: setattr(counting, "last", y.features) or y.features
+    counting.kept = {}
+    counting.function = lambda y: counting.kept.setdefault("first", y.features)
     fast = vl.nn.capture(hooked)
     fast(x)
     hooked.conv.register_forward_hook(lambda *_: seen.append(True))
     with pytest.warns(RuntimeWarning, match="layer conv has hooks"):
         fast(x)
     with pytest.warns(RuntimeWarning, match="changes its attributes"):
-        assert vl.nn.capture(counting)(x) is counting.last
+        assert vl.nn.capture(counting)(x) is counting.kept["first"]
     seen.clear()
     fast(x)
     assert seen == [True] and "hooks" in fast.refusal
@@ -216,3 +217,12 @@ def test_threads_streams_and_memory(device, monkeypatch):
     for x in inputs * 250:
         fast(x)
     assert torch.cuda.memory_allocated() == before
+
+
+@pytest.mark.gpu
+def test_a_recording_that_fails_leaves_the_gpu_usable(device, replays):
+    module, x = Function(lambda y: y.features.to("cpu"), device), line([0, 1, 2], device)
+    with pytest.warns(RuntimeWarning, match="on padded rows it raised"):
+        assert vl.nn.capture(module)(x).equal(module(x))
+    fast = vl.nn.capture(module.conv)
+    assert fast(x).features.equal(fast(x).features) and replays() == [True] and torch.rand(2, device=device).max() < 1

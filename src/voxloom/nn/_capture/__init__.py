@@ -97,7 +97,7 @@ class Captured(nn.Module):
             if not arguments.repeat_sites():
                 outgrown = [graph.capacities for graph in graphs if graph.suits(arguments, _SUPERSEDED)]
                 graphs[:] = [graph for graph in graphs if not graph.suits(arguments, _SUPERSEDED)]  # frees them first
-                graphs.append(Graph(self.module, arguments, *outgrown[-1:]))
+                graphs.append(Graph(self.module, arguments, result, *outgrown[-1:]))
         except Refusal as refusal:
             self.refusal, self._graphs = str(refusal), {}
             message = f"capture: {type(self.module).__name__} is called as it is, because {refusal}."

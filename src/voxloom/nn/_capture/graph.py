@@ -46,11 +46,14 @@ class Graph:
     Args:
         module: The network.
         arguments: An example, on which the module has run.
+        result: What it returned.
         least: The capacities of a graph that this one replaces.
     """
 
-    def __init__(self, module: nn.Module, arguments: Arguments, least: Sequence[int] = ()) -> None:
-        self.capacities, self._device = Capacities(least), arguments.tensors[0].device
+    def __init__(self, module: nn.Module, arguments: Arguments, result: Any, least: Sequence[int] = ()) -> None:
+        tensors = filter(torch.is_tensor, [*arguments.tensors, *tree_flatten(result)[0], *module.state_dict().values()])
+        taken = {size for tensor in tensors for size in tensor.shape}
+        self.capacities, self._device = Capacities(least, taken), arguments.tensors[0].device
         self._stream: torch.cuda.Stream | None = None
         owners = sorted({*arguments.owners.values()})
         self._rows = {at: self.capacities.add(len(arguments.parts[at].batch)) for at in owners}

@@ -52,15 +52,16 @@ class Capacities(list[int]):
 
     Args:
         least: Those of a graph that is being replaced.
+        taken: The lengths of axes that are not padded, which no capacity may equal.
     """
 
-    def __init__(self, least: Sequence[int]) -> None:
-        self._least = list(least)
+    def __init__(self, least: Sequence[int], taken: set[int]) -> None:
+        self._least, self._taken = list(least), taken
 
     def add(self, count: int) -> int:
         """Make room for the next level, given its rows in an example."""
         capacity = max(int(count * _HEADROOM), LEAST_CAPACITY, *self._least[len(self) : len(self) + 1]) | 1
-        while capacity in self:
+        while capacity in self or capacity in self._taken:
             capacity += 2
         self.append(capacity)
         return capacity

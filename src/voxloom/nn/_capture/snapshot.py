@@ -11,7 +11,7 @@ from voxloom.runtime.torch_internals import BatchNormBase, any_global_hook, unob
 
 
 class Snapshot:
-    """A module's attributes, and where its tensors lie. An edit in place does not outdate it: graphs read those anew.
+    """A module's attributes and their items, and where its tensors lie. Graphs read those anew, so edits are free.
 
     Args:
         module: The network.
@@ -20,15 +20,17 @@ class Snapshot:
 
     def __init__(self, module: nn.Module, *inputs: torch.Tensor) -> None:
         self._layers = dict(module.named_modules())
-        self._dictionaries = [*chain.from_iterable(map(self._layers.values()))]
-        self._values = [*chain.from_iterable(map(dict.values, self._dictionaries))]
+        attributes = [vars(layer).values() for layer in self._layers.values()]
+        held = [value for value in chain(*attributes) if isinstance(value, dict | list | tuple)]  # parameters too
+        self._views = [*attributes, *(dict.values(value) if isinstance(value, dict) else value for value in held)]
+        self._values = [*chain(*self._views)]
         self._tensors = [value for value in (*self._values, *inputs) if isinstance(value, torch.Tensor)]
         self._memory = [tensor.detach() for tensor in self._tensors]  # so that an outdated graph reads nothing freed
         self._addresses = [*map(torch.Tensor.data_ptr, self._tensors)]
         self._versions, self._hooked = self._count_edits(), any_global_hook()
 
     def outdated(self) -> bool:
-        values = [*chain.from_iterable(map(dict.values, self._dictionaries))]
+        values = [*chain(*self._views)]
         if (
             any_global_hook() != self._hooked
             or len(values) != len(self._values)
