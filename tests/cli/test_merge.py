@@ -45,7 +45,8 @@ def test_scans_in_any_frames_become_one_cloud_with_every_attribute():
     clouds = [vl.PointCloud(scan, attributes={"intensity": np.arange(COUNT, dtype=np.uint16)}) for scan in site.scans]
     save([clouds[0], clouds[1].with_attribute("echo", np.full(COUNT, 0.5)), clouds[2]])
     result = merge("scans", "-o", "site.laz", "--plot", "site.png")
-    assert result.exit_code == 0 and "Placed 3 of 3 scans by 3 links" in result.stdout
+    assert result.stdout.split()[:3] == ["Scan", "Points", "Links"]
+    assert result.exit_code == 0 and "Placed 3 of 3 scans. Pairs tried: 3; used as links: 3." in result.stdout
     merged, report = vl.read("site.laz"), json.loads(Path("site.poses.json").read_text())
     assert_allclose(scenes.moved(site.poses[0], merged.points), WHOLE, atol=0.01)
     assert_array_equal(merged.attributes["scan"], np.repeat([0, 1, 2], COUNT))
@@ -108,8 +109,8 @@ def test_heights_in_feet_and_withheld_points():
 def test_rough_poses_set_the_frame(rows):
     site = SITE.scrambled()
     save(site.scans)
-    np.savetxt("rough.txt", (NUDGES @ site.poses).reshape(-1, rows), "%.4f")
-    assert merge("scans", "-o", "site.ply", "--init", "rough.txt", "--max-points", 4000).exit_code == 0
+    np.savetxt("scans/rough.txt", (NUDGES @ site.poses).reshape(-1, rows), "%.4f")
+    assert merge("scans", "-o", "site.ply", "--init", "scans/rough.txt", "--max-points", 4000).exit_code == 0
     assert_allclose(vl.read("site.ply").points, WHOLE, atol=0.015)
 
 
@@ -126,9 +127,10 @@ def test_the_stations_of_one_file_are_its_scans():
     assert_array_equal(vl.read("site.ply").attributes["scan"], np.repeat([0, 1, 2], COUNT))
 
 
-def test_outputs_are_neither_replaced_unasked_nor_taken_for_scans():
+def test_outputs_are_not_replaced_unasked_and_neither_they_nor_poses_are_taken_for_scans():
     save(SITE.scans[:2])
     Path("scans/site.links.csv").write_text("mine")
+    np.savetxt("scans/poses.txt", NUDGES[:2].reshape(-1, 4))
     assert "exists already" in refused("merge", "scans", "-o", "scans/site.ply")
     for _ in range(2):
         assert merge("scans", "-o", "scans/site.ply", "--overwrite").exit_code == 0
@@ -143,6 +145,14 @@ def test_earlier_scan_numbers_are_kept_and_names_stay_text():
     attributes = vl.read("site.ply").attributes
     assert set(attributes["scan"]) == {7} and set(attributes["merged_scan"]) == {0, 1}
     assert links()[0]["target"] == "'=a.ply"
+
+
+@pytest.mark.parametrize("first", ["map.las", "local.las"])
+def test_the_site_has_a_coordinate_system_only_if_it_lies_in_it(first):
+    vl.write("map.las", vl.PointCloud(SITE.scans[0] + scenes.UTM, crs="EPSG:26910"))
+    vl.write("local.las", vl.PointCloud(SITE.scans[1]))
+    assert merge(first, *{"map.las", "local.las"} - {first}, "-o", "site.las").exit_code == 0
+    assert vl.read("site.las").crs == vl.read(first).crs
 
 
 def test_bad_input_gets_one_line():

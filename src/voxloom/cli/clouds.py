@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from voxloom.cli.output import note
 from voxloom.processing.progress import Report, unreported
 
 if TYPE_CHECKING:
@@ -108,27 +107,3 @@ def check_output(path: Path | None, inputs: Iterable[Path | None], overwrite: bo
         from voxloom.io.files import suffix_of
 
         suffix_of(path, writing=True)
-
-
-def check_lengths(clouds: Mapping[Path, "PointCloud"]) -> None:
-    """Refuse clouds in degrees, or in different coordinate systems: distances in and between them mean nothing."""
-    from voxloom.cloud import crs, units
-
-    for path, cloud in clouds.items():
-        if units.in_degrees(cloud):
-            evidence = f"are in {crs.describe(cloud.crs)}" if cloud.crs else "look like longitude and latitude"
-            raise ValueError(
-                f"{path}: its coordinates {evidence}. Degrees are not lengths, so distances would be wrong. "
-                "Reproject it to a projected system such as UTM first, with PDAL or QGIS for example."
-                + ("" if cloud.crs else " If they are lengths, say so with `voxloom convert IN OUT.las --crs CODE`.")
-            )
-    known = [(path, cloud.crs) for path, cloud in clouds.items() if cloud.crs is not None]
-    for (path, system), (other_path, other) in zip(known, known[1:]):  # noqa: RUF007
-        if not crs.same_system(system, other):
-            raise ValueError(
-                f"{path} is in {crs.describe(system)}, but {other_path} is in {crs.describe(other)}. No rigid motion "
-                "takes one coordinate system to another. Reproject one file first, with PDAL or QGIS for example."
-            )
-    for path, cloud in clouds.items():
-        if known and cloud.crs is None:
-            note(f"warning: {path} names no coordinate system, so it is taken to have the units of {known[0][0]}.")

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,13 +11,13 @@ import typer
 
 from voxloom.cli import options, register
 from voxloom.cli.clouds import check_output, expand, identities, save
-from voxloom.cli.output import Bar, as_json_text, print_json, printable, progress
+from voxloom.cli.output import Bar, as_json_text, note, print_json, printable, progress
 
 if TYPE_CHECKING:
     from voxloom.cli.scans import Sampled
     from voxloom.cloud import PointCloud
     from voxloom.io import Scan
-    from voxloom.registration import Edge
+    from voxloom.registration import Edge, MultiwayRegistration
 
 _LINK_FIELDS = ("source", "target", "outcome", "overlap", "normal_distance", "residual", "reason")
 
@@ -67,17 +68,18 @@ def command(
     from voxloom.registration import PreparedCloud, register_many, rigid
 
     tables = [] if output is None else [output.with_suffix(suffix) for suffix in (".poses.json", ".links.csv")]
-    written = identities([output, *tables])  # by an earlier run, into a folder of scans
-    paths = [path for path in expand(inputs) if path in inputs or not identities([path]) & written]
+    # A folder of scans may also hold their rough poses, and what an earlier run wrote.
+    others = identities([output, *tables, init])
+    paths = [path for path in expand(inputs) if path in inputs or not identities([path]) & others]
     check_output(output, [*paths, init], overwrite)
     for path in (*tables, plot):
         check_output(path, [*paths, init], overwrite, cloud=False)
     if plot is not None:
-        from voxloom.cli import pictures
+        from voxloom.cli.pictures import check_picture
 
-        pictures.check_picture(plot)
+        check_picture(plot)
     device = options.choose_device(device)
-    stations = _stations(paths, columns=columns, delimiter=delimiter, decimal=decimal)
+    stations = _stations(paths, inputs, columns=columns, delimiter=delimiter, decimal=decimal)
     starts = np.array([station.pose for _, station in stations]) if init is None else read_poses(init)
     if len(starts) != len(stations):
         raise ValueError(f"{init}: it has {len(starts)} poses for {len(stations)} scans. Give one for each, in order.")
@@ -85,12 +87,14 @@ def command(
     with progress("Reading", sum(station.count for _, station in stations)) as bar:
         scans = [sample_scan(name, _chunks(station, bar), max_points) for name, station in stations]
     frame, clouds, views = Frame(scans), [], []
+    starts = frame.from_files(starts)
     for number, scan in enumerate(scans):
         cloud = frame.measurable(scan)
-        anchor = cloud.points[0].astype(float) if len(cloud) else np.zeros(3)
-        starts[number] = rigid.as_pose("merge", f"the pose of {scan.name}", frame.from_files(starts[number]), anchor)
+        scans[number] = replace(scan, sample=scan.sample.select(slice(1)))  # one copy is enough
+        if init is not None and len(cloud):
+            starts[number] = rigid.as_pose(str(init), f"the pose of {scan.name}", starts[number], cloud.points[0])
         clouds.append(PreparedCloud(on_device(cloud.transform(starts[number]), device)))
-        views.append(glimpse(cloud, starts[number]))
+        views.append(glimpse(cloud, starts[number], len(scans)))
     with progress("Linking") as bar:
         site = register_many(
             clouds,
@@ -114,6 +118,7 @@ def command(
     links = [_link(edge, scans) for edge in site.edges]
 
     if len(placed) > 1 and output is not None:
+        frame.check_crs([scans[number] for number in placed], poses[placed])
         with progress(f"Writing {output.name}", sum(scans[number].rows for number in placed)) as bar:
             chunks = (
                 frame.moved(chunk, poses[number]).with_attribute(attribute, np.full(len(chunk), number, np.uint16))
@@ -123,10 +128,7 @@ def command(
             save(output, chunks, bar.report)
         _write_tables(tables, report, links)
     if len(placed) > 1 and plot is not None:
-        before = {f"{number}: {Path(scan.name).name}": view for number, (scan, view) in enumerate(zip(scans, views))}
-        moved = map(rigid.moved_rows, site.poses, views)
-        after = {name: view for name, view, is_placed in zip(before, moved, site.placed) if is_placed}
-        pictures.save_picture(plot, [pictures.Panel("Before", before), pictures.Panel("After", after)], together=False)
+        _draw(plot, scans, views, site)
     if as_json:
         print_json(report | {"links": links})
     elif len(placed) > 1:
@@ -134,18 +136,19 @@ def command(
     _raise_doubts(scans, placed, links)
 
 
-def _stations(paths: list[Path], **reading: Any) -> list[tuple[str, "Scan"]]:
-    """Every scan in the files, with a name."""
+def _stations(paths: list[Path], named: list[Path], **reading: Any) -> list[tuple[str, "Scan"]]:
+    """Every scan in the files, with a name. A folder's file that is as short as a table of their poses is none."""
     from voxloom.io import read_scans
 
     stations = []
     for path in paths:
         found = read_scans(path, **reading)
-        stations += [(f"{path} ({each.name})" if len(found) > 1 else str(path), each) for each in found]
+        if path not in named and (rows := sum(each.count for each in found)) <= 4 * len(paths):
+            note(f"warning: {path} has only {rows} rows, so it is not taken for a scan. To include it, name it.")
+        else:
+            stations += [(f"{path} ({each.name})" if len(found) > 1 else str(path), each) for each in found]
     if len(stations) < 2:
-        raise ValueError(
-            f"{paths[0] if paths else 'the folder'}: merging takes two scans or more. Name the others too."
-        )
+        raise ValueError(f"{named[0]}: merging takes two scans or more. Name the others too.")
     return stations
 
 
@@ -184,10 +187,19 @@ def _write_tables(paths: list[Path], report: dict[str, Any], links: list[dict[st
         csv.writer(file).writerows([_LINK_FIELDS, *(map(cell, link.values()) for link in links)])
 
 
+def _draw(path: Path, scans: Sequence["Sampled"], views: list[Any], site: "MultiwayRegistration") -> None:
+    from voxloom.cli.pictures import Panel, save_picture
+    from voxloom.registration.rigid import moved_rows
+
+    before = {f"{number}: {Path(scan.name).name}": view for number, (scan, view) in enumerate(zip(scans, views))}
+    after = {name: moved_rows(pose, before[name]) for name, pose, kept in zip(before, site.poses, site.placed) if kept}
+    save_picture(path, [Panel("Before", before), Panel("After", after)], together=False)
+
+
 def _print_report(report: dict[str, Any], edges: Sequence["Edge"], written: list[Any]) -> None:
     used, scans = [edge for edge in edges if edge.used], report["scans"]
     length = f"{{:.{register.decimals(min(edge.registration.normal_distance for edge in used))}f}}".format
-    rows = [["Sampled", "Points", "Links", "Shift", "Degrees", "Overlap", "Distance", "Residual", ""]]
+    rows = [["Scan", "Points", "Links", "Shift", "Degrees", "Overlap", "Distance", "Residual", ""]]
     for scan in scans:
         own = [edge for edge in used if scan["scan"] in (edge.source, edge.target)]
         cells = ["not placed", "", "", "", ""]
@@ -199,11 +211,10 @@ def _print_report(report: dict[str, Any], edges: Sequence["Edge"], written: list
     widths = [max(map(len, column)) for column in zip(*rows)]
     for *cells, name in rows:
         print("  ".join([*map(str.rjust, cells, widths), name]).rstrip())
-    print(
-        f"Lengths are in {report['unit']}. Each scan has its best link's overlap, and its worst distance and residual."
-    )
+    unit = report["unit"] or "the files' unit"
+    print(f"Lengths are in {unit}. Each scan has its best link's overlap, and its worst distance and residual.")
     count = sum(scan["placed"] for scan in scans)
-    print(f"Placed {count} of {len(scans)} scans by {len(used)} links, of {len(edges)} pairs tried.")
+    print(f"Placed {count} of {len(scans)} scans. Pairs tried: {len(edges)}; used as links: {len(used)}.")
     if written:
         print(f"Wrote {printable(', '.join(map(str, written)))}")
 

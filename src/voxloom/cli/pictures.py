@@ -78,6 +78,7 @@ def save_picture(
     for number, (panel, (points, group), (low, high)) in enumerate(zip(panels, views, frames), 1):
         axes = figure.add_subplot(rows, columns, number)
         axes.set_axis_off()
+        axes.set_anchor("N")
         axes.set_title(panel.title, loc="left", fontsize=11, parse_math=False)
         pixels = dot or float(np.clip(400 / math.sqrt(len(points) + 1), 1, 6))
         axes.imshow(_render(points, shades.reshape(-1, 3)[group], low, high, round(pixels * _OVERSAMPLING)))

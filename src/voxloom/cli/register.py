@@ -68,7 +68,7 @@ def command(
     max_iterations: Annotated[int, typer.Option(metavar="N", help="The most steps on each level.")] = 30,
     tolerance: Annotated[str, typer.Option(metavar="LENGTH", help="A step shorter than this ends a level.")] = "auto",
     lock: Annotated[str, typer.Option(metavar="AXES", help="Axes to keep fixed, out of x,y,z,roll,pitch,yaw.")] = "",
-    max_points: MaxPoints = 5_000_000,
+    max_points: MaxPoints = 2_000_000,
     columns: options.Columns = None,
     delimiter: options.Delimiter = None,
     decimal: options.Decimal = None,
@@ -124,6 +124,7 @@ def command(
         )
         pose, trusted = result.T_target_source, result.status not in ("no_overlap", "unreliable")
         if trusted and output is not None:
+            frame.check_crs(scans, [pose, np.eye(4)])
             chunks = stream(source, reading, bar.report, "moving")
             save(output, (frame.moved(chunk, pose) for chunk in chunks), bar.report)
     if trusted and plot is not None:
@@ -141,7 +142,7 @@ def command(
             f"in one unit; then {'pass a rough pose with --init' if init is None else 'mend --init, or add --search'}."
         )
     if not as_json:
-        _print_report(result, frame.to_files(pose), motion, frame.unit)
+        _print_report(result, frame.to_files(pose), motion, frame.unit or "units")
     _warn_of_doubts(result)
 
 

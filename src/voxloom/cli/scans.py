@@ -13,7 +13,8 @@ from voxloom.cloud import PointCloud, crs, units
 from voxloom.io import read
 from voxloom.registration import rigid
 
-_GLIMPSE = 200_000  # points that a picture may show of one scan
+_GLIMPSE = 400_000  # points that a picture may show
+_FAR = 1e4  # more than any correction within a coordinate system
 _UNIT_NAMES = {1.0: "m", 0.3048: "ft", 0.3048006: "US ft", 0.001: "mm"}
 
 
@@ -63,13 +64,13 @@ class Frame:
 
     def __init__(self, scans: Sequence[Sampled]) -> None:
         clouds = {s.name: replace(s.sample, crs=s.head.crs, metadata=s.head.metadata) for s in scans}
-        self.scale = units.common_scale(dict(clouds.items()))
+        self.scale = units.common_scale({**clouds})
         self.crs = crs.common({name: cloud.crs for name, cloud in clouds.items()})
         for name, cloud in clouds.items():
             if self.crs is not None and cloud.crs is None:
                 note(f"warning: {name} names no coordinate system, so it is taken to be in {crs.describe(self.crs)}.")
         metres = crs.unit_lengths(self.crs)[0]
-        self.unit = "units" if metres is None else _UNIT_NAMES.get(round(metres, 7), f"x {metres:g} m")
+        self.unit = None if metres is None else _UNIT_NAMES.get(round(metres, 7), f"x {metres:g} m")
         self._stretch = np.diag([*self.scale, 1])
 
     def measurable(self, scan: Sampled) -> PointCloud:
@@ -83,14 +84,21 @@ class Frame:
     def from_files(self, poses: np.ndarray) -> np.ndarray:
         return self._stretch @ poses @ np.linalg.inv(self._stretch)
 
+    def check_crs(self, scans: Iterable[Sampled], poses: Iterable[np.ndarray]) -> None:
+        """Forget the coordinate system if these poses carry every scan that names it off into a local frame."""
+        places = [(scan.sample.points[0], pose) for scan, pose in zip(scans, poses) if scan.head.crs is not None]
+        if self.crs is not None and all(np.abs(rigid.moved(pose, at) - at).max() > _FAR for at, pose in places):
+            note(f"warning: the output is in a local frame, and no longer in {crs.describe(self.crs)}.")
+            self.crs = None
+
     def moved(self, cloud: PointCloud, pose: np.ndarray) -> PointCloud:
         """A chunk of a file, moved by a rigid pose."""
         return replace(cloud.transform(self.to_files(pose)), crs=self.crs)
 
 
-def glimpse(cloud: PointCloud, pose: np.ndarray) -> np.ndarray:
-    """Enough of a cloud's points to draw it, moved by a pose."""
-    return rigid.moved_rows(pose, cloud.points[:: len(cloud) // _GLIMPSE + 1])
+def glimpse(cloud: PointCloud, pose: np.ndarray, among: int = 2) -> np.ndarray:
+    """Enough of a cloud's points to draw it among so many, moved by a pose."""
+    return rigid.moved_rows(pose, cloud.points[:: len(cloud) * among // _GLIMPSE + 1])
 
 
 def on_device(cloud: PointCloud, device: str) -> PointCloud:
