@@ -42,10 +42,10 @@ def main() -> None:
             ours, wrong = ours + (good & result.placed).sum(), wrong + (~good & result.placed).sum()
             worst = np.maximum(worst, np.array(site.errors(result.poses))[:, result.placed].max(1))
             tried = max(tried, len(result.edges))
-            if voxel and not args.no_peers:
+            if voxel and not seed and not args.no_peers:
                 theirs += right(site, open3d_multiway(site.scans, voxel)).sum()
         peer, error = (
-            f"{theirs} of {count * repeats}" if theirs else "not run",
+            f"{theirs} of {count}" if theirs else "not run",
             f"{worst[0] * 1e3:.0f} mm, {worst[1]:.2f}°",
         )
         pairs = f"{tried} of {count * (count - 1) // 2:,}"

@@ -97,8 +97,8 @@ def _many(name: str, site: Site, voxel: float) -> Row:
 
 
 def cpu_many() -> Iterator[Row]:
-    for name, site, voxel in real_sites():
-        yield _many(name, site.scrambled(), voxel)
+    name, site, voxel = next(real_sites())  # on the street, Open3D needs too long to be timed in rounds
+    yield _many(name, site.scrambled(), voxel)
 
 
 def cpu_drop_in() -> Iterator[Row]:

@@ -1,13 +1,15 @@
 """Pose graphs: the poses that best honour measured motions between them, and the measurements that cannot be true."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
+from itertools import pairwise
 
 import numpy as np
 
 from voxloom.registration import rigid
 
-MAX_NODES = 2000  # the normal equations are dense, and take 1.2 GB at this size
+MAX_NODES = 2000  # the normal equations are stored whole, and may take 1.2 GB at this size
 _DRIFT = 10  # tolerances by which a sound loop may fail to close before it is adjusted
 
 
@@ -75,12 +77,12 @@ def optimize(
 
     total, weights = measure(poses)
     free, damping = np.tile(~np.isin(range(6), locks), len(poses)), 1e-9
+    levels = [(6 * np.array(nodes)[:, None] + range(6)).ravel() for nodes in _levels(graph.ends)]
     for _ in range(max_iterations):
         matrix, gradient = _normal_equations(graph, poses, weights)
         moving = free & (matrix.diagonal() > 0)
         matrix[np.diag_indices_from(matrix)] *= 1 + damping
-        twists = np.zeros(len(free))
-        twists[moving] = np.linalg.solve(matrix[np.ix_(moving, moving)], -gradient[moving])
+        twists = _solve_by_levels(matrix, -gradient, [rows[moving[rows]] for rows in levels])
         trial = poses.copy()
         for pose, twist in zip(trial, twists.reshape(-1, 6)):
             pose[:3, :3] = rigid.from_rotation_vector(twist[:3]) @ pose[:3, :3]
@@ -98,22 +100,52 @@ def optimize(
 
 def _normal_equations(graph: PoseGraph, poses: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """JᵀWJ and JᵀWe, for twists that turn each frame about its own origin, along the common frame's axes."""
-    errors, origins = graph.errors(poses), poses[:, :3, 3]
-    jacobians = np.zeros((len(errors), 2, 6, 6))
-    for jacobian, (source, target), error in zip(jacobians, graph.ends, errors):
-        to_target = np.zeros((6, 6))
-        to_target[:3, :3] = to_target[3:, 3:] = poses[target, :3, :3].T
-        rates = rigid.shift_pivot(error[3:])
-        rates[:3, :3] -= rigid.skew(error[:3] / 2)
-        jacobian[:] = rates @ to_target
-        jacobian[0] = jacobian[0] @ rigid.shift_pivot(origins[target] - origins[source])
-        jacobian[1] *= -1
+    errors, (sources, targets) = graph.errors(poses), poses[graph.ends.T]
+    to_target = targets[:, :3, :3].mT
+    turning = (np.eye(3) - _skews(errors[:, :3] / 2)) @ to_target
+    swinging = -_skews(errors[:, 3:]) @ to_target
+    lever = to_target @ _skews(sources[:, :3, 3] - targets[:, :3, 3])
+    by_source, by_target = (np.block([[turning, 0 * lever], [swinging + arm, to_target]]) for arm in (lever, 0))
+    jacobians = np.stack([by_source, -by_target], 1)
     weighted = jacobians.swapaxes(2, 3) @ (graph.information * weights[:, None, None])[:, None]
     matrix, gradient = np.zeros((len(poses), 6, len(poses), 6)), np.zeros((len(poses), 6))
     blocks = graph.ends[:, :, None], graph.ends[:, None]
     np.add.at(matrix.swapaxes(1, 2), blocks, weighted[:, :, None] @ jacobians[:, None])
     np.add.at(gradient, graph.ends, (weighted @ errors[:, None, :, None])[..., 0])
     return matrix.reshape(gradient.size, -1), gradient.ravel()
+
+
+def _skews(vectors: np.ndarray) -> np.ndarray:
+    return np.cross(np.eye(3), vectors[:, None])
+
+
+def _levels(ends: np.ndarray) -> Iterator[list[int]]:
+    """The frames that have edges, breadth first, so that no edge skips a level."""
+    unvisited = defaultdict(set)
+    for a, b in np.vstack([ends, ends[:, ::-1]]).tolist():
+        unvisited[a].add(b)
+    level: list[int] = []
+    while unvisited:
+        level = level or [min(unvisited)]
+        yield level
+        level = sorted(node for node in set().union(*map(unvisited.pop, level)) if node in unvisited)
+
+
+def _solve_by_levels(matrix: np.ndarray, values: np.ndarray, levels: list[np.ndarray]) -> np.ndarray:
+    """Solve a symmetric system that is block tridiagonal in these sets of rows. Other rows get 0.
+
+    That is quick for the chains, rings and grids that scans make. The matrix and the values are used up.
+    """
+    eliminated, solution = [], np.zeros(len(values))
+    for rows, following in pairwise([*levels, np.zeros(0, int)]):
+        coupling = matrix[np.ix_(rows, following)]
+        solved = np.linalg.solve(matrix[np.ix_(rows, rows)], np.column_stack([values[rows], coupling]))
+        matrix[np.ix_(following, following)] -= coupling.T @ solved[:, 1:]
+        values[following] -= coupling.T @ solved[:, 0]
+        eliminated.append((rows, following, solved))
+    for rows, following, solved in reversed(eliminated):
+        solution[rows] = solved[:, 0] - solved[:, 1:] @ solution[following]
+    return solution
 
 
 class Forest:
