@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import voxloom as vl
 from tests.registration import scenes, sites
 from voxloom.registration import many
+from voxloom.registration.clouds import pyramid_of
 
 SITE = sites.dunes(2, 2)
 STRANGER = sites.dunes(1, seed=1).scans[0]
@@ -38,20 +39,30 @@ def test_a_stranger_is_not_placed(place):
 
 
 def test_a_false_link_is_dropped_and_reported(monkeypatch):
-    prepared = [vl.registration.PreparedCloud(scan) for scan in SITE.scans]
-
     def misled(source, target, **options):
         fit = vl.register(source, target, **options)
-        if (source, target) == (prepared[1], prepared[0]):
+        if [pyramid_of(scan).center.round().tolist() for scan in (source, target)] == [[3, 0, 0], [0, 0, 0]]:
             return replace(fit, T_target_source=scenes.pose((0, 0, 90)), overlap=1.0)
         return fit
 
     monkeypatch.setattr(many, "register", misled)
-    result = vl.register_many(prepared)
+    result = vl.register_many(map(vl.registration.PreparedCloud, SITE.scans))
     assert_right(SITE, result)
     [dropped] = [edge for edge in result.edges if not edge.used]
     assert (dropped.source, dropped.target, dropped.registration.status) == (1, 0, "converged")
     assert dropped.residual > 0.1
+
+
+def test_a_part_of_the_site_that_repeats_misplaces_nothing():
+    """One scan also holds a copy of the first one's far side, so that the two truly fit."""
+    site = sites.dunes(5, 2, count=3000)
+    twin = scenes.moved(scenes.pose((0, 0, 180), (15, 0, 0)), site.scans[0][site.scans[0][:, 0] < 0])
+    site.scans[4], site.scans[9] = (scan[scan[:, 0] < 15] for scan in (site.scans[4], site.scans[9]))
+    site.scans[4] = np.r_[site.scans[4], twin + np.random.default_rng(0).normal(0, 0.002, twin.shape)]
+    result = vl.register_many(site.scans)
+    assert_right(site, result)
+    dropped = [(e.source, e.target) for e in result.edges if e.registration.status == "converged" and not e.used]
+    assert (4, 0) in dropped and all(4 in pair for pair in dropped)
 
 
 def test_rough_poses_are_refined_at_map_coordinates_without_a_search(monkeypatch):
@@ -64,6 +75,15 @@ def test_rough_poses_are_refined_at_map_coordinates_without_a_search(monkeypatch
     assert_right(site, result, slice(4))
     assert not result.placed[4]
     assert_allclose(result.poses[4], np.linalg.inv(init[0]) @ init[4])
+
+
+def test_poses_act_on_the_stored_coordinates_when_heights_are_in_feet():
+    site, feet = sites.dunes(2).scrambled(), np.array([1, 1, 3937 / 1200])
+    clouds = [vl.PointCloud(scan * feet, crs="EPSG:26910+6360") for scan in site.scans]
+    result, expected = vl.register_many(clouds), scenes.moved(np.linalg.solve(*site.poses), site.scans[1]) * feet
+    again = vl.register_many(clouds, init=result.poses)
+    for pose in (result.poses[1], result.edges[0].registration.T_target_source, again.poses[1]):
+        assert_allclose(clouds[1].transform(pose).points, expected, atol=0.02)
 
 
 def test_levelled_scans_stay_level():

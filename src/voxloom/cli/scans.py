@@ -75,7 +75,7 @@ class Frame:
 
     def measurable(self, scan: Sampled) -> PointCloud:
         """The sample, in one unit."""
-        return scan.sample if self.scale[2] == 1 else scan.sample.transform(self._stretch)
+        return replace(scan.sample, crs=self.crs) if self.scale[2] == 1 else scan.sample.transform(self._stretch)
 
     def to_files(self, poses: np.ndarray) -> np.ndarray:
         """Rigid poses, as the matrices that move the files' own coordinates."""
@@ -108,7 +108,7 @@ def on_device(cloud: PointCloud, device: str) -> PointCloud:
 
     arrays = cloud.points, cloud.normals, cloud.colors
     points, normals, colors = (None if array is None else torch.tensor(array, device=device) for array in arrays)
-    return PointCloud(points, normals=normals, colors=colors)
+    return replace(cloud, points=points, normals=normals, colors=colors)
 
 
 def read_poses(path: Path) -> np.ndarray:

@@ -228,7 +228,7 @@ def _likeliest_forest(graph: PoseGraph, poses: np.ndarray, strengths: np.ndarray
         orders = ([other for other in order if other != edge] + [edge] for edge in forest.edges)
         best = min(orders, key=lambda order: span(order)[1] @ strengths)
         rival, rival_dissent = span(best)
-        if (dissent - rival_dissent) @ strengths < strengths.min() / 2:
+        if (dissent - rival_dissent) @ strengths <= strengths.min() / 2:
             break
         order, forest, dissent = best, rival, rival_dissent
     return forest

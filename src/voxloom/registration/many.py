@@ -1,7 +1,7 @@
 """Registration of many scans: find the pairs that overlap, link them, and solve the pose graph."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from voxloom.registration import rigid
-from voxloom.registration.clouds import PreparedCloud, check_one_device, pyramid_of, read_cloud
+from voxloom.registration.clouds import Cloud, as_prepared, pyramid_of, read_clouds, rigid_pose, stored_pose
 from voxloom.registration.graph import MAX_NODES, Forest, PoseGraph, solve_robustly
 from voxloom.registration.options import AXES, RobustOption, as_locks, is_auto
 from voxloom.registration.pairwise import register
@@ -108,14 +108,13 @@ def register_many(
         raise TypeError(f"{caller}: callback is {callback!r}. Pass a function of two arguments, or None.")
     if not isinstance(search, bool | np.bool_) and not is_auto(search):
         raise ValueError(f"{caller}: search is {search!r}. Pass True, False or 'auto'.")
-    for number, cloud in enumerate(clouds):
-        if not isinstance(cloud, PreparedCloud):
-            read_cloud(caller, f"clouds[{number}]", cloud)
-            clouds[number] = PreparedCloud(cloud)
+    scans = read_clouds(caller, **{f"clouds[{number}]": cloud for number, cloud in enumerate(clouds)})
+    if method != "colored":  # colours would only slow the pyramids down
+        scans = [scan if scan.pyramids else replace(scan, intensities=None, pyramids={}) for scan in scans]
     locks = as_locks(caller, lock)
     lock = [AXES[axis] for axis in locks]
     align = partial(register, method=method, voxel_size=voxel_size, max_distance=max_distance, robust=robust, lock=lock)
-    network = _Network(clouds, init, locks, align, callback)
+    network = _Network(scans, init, locks, align, callback)
 
     if init is None if is_auto(search) else search:
         # Scans that come in their own frames all lie on each other, so few of those pairs are worth a try.
@@ -133,18 +132,18 @@ class _Network:
 
     def __init__(
         self,
-        scans: list[PreparedCloud],
+        clouds: list[Cloud],
         init: Any,
         locks: tuple[int, ...],
         align: Callable[..., Registration],
         callback: Callable[[int, int], object] | None,
     ) -> None:
-        self.scans, self._pyramids = scans, [pyramid_of(scan) for scan in scans]
-        check_one_device("register_many", **{f"clouds[{at}]": each.points for at, each in enumerate(self._pyramids)})
+        self._clouds, self.scans = clouds, list(map(as_prepared, clouds))
+        self._pyramids = list(map(pyramid_of, self.scans))
         self._centers = np.array([pyramid.center for pyramid in self._pyramids])
         self._to_scan = np.array([rigid.placed(np.eye(3), np.zeros(3), center) for center in self._centers])
         self._from_scan = np.array([rigid.placed(np.eye(3), center, np.zeros(3)) for center in self._centers])
-        self._init = _as_starts(init, self._centers, locks)
+        self._init = _as_starts(init, clouds, self._centers, locks)
         self.start = self._from_scan[0] @ self._init @ self._to_scan
         self.forest, self._locks, self._align, self._callback = Forest(self.start), locks, align, callback
         self._pairs: dict[Pair, Registration] = {}
@@ -205,7 +204,12 @@ class _Network:
         poses = self._init[anchor] @ self._to_scan[anchor] @ np.linalg.solve(solved[anchor], solved) @ self._from_scan
         poses[anchor], poses[~placed], poses[:, 3] = self._init[anchor], self._init[~placed], (0, 0, 0, 1)
         outcomes = {pair: outcome for pair, outcome in self._solved.items() if placed[pair[0]]}
-        edges = [Edge(*pair, fit, *outcomes.get(pair, (False, np.nan))) for pair, fit in sorted(self._pairs.items())]
+        edges = []
+        for (source, target), fit in sorted(self._pairs.items()):
+            motion = stored_pose(fit.T_target_source, self._clouds[source], self._clouds[target])
+            outcome = outcomes.get((source, target), (False, np.nan))
+            edges.append(Edge(source, target, replace(fit, T_target_source=motion), *outcome))
+        poses = np.array([stored_pose(pose, cloud, self._clouds[0]) for pose, cloud in zip(poses, self._clouds)])
         return MultiwayRegistration(poses, placed, tuple(edges))
 
     def _voxels(self, scan: int) -> set[tuple[float, ...]]:
@@ -242,7 +246,7 @@ def _best_pairs(scores: np.ndarray, partners: int) -> list[Pair]:
     return sorted(pairs, key=lambda pair: (-scores[pair], pair))
 
 
-def _as_starts(init: Any, centers: np.ndarray, locks: tuple[int, ...]) -> np.ndarray:
+def _as_starts(init: Any, clouds: list[Cloud], centers: np.ndarray, locks: tuple[int, ...]) -> np.ndarray:
     """The starting poses in the first scan's frame, checked against the locks."""
     caller, count = "register_many", len(centers)
     if locks and (locks[:2] != (0, 1) or {3, 4} & set(locks)):
@@ -252,7 +256,9 @@ def _as_starts(init: Any, centers: np.ndarray, locks: tuple[int, ...]) -> np.nda
     given = rigid.host_array(caller, "init", init, "a 4 x 4 matrix for each cloud")
     if given.shape != (count, 4, 4):
         raise ValueError(f"{caller}: init has shape {given.shape}. Pass a pose for each cloud: ({count}, 4, 4).")
-    poses = np.array([rigid.as_pose(caller, f"init[{at}]", *each) for at, each in enumerate(zip(given, centers))])
+    poses = np.array(
+        [rigid_pose(caller, f"init[{at}]", given[at], clouds[at], clouds[0], centers[at]) for at in range(count)]
+    )
     poses = np.array([np.eye(4), *(np.linalg.inv(poses[0]) @ poses[1:])])
     if locks and np.abs(poses[:, 2, :3] - (0, 0, 1)).max() > 1e-3:
         raise ValueError(f"{caller}: lock needs levelled scans, but init tilts some. Apply it to the clouds first.")
