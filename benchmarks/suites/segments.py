@@ -63,5 +63,5 @@ def cuda_street() -> Iterator[Row]:
     return _rows("street", scenes.street(), 0.1, "cuda", 1.5)
 
 
-def cuda_room() -> Iterator[Row]:
-    return _rows("room", scenes.room(), 0.02, "cuda", 1.5)
+def cuda_tenfold() -> Iterator[Row]:
+    return _rows("street × 10", scenes.enlarged(scenes.street(), 10), 0.1, "cuda", 1.5)
