@@ -72,7 +72,7 @@ _HOMES = {
     "voxelize": "voxel",
     "write": "io",
 }
-_SUBPACKAGES = ("compat", "nn", "registration", "segmentation")
+_SUBPACKAGES = ("compat", "export", "nn", "registration", "segmentation")
 
 __all__ = sorted(_HOMES)
 

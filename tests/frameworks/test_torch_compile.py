@@ -132,9 +132,7 @@ class Layer(torch.nn.Module):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("export", [torch.jit.trace, torch.export.export], ids=["trace", "export"])
-def test_export_is_refused(export):
-    """ONNX exporters start from one of these two."""
+def test_torchscript_is_refused():
     x = scan(0)
-    with pytest.raises(NotImplementedError, match="cannot be exported to ONNX"):
-        export(Layer(x), (x.features,))
+    with pytest.raises(NotImplementedError, match="cannot be traced for TorchScript"):
+        torch.jit.trace(Layer(x), (x.features,))

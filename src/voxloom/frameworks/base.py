@@ -103,6 +103,11 @@ class Framework(ABC):
         """Whether a compiler is tracing, under which an int may stand for a size that cannot be compared yet."""
         return False
 
+    @staticmethod
+    def is_exporting() -> bool:
+        """Whether calls are being recorded for a file: for inference alone, on a device that is not known yet."""
+        return False
+
     def require_same_rows(self, array: Array, other: Array, message: str) -> None:
         """Have a traced function fail, before any later operator runs, if two row counts turn out to differ."""
         raise NotImplementedError(f"{self.name} arrays must have a known number of rows.")

@@ -25,13 +25,19 @@ def register_tree(cls: Any, flatten: Flatten, unflatten: Unflatten, *, uncached:
 
     cls.__tf_flatten__ = for_tensorflow
     cls.__tf_unflatten__ = classmethod(lambda _, layout, children: unflatten(layout, children))
-    _waiting["jax.tree_util"].append((cls, flatten, unflatten))
+    _waiting["jax.tree_util"].append(((cls, flatten, unflatten), {}))
     announce_trees()
 
 
 def register_torch_tree(cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
     """Likewise for `torch.func`, which takes every child for a tensor to differentiate."""
-    _waiting["torch.utils._pytree"].append((cls, flatten, lambda children, layout: unflatten(layout, children)))
+
+    def with_keys(value: Any) -> tuple[list[Any], Hashable]:
+        (children, layout), key = flatten(value), sys.modules["torch.utils._pytree"].SequenceKey
+        return [(key(place), child) for place, child in enumerate(children)], layout
+
+    arguments = cls, flatten, lambda children, layout: unflatten(layout, children)
+    _waiting["torch.utils._pytree"].append((arguments, {"flatten_with_keys_fn": with_keys}))
     announce_trees()
 
 
@@ -39,7 +45,8 @@ def announce_trees() -> None:
     """Register the waiting trees with the frameworks that have been imported by now."""
     for name, trees in _waiting.items():
         while trees and name in sys.modules:
-            sys.modules[name].register_pytree_node(*trees.pop())
+            arguments, options = trees.pop()
+            sys.modules[name].register_pytree_node(*arguments, **options)
 
 
 def array_tree(*static: str) -> Callable[[Class], Class]:

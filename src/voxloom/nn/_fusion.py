@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import torch
 from torch import nn
 
+from voxloom.frameworks.torch import is_exporting
 from voxloom.nn._normalization import add_and_rectify, fixed_statistics, normalize, on_real_rows
 from voxloom.primitives import Taps, conv
 from voxloom.runtime.torch_internals import any_global_hook, unobserved
@@ -76,7 +77,7 @@ class Epilogue(NamedTuple):
     ) -> torch.Tensor:
         """`conv`, and then these steps: all in one kernel if the norm's statistics are fixed and no gradient is due."""
         norm, residual, relu = self
-        if not torch.is_grad_enabled():
+        if not torch.is_grad_enabled() or is_exporting():
             fixed = None if norm is None else fixed_statistics(norm, x, weight.shape[2])
             if norm is None or fixed is not None:
                 return conv(x, weight, taps, groups=groups, bias=bias, norm=fixed, residual=residual, relu=relu)

@@ -64,7 +64,7 @@ class Taps(NamedTuple):
             check_not_capturing(table)
             framework = framework_of(table)
             # A GPU skips gaps for free, and a CPU mispredicts them. While tracing, the device is unknown.
-            if framework.uses_triton(table) or framework.needs_sizes(table):
+            if framework.uses_triton(table) or framework.needs_sizes(table) or framework.is_exporting():
                 layouts["columns"] = framework.copy(framework.permute(table, (1, 0)))
             else:
                 layouts["splits"], layouts["columns"] = _list(table)
@@ -78,7 +78,7 @@ class Taps(NamedTuple):
     def _for_triton(self, name: str, op: Op, **options: Any) -> Array:
         table = self.table
         framework = framework_of(table)
-        if not framework.uses_triton(table) or framework.capturing(table):
+        if not (framework.uses_triton(table) or framework.is_exporting()) or framework.capturing(table):
             return None
         (self.layouts[name],) = op(table, **options)
         return self.layouts[name]

@@ -7,11 +7,12 @@ import torch
 from torch._C import _functorch
 from torch.autograd import forward_ad
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.dropout import _DropoutNd
 from torch.nn.modules.module import _has_any_global_hook
 from torch.utils import _pytree
 
 EXTENSION_FILE = torch._C.__file__
-BatchNormBase = _BatchNorm
+BatchNormBase, DropoutBase = _BatchNorm, _DropoutNd
 any_autocast = torch._C._is_any_autocast_enabled
 any_global_hook = _has_any_global_hook
 copy_each: Callable[..., Any] = torch._foreach_copy_
@@ -22,6 +23,7 @@ is_jit_tracing = torch._C._is_tracing
 is_wrapped_by_func = _functorch.is_functorch_wrapped_tensor
 outside_func_transforms = torch._C._DisableFuncTorch
 require = torch._check
+require_true = torch._assert_async
 tree_flatten, tree_unflatten = _pytree.tree_flatten, _pytree.tree_unflatten
 unwrap_if_dead = _functorch.unwrap_if_dead
 
@@ -50,6 +52,13 @@ def unobserved(module: torch.nn.Module) -> bool:
     own = module.__dict__
     hooks = own["_forward_hooks"] or own["_forward_pre_hooks"] or own["_backward_hooks"] or own["_backward_pre_hooks"]
     return not hooks and "forward" not in own
+
+
+def trace_as_nonzero(size: torch.SymInt) -> torch.SymInt:
+    """Let tracing take a size for more than 0, as it does an input's, with no check of that when the program runs."""
+    shape_env = size.node.shape_env
+    shape_env.axioms.update(shape_env.get_implications((size != 0).node.expr))  # type: ignore[attr-defined]
+    return size
 
 
 def in_forward_mode() -> bool:

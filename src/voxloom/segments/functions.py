@@ -59,7 +59,10 @@ def _plan(caller: str, features: Array, index: Array, count: int | None, dtypes:
     check_array(caller, "features", framework, features, ("N", *channels), dtypes)
     check_array(caller, "index", framework, index, ("N",), INTEGER_TYPES)
     check_same_rows(caller, "index", index, "features", features)
-    return group_rows(caller, index, None if count is None else as_integer(caller, "count", count, 0, MAX_ROWS))
+    symbolic = framework.is_exporting() and type(count) is not int
+    if count is not None and not symbolic:
+        count = as_integer(caller, "count", count, 0, MAX_ROWS)
+    return group_rows(caller, index, count)
 
 
 def _on_rows(function: Callable[[Array], Array], features: Array) -> Array:

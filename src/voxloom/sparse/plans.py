@@ -216,7 +216,7 @@ def _launch_eagerly(sites: CoordinateMap) -> bool:
 
 def _center_of_another(sites: CoordinateMap) -> Array:
     """The table of one tap as a view of a larger submanifold map's, which spares a GPU a launch; or None."""
-    if _launch_eagerly(sites):
+    if _launch_eagerly(sites) or framework_of(sites._coords).is_exporting():
         for key, plan in list(sites._cache.items()):
             if key[0] == SUBMANIFOLD:
                 center = plan.taps.table.shape[0] // 2

@@ -30,7 +30,7 @@ class Sites(plans.CoordinateMap):
     [[-2], [-1], [0]]
     """
 
-    __slots__ = ()
+    __slots__ = ("_states_clouds",)  # False where one cloud is only the default, which an export leaves free
 
     def __init__(
         self, coords: Array, *, batch: Array = None, shape: Size | None = None, batch_size: int | None = None
@@ -47,7 +47,7 @@ class Sites(plans.CoordinateMap):
         if batch_size is not None:
             batch_size = as_integer("Sites", "batch_size", batch_size, 0)
         elif batch is None:
-            batch_size = 1
+            batch_size, self._states_clouds = 1, False
         plans.enter(self._fill(None, None, shape, batch_size, None), framework, coords, batch)
         if batch_size is None:
             (self._last_cloud,) = rows.last_cloud(self._batch)

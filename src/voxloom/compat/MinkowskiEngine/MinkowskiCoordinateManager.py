@@ -12,6 +12,7 @@ from voxloom.compat.MinkowskiEngine._modes import RegionType
 from voxloom.compat.MinkowskiEngine.MinkowskiCommon import per_axis
 from voxloom.compat.MinkowskiEngine.MinkowskiKernelGenerator import KernelGenerator, Region
 from voxloom.frameworks.checks import as_integer
+from voxloom.frameworks.torch import is_exporting
 from voxloom.primitives import Taps
 from voxloom.segments.grouping import Segments, group_rows
 from voxloom.sparse.limits import DuplicateSiteError
@@ -79,7 +80,7 @@ class CoordinateManager:
         stride = per_axis("tensor_stride", tensor_stride, self.D, 0)
         try:
             lattice = Lattice.of(coordinates, stride)
-            firsts = inverse = torch.arange(len(coordinates), device=coordinates.device)
+            firsts = inverse = torch.arange(coordinates.shape[0], device=coordinates.device)
         except DuplicateSiteError:
             firsts, inverse = unique_rows(coordinates)
             lattice = Lattice.of(coordinates[firsts], stride)
@@ -201,15 +202,16 @@ class CoordinateManager:
         stride = tuple(map(min, zip(*(key.name[0] for key in in_keys))))
         firsts, inverse = unique_rows(joined := torch.cat(parts))
         out_key.set_key(self.add(Lattice.of(joined[firsts], stride), "merge").name)
-        places = inverse.split([len(part) for part in parts])
-        return [torch.stack([torch.arange(len(rows), device=rows.device), rows]) for rows in places]
+        places = inverse.split([part.shape[0] for part in parts])
+        return [torch.stack([torch.arange(rows.shape[0], device=rows.device), rows]) for rows in places]
 
     def origin(self) -> CoordinateMapKey:
         """The key of one coordinate at 0 for each cloud, in ascending order."""
         if self._origin is None:
             self._batches = [torch.cat(self._batches).unique()]
             coordinates = torch.nn.functional.pad(self._batches[0][:, None], (0, self.D))
-            self._origin = self._cache.get(name := ("origin", len(coordinates)))
+            name = "origin", object() if is_exporting() else len(coordinates)
+            self._origin = self._cache.get(name)
             if self._origin is None:
                 self._origin = self._cache[name] = self.add(Lattice.of(coordinates, (0,) * self.D))
         return self._origin
@@ -224,7 +226,7 @@ class CoordinateManager:
         if (name := ("clouds", key.name, field, self.origin().name)) not in self._cache:
             batch = self._look_up(self._fields, key)[:, 0].round().int() if field else self.lattice(key).sites._batch
             labels = self.lattice(self.origin()).sites._batch
-            self._cache[name] = group_rows("MinkowskiEngine", torch.searchsorted(labels, batch), len(labels))
+            self._cache[name] = group_rows("MinkowskiEngine", torch.searchsorted(labels, batch), labels.shape[0])
         return self._cache[name]
 
     def origin_map(self, key: CoordinateMapKey, *, field: bool = False) -> tuple[Tensor, list[Tensor]]:

@@ -26,7 +26,7 @@ def quantized(features: torch.Tensor, cells: torch.Tensor, count: int, mode: Spa
     """Merge the features in each cell. Subsampling takes the first."""
     if mode.name in _REDUCTIONS:
         return segment_reduce(features, cells, count, reduce=_REDUCTIONS[mode.name])
-    numbers = torch.arange(1, len(cells) + 1, dtype=torch.int32, device=cells.device)
+    numbers = torch.arange(1, cells.shape[0] + 1, dtype=torch.int32, device=cells.device)
     return rows_of(features, segment_reduce(numbers, cells, count, reduce="min") - 1)
 
 
@@ -74,7 +74,7 @@ class SparseTensor(Tensor):
         if coordinate_map_key is None:
             coordinate_map_key, maps = self._manager.insert_and_map(coordinates, tensor_stride)
             self.unique_index, self.inverse_mapping = maps
-            if len(maps[0]) < len(features):
+            if maps[0] is not maps[1]:  # some coordinates repeat
                 self._F = quantized(self._F, maps[1], len(maps[0]), self.quantization_mode)
         elif features.shape[0] != (rows := self._manager.size(coordinate_map_key)):
             raise ValueError(f"SparseTensor: features has {len(features)} rows, for {rows} coordinates. Pass one each.")
@@ -127,7 +127,9 @@ class SparseTensor(Tensor):
         self._is_same_manager(other)
         key = CoordinateMapKey(self.D + 1)
         _, (_, theirs) = self._manager.union_map([self.coordinate_map_key, other.coordinate_map_key], key)
-        mine = torch.nn.functional.pad(self._F, (0, 0, 0, self._manager.size(key) - len(self)))  # its rows come first
+        mine = torch.nn.functional.pad(
+            self._F, (0, 0, 0, self._manager.size(key) - self.shape[0])
+        )  # its rows come first
         return self._on(mine.index_put((theirs,), combine(mine[theirs], other._F).to(mine.dtype)), key)
 
     def _pruned(self, mask: torch.Tensor) -> Self:

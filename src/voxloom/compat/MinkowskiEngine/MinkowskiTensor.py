@@ -66,7 +66,7 @@ class Tensor:
             raise ValueError(f"{name}: it cannot tell where the rows lie. Pass coordinates, or a key and its manager.")
         self._F, self._C = features if device is None else features.to(device), None
         if coordinates is not None:
-            if not isinstance(coordinates, torch.Tensor) or coordinates.ndim != 2 or len(coordinates) != len(features):
+            if not isinstance(coordinates, torch.Tensor) or coordinates.shape[:-1] != features.shape[:1]:
                 raise ValueError(
                     f"{name}: features has {len(features)} rows. Pass a tensor with a coordinate for each."
                 )

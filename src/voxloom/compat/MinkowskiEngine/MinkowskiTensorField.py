@@ -64,7 +64,7 @@ class TensorField(Tensor):
         places, weights = corners(self.C, (1,) * self.D)
         key, (firsts, rows) = self._manager.insert_and_map(as_int32(places.flatten(0, 1)))
         shares = (self._F[:, None] * weights[..., None].to(self.dtype)).flatten(0, 1)
-        features = segment_reduce(shares, rows, len(firsts))
+        features = segment_reduce(shares, rows, firsts.shape[0])
         return SparseTensor(features, coordinate_map_key=key, coordinate_manager=self._manager)
 
     def inverse_mapping(self, sparse_tensor_map_key: CoordinateMapKey) -> torch.Tensor:

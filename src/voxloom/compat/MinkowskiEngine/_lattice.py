@@ -14,7 +14,9 @@ from torch import Tensor
 
 from voxloom.compat.MinkowskiEngine.MinkowskiKernelGenerator import Region
 from voxloom.frameworks import framework_of
+from voxloom.frameworks.torch import is_exporting
 from voxloom.primitives import Taps
+from voxloom.runtime.torch_internals import require_true
 from voxloom.sparse import Sites, plans
 from voxloom.sparse.window import Axes, Window, make_window
 from voxloom.voxel.grid import Grid
@@ -31,7 +33,7 @@ def unique_rows(rows: Tensor) -> tuple[Tensor, Tensor]:
     grid = Grid((1.0,) * cells.size(1), (0.0,) * cells.size(1))
     groups = group_points("MinkowskiEngine", framework_of(rows), cells.double(), batch, grid)
     firsts, order = groups.members.columns[groups.members.splits[:-1]].long().sort()
-    places = torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=rows.device))
+    places = torch.empty_like(order).scatter_(0, order, torch.arange(order.shape[0], device=rows.device))
     return firsts, places[groups.inverse]
 
 
@@ -46,7 +48,9 @@ def floored(coordinates: Tensor, stride: Axes) -> Tensor:
 def as_int32(coordinates: Tensor) -> Tensor:
     """Whole numbers of any type, which must fit."""
     narrow = coordinates.int()
-    if narrow is not coordinates and not bool((narrow.double() == coordinates).all()):
+    if narrow is not coordinates and is_exporting():
+        require_true((narrow.double() == coordinates).all(), "MinkowskiEngine: int32 cannot hold the coordinates.")
+    elif narrow is not coordinates and not bool((narrow.double() == coordinates).all()):
         raise ValueError(
             f"MinkowskiEngine: the coordinates run from {coordinates.min()} to {coordinates.max()}, which int32 cannot "
             "hold. Drop the stray points, or use larger voxels."
@@ -74,9 +78,10 @@ class Lattice:
         unit, positions = tuple([max(step, 1) for step in stride]), coordinates[:, 1:]
         if max(unit) > 1:
             steps = positions.new_tensor(unit)
-            positions, unit = (positions, (1,) * len(unit)) if (positions % steps).any() else (positions // steps, unit)
+            off_lattice = is_exporting() or (positions % steps).any()
+            positions, unit = (positions, (1,) * len(unit)) if off_lattice else (positions // steps, unit)
         sites = Sites(positions, batch=coordinates[:, 0])
-        if len(sites) and int(sites._batch.min()) < 0:
+        if not is_exporting() and len(sites) and int(sites._batch.min()) < 0:
             raise ValueError("MinkowskiEngine: a coordinate has a negative batch index. Number the clouds from 0.")
         plans.verify(sites)
         return cls(sites, unit, stride)

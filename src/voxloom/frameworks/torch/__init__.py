@@ -12,7 +12,7 @@ from voxloom.frameworks.op import Op
 from voxloom.frameworks.torch.autograd import lasting_copy, record, transformed
 from voxloom.frameworks.torch.graphs import caller_is_capturing
 from voxloom.frameworks.torch.kernels import run
-from voxloom.frameworks.torch.library import NO_EXPORT, registered
+from voxloom.frameworks.torch.library import NO_TORCHSCRIPT, is_exporting, registered
 from voxloom.runtime import dispatch
 from voxloom.runtime.dispatch import Buffer, host_buffer
 from voxloom.runtime.torch_internals import (
@@ -41,7 +41,7 @@ class Torch(Framework):
         if is_dynamo_compiling() or dispatch_modes():
             return registered(op, arrays, options)
         if is_jit_tracing():
-            raise NotImplementedError(NO_EXPORT)
+            raise NotImplementedError(NO_TORCHSCRIPT)
         if torch.is_grad_enabled():
             for position in op.wrt:
                 if arrays[position] is not None and arrays[position].requires_grad:
@@ -56,7 +56,7 @@ class Torch(Framework):
         if torch.is_grad_enabled():
             for array in arrays:
                 if array is not None and array.requires_grad:
-                    return True
+                    return not is_exporting()
         return in_forward_mode() or in_func_transform()
 
     def dtype(self, array: Array) -> str:
@@ -74,6 +74,7 @@ class Torch(Framework):
         return array.is_cuda or (dispatch.interpreting and array.is_cpu)
 
     is_compiling = staticmethod(is_dynamo_compiling)
+    is_exporting = staticmethod(is_exporting)
 
     def require_same_rows(self, array: Array, other: Array, message: str) -> None:
         require(array.shape[0] == other.shape[0], lambda: "voxloom: two arrays differ in their number of rows.")

@@ -1,21 +1,28 @@
-"""Operators as `torch.ops.voxloom.*`, which `torch.compile` and dispatch modes see. Each is registered on first use."""
+"""Operators as `torch.ops.voxloom.*`, which `torch.compile` and dispatch modes see. Each is registered on first use.
+
+Those may change with any release, so `torch.export` is given the versioned ones of `voxloom.export.operators`.
+"""
 
 import inspect
 import threading
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any, get_args
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from voxloom.frameworks.base import Array, Spec
 from voxloom.frameworks.lookup import framework_of, traced_as_constant
 from voxloom.frameworks.op import OPS, Op
 from voxloom.frameworks.torch.autograd import gradients, remember
 from voxloom.frameworks.torch.kernels import run_apart
+from voxloom.runtime.torch_internals import dispatch_modes
 
-NO_EXPORT = (
-    "voxloom's operators cannot be exported to ONNX, TorchScript or torch.export: their kernels are launched from "
-    "Python. Save the state_dict, and run the model where voxloom is installed; torch.compile does work."
+NO_TORCHSCRIPT = "voxloom's operators cannot be traced for TorchScript. Use voxloom.export.to_program or to_onnx."
+_PLANNED_EARLIER = (
+    "The module uses sites that were made before the export began, so a file would hold that one cloud. Export with "
+    "voxloom.export.to_program, or make the sparse tensor inside forward, from plain tensors."
 )
 
 _TYPES = {int: "int", float: "float", bool: "bool", str: "str", tuple[int, ...]: "int[]", tuple[float, ...]: "float[]"}
@@ -29,12 +36,28 @@ _lock = threading.Lock()
 
 def registered(op: Op, arrays: Sequence[Array], options: dict[str, Any]) -> tuple[Array, ...]:
     """Call an operator through PyTorch's dispatcher."""
-    if _define_unless_exporting(op.name):
-        raise NotImplementedError(NO_EXPORT)
-    tensors = [array if array is None or place in op.wrt else array.detach() for place, array in enumerate(arrays)]
-    pinned = {name: _pinned(value) for name, value in ((op.shapes.__kwdefaults__ or {}) | options).items()}
-    results = getattr(torch.ops.voxloom, op.name).default(*tensors, **pinned)
+    options = (op.shapes.__kwdefaults__ or {}) | options
+    if is_exporting():
+        namespace, name = _stored(op.name)
+        tensors = list(arrays[: op.arity])
+        if not is_dynamo_compiling() and any(type(t) is torch.Tensor and t.dtype is torch.int32 for t in tensors):
+            raise NotImplementedError(_PLANNED_EARLIER)
+    else:
+        namespace, name = _defined_once(op.name)
+        tensors = [array if array is None or place in op.wrt else array.detach() for place, array in enumerate(arrays)]
+        options = {key: _pinned(value) for key, value in options.items()}
+    results = getattr(getattr(torch.ops, namespace), name).default(*tensors, **options)
     return (results,) if isinstance(results, torch.Tensor) else tuple(results)
+
+
+def is_exporting() -> bool:
+    """Whether `torch.export` is tracing this thread."""
+    return (is_dynamo_compiling() or dispatch_modes() > 0) and _export_under_way()
+
+
+def with_tuples(options: dict[str, Any]) -> dict[str, Any]:
+    """Options as they were before the dispatcher turned tuples into lists."""
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in options.items()}
 
 
 def schema(op: Op) -> str:
@@ -65,12 +88,23 @@ def _pinned(value: Any) -> Any:
 
 
 @traced_as_constant
-def _define_unless_exporting(name: str) -> bool:
+def _export_under_way() -> bool:
+    return torch.compiler.is_exporting()
+
+
+@traced_as_constant
+def _stored(name: str) -> tuple[str, str]:
+    operators = import_module("voxloom.export.operators")
+    return operators.NAMESPACE, operators.stored_name(name)
+
+
+@traced_as_constant
+def _defined_once(name: str) -> tuple[str, str]:
     with _lock:
         if name not in _defined:
             _define(OPS[name])
             _defined.add(name)
-    return torch.compiler.is_exporting()
+    return "voxloom", name
 
 
 def _define(op: Op) -> None:
@@ -78,9 +112,8 @@ def _define(op: Op) -> None:
     inputs = sum(parameter.kind != parameter.KEYWORD_ONLY for parameter in parameters)
 
     def restored(arrays: Sequence[Array], options: dict[str, Any]) -> tuple[Sequence[Array], dict[str, Any]]:
-        """The dispatcher leaves out the last arrays if they are None, and turns tuples into lists."""
-        options = {name: tuple(value) if isinstance(value, list) else value for name, value in options.items()}
-        return (*arrays, *[None] * (inputs - len(arrays))), options
+        """The dispatcher leaves out the last arrays if they are None."""
+        return (*arrays, *[None] * (inputs - len(arrays))), with_tuples(options)
 
     def returned(results: Sequence[Array]) -> Any:
         return results[0] if len(results) == 1 else tuple(results)

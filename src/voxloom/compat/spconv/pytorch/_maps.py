@@ -11,6 +11,7 @@ from voxloom.compat.spconv.core import ConvAlgo
 from voxloom.compat.spconv.pytorch._rows import Rows
 from voxloom.compat.spconv.pytorch.core import SparseConvTensor, expand_nd
 from voxloom.compat.spconv.pytorch.modules import SparseModule
+from voxloom.frameworks.torch import is_exporting
 from voxloom.primitives import Taps
 from voxloom.runtime.torch_internals import own_tensors
 from voxloom.sparse import plans
@@ -148,8 +149,8 @@ class WindowLayer(SparseModule):
         output._rows = data._source if self.inverse else data._target
         if not self.subm:
             output.spatial_shape = list(data.spatial_shape if self.inverse else data.out_spatial_shape)
-        if self.record_voxel_count and (most := self.get_max_num_voxels()) is not None:
-            most.clamp_(min=len(output._rows))
+        if self.record_voxel_count and not is_exporting() and (most := self.get_max_num_voxels()) is not None:
+            most.clamp_(min=output._rows.count)
         return data, output
 
     def _check_reuse(self, data: IndiceData | None, x: SparseConvTensor) -> None:
@@ -164,12 +165,12 @@ class WindowLayer(SparseModule):
             )
         elif x._rows is data._target and x.spatial_shape == data.out_spatial_shape:
             return
-        elif (len(x._rows), x.spatial_shape, x._rows.device) != (
-            expected := (len(data._target), data.out_spatial_shape, data._target.device)
+        elif (x._rows.count, x.spatial_shape, x._rows.device) != (
+            expected := (data._target.count, data.out_spatial_shape, data._target.device)
         ):
             problem = (
                 f"holds a map for rows, shape and device {expected}, but the input has "
-                f"{(len(x._rows), x.spatial_shape, x._rows.device)}. Other indices need another key"
+                f"{(x._rows.count, x.spatial_shape, x._rows.device)}. Other indices need another key"
             )
         else:
             return
@@ -178,7 +179,7 @@ class WindowLayer(SparseModule):
 
 def _frugal() -> bool:
     """Whether to trade a little speed for memory: inference is to need no more than spconv's."""
-    return not torch.is_grad_enabled()
+    return not torch.is_grad_enabled() and not is_exporting()
 
 
 @lru_cache(maxsize=256)

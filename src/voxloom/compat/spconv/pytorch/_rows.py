@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from voxloom.compat._distinct import Distinct
+from voxloom.frameworks.torch import is_exporting
 from voxloom.runtime.torch_internals import version
 
 
@@ -20,7 +21,9 @@ class Rows:
         self._stamp: Any = None
         self.device = self.column.device
 
-    def __len__(self) -> int:
+    @property
+    def count(self) -> int:
+        """Unlike `len`, this may be symbolic."""
         return self.column.shape[0]
 
     @property
@@ -60,4 +63,4 @@ class Rows:
 
 def _stamp(indices: torch.Tensor) -> Any:
     """The count of edits, or a copy where that count is not kept or could miss an edit through NumPy."""
-    return indices.clone() if indices.is_cpu or indices.is_inference() else version(indices)
+    return indices.clone() if (indices.is_cpu and not is_exporting()) or indices.is_inference() else version(indices)

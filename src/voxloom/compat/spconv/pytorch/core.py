@@ -154,9 +154,9 @@ class SparseConvTensor:
     def _check(self, caller: str) -> None:
         """Require a row of features for each row of indices, on their device."""
         features, rows = self._features, self._rows
-        if features.ndim != 2 or features.shape[0] != len(rows):
+        if features.ndim != 2 or features.shape[0] != rows.count:
             raise ValueError(
-                f"{caller}: features has shape {tuple(features.shape)}, but indices has {len(rows)} rows. "
+                f"{caller}: features has shape {tuple(features.shape)}, but indices has {rows.count} rows. "
                 "Pass one row of features for each."
             )
         if features.device != rows.device:

@@ -12,7 +12,7 @@ from voxloom.primitives import spmm
 
 def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
     """The sum on the union of the sites. If one tensor has them all, the result keeps its order and its maps."""
-    first, *others = sorted(tens, key=lambda x: -len(x._rows))
+    first, *others = sorted(tens, key=lambda x: -x._rows.count)
     forms = [(x.spatial_shape, x.batch_size, x.features.shape[1]) for x in tens]
     if any(form != forms[0] for form in forms):
         raise ValueError(f"sparse_add: the shapes, batch sizes and channels are {forms}. Make them equal.")
@@ -22,10 +22,10 @@ def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
     joined = SparseConvTensor(features, indices, first.spatial_shape, first.batch_size)
     distinct = joined._distinct("sparse_add")
     if distinct.lowest is None:
-        return joined if len(features) > len(first._rows) else first.replace_feature(features)
+        return joined if len(features) > first._rows.count else first.replace_feature(features)
     (kept,) = torch.where(distinct.sites.batch >= 0)
     total = joined.replace_feature(spmm(features, None, distinct.copies())).select_by_index(kept)
-    return first.replace_feature(total.features) if len(kept) == len(first._rows) == kept[-1] + 1 else total
+    return first.replace_feature(total.features) if len(kept) == first._rows.count == kept[-1] + 1 else total
 
 
 sparse_add_hash_based = sparse_add

@@ -64,7 +64,7 @@ class _GlobalPool(SparseModule):
         """Returns (batch_size, C)."""
         require_sparse(self, input)
         batch = input.indices[:, 0]
-        rows = torch.arange(len(batch), device=batch.device)[:, None]  # as sites, so that repeated ones all count
+        rows = torch.arange(batch.shape[0], device=batch.device)[:, None]  # as sites, so that repeated ones all count
         sites = Distinct.of(type(self).__name__, rows, batch, None, input.batch_size).sites
         return global_pool(SparseTensor(input.features, sites), reduce=self._reduction)
 

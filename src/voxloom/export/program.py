@@ -1,0 +1,106 @@
+"""Tracing a network, planning included, for any number of rows."""
+
+import operator
+from typing import Any
+
+import torch
+from torch import nn
+from torch.export import Dim, ExportedProgram
+
+from voxloom.export.interface import Interface
+from voxloom.runtime.torch_internals import BatchNormBase, DropoutBase
+
+_ANY_CLOUD = "An exported network must do the same steps for any cloud. Move that decision out of the module."
+
+
+def to_program(module: nn.Module, example: Any) -> ExportedProgram:
+    """Export a network for inference, on any cloud and any device. Save the result with `torch.export.save`.
+
+    Args:
+        module: In eval mode. Its layers may be those of `vl.nn`, of the spconv and MinkowskiEngine drop-ins, or
+            PyTorch's own.
+        example: The module's argument, or a tuple of them. Rows and clouds are left free, but a `shape` or
+            `batch_size` that it states is fixed.
+
+    Returns:
+        A program in which each sparse tensor is three tensors: `features`, and int32 `coords` and `batch`. Plain
+        tensors stay themselves. It returns a tuple, likewise.
+
+    Raises:
+        NotImplementedError: If the module calls an operator that cannot be exported.
+        ValueError: If what it does depends on a row count or on the data.
+    """
+    return trace("to_program", module, Interface("to_program", module, example))
+
+
+def trace(caller: str, module: nn.Module, interface: Interface) -> ExportedProgram:
+    from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode  # slow to import
+
+    for name, layer in module.named_modules():
+        if layer.training and isinstance(layer, (BatchNormBase, DropoutBase)):
+            raise ValueError(f"{caller}: {name or 'the module'} is in training mode. Call module.eval() first.")
+    inputs = tuple(_stand_in(tensor, name in interface.sparse) for name, tensor in interface.inputs.items())
+    free = tuple({0: Dim.AUTO} if tensor.ndim else None for tensor in inputs)
+    try:
+        with torch.no_grad():
+            program = torch.export.export(interface.around(module), inputs, dynamic_shapes=free, strict=False)
+    except GuardOnDataDependentSymNode as error:
+        raise ValueError(
+            f"{caller}: the module reads a row count or a tensor's value in Python, as shown above. {_ANY_CLOUD}"
+        ) from error
+    _require_free_rows(caller, program, interface)
+    _drop_idle_checks(program)
+    _flatten_state(program)
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)  # the user's folders and source
+    return program
+
+
+def _stand_in(tensor: torch.Tensor, sparse: bool) -> torch.Tensor:
+    """A saved program holds its example, which should not be the user's data. PyTorch fixes sizes of 0 and 1."""
+    return tensor.new_zeros((max(len(tensor), 2), *tensor.shape[1:]) if sparse else tensor.shape)
+
+
+def _drop_idle_checks(program: ExportedProgram) -> None:
+    """PyTorch asserts that each size is 0 or more, and that casts meet the types it saw. A GPU would wait for that."""
+    graph, aten = program.graph, torch.ops.aten
+    for node in graph.find_nodes(op="call_function", target=aten._assert_scalar.default):
+        check: Any = node.args[0]
+        if check.target is operator.ge and check.args[1] == 0 and check.args[0].target is aten.sym_size.int:
+            graph.erase_node(node)
+    for node in graph.find_nodes(op="call_function", target=aten._assert_tensor_metadata.default):
+        graph.erase_node(node)
+    for node in reversed(graph.nodes):
+        if not node.users and node.target in (operator.ge, operator.getitem, aten.sym_size.int):
+            graph.erase_node(node)
+    program.graph_module.recompile()
+
+
+def _flatten_state(program: ExportedProgram) -> None:
+    """Keep all weights on the root. Each call looks every one up by its path, which takes longer than a GPU's work."""
+    state, weights = program.state_dict, dict(program.state_dict)
+    state.clear()
+    for spec in program.graph_signature.input_specs:
+        if spec.target in weights:
+            state[spec.arg.name], spec.target = weights[spec.target], spec.arg.name
+
+
+def free_rows(program: ExportedProgram, interface: Interface) -> dict[str, Any]:
+    """The inputs whose first axis may have any length, with that symbolic length."""
+    values = [node.meta["val"] for node in program.graph.find_nodes(op="placeholder")][-len(interface.inputs) :]
+    rows = {name: value.shape[0] for name, value in zip(interface.inputs, values) if value.ndim}
+    return {name: size for name, size in rows.items() if isinstance(size, torch.SymInt) and size.node.expr.free_symbols}
+
+
+def _require_free_rows(caller: str, program: ExportedProgram, interface: Interface) -> None:
+    """PyTorch takes whichever branch the example's row count leads to, and notes that as a guard."""
+    free = free_rows(program, interface)
+    if fixed := [name for name in (interface.sparse if free else interface.inputs) if name not in free]:
+        raise ValueError(
+            f"{caller}: the module works only for the rows that the example has in {fixed[0]}. "
+            "Write x.shape[0] in place of len(x), and give an example of two or more rows."
+        )
+    sizes = next(iter(free.values())).node.shape_env
+    for guard in sizes.guards:
+        if sizes.replace(guard.expr).free_symbols:
+            raise ValueError(f"{caller}: the module branches on a row count: {guard.sloc}. {_ANY_CLOUD}")
