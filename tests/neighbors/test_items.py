@@ -24,6 +24,14 @@ def test_gathers_that_span_several_tiles(device, channels, count, k):
     torch.testing.assert_close(*(torch.autograd.grad(y, features, g) for y in (ours, theirs)), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize(("index", "dtype"), [(-1, torch.int32), (9, torch.uint8), (2**32, torch.int64)])
+def test_an_index_outside_its_item_is_refused(device, index, dtype):
+    indices = torch.zeros(2, 600, 1, dtype=dtype, device=device)
+    indices[1, -1] = index
+    with pytest.raises(ValueError, match=f"{index}.*from 0 to 8"):
+        weighted_gather("test", torch.ones(2, 1, 9, device=device), indices)
+
+
 def test_a_gather_has_second_derivatives():
     torch.manual_seed(0)
     features, indices = torch.randn(2, 3, 4, dtype=torch.float64, requires_grad=True), torch.randint(4, (2, 5, 3))

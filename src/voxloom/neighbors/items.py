@@ -6,8 +6,6 @@ This is the layout of PointNet++, and so of the drop-ins for mmcv and Open3D.
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from voxloom.frameworks import Array, Call, Op, Spec, common_framework, framework_of
 from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES
 from voxloom.frameworks.checks import MAX_ROWS, check_array, check_same_rows
@@ -54,25 +52,25 @@ def nearest_in_items(points: Array, queries: Array, k: int, root: bool) -> tuple
 
 
 def _flat_rows(indices: Buffer, features: Buffer, *, caller: str) -> tuple[Buffer]:
-    items, _, size = features.shape
-    xp = namespace(indices)
-    if indices.dtype != xp.int32:  # other types may not compare with the size
+    size = features.shape[2]
+    if indices.dtype != namespace(indices).int32:  # other types may not compare with the size
         indices = cast(indices, "int64")
-    if math.prod(indices.shape):
-        low, high = (indices.min(), indices.max()) if xp is np else xp.stack(indices.aminmax()).tolist()
-        if low < 0 or high >= size:
-            raise ValueError(
-                f"{caller}: the indices run from {low} to {high}, but an item has {size} points. "
-                f"Pass indices from 0 to {size - 1}."
-            )
-    firsts = xp.arange(0, items * (size or 1), size or 1, dtype=xp.int32, device=indices.device)
-    return (cast(indices, "int32") + firsts.reshape(-1, 1, 1),)
+    rows, outside = _item_rows(indices, size=size)
+    if outside.item():
+        raise ValueError(
+            f"{caller}: the indices run from {int(indices.min())} to {int(indices.max())}, but an item has {size} "
+            f"points. Pass indices from 0 to {size - 1}."
+        )
+    return (rows,)
 
 
 def _row_shapes(indices: Spec, features: Spec, *, caller: str) -> tuple[Spec]:
     return (Spec(indices.shape, "int32"),)
 
 
+# (indices (B, N, k) int32 or int64, size) -> (rows, outside): indices[b] + b * size in int32, and (1,) int32, which is
+# 1 if any index lies outside its item and otherwise 0.
+_item_rows = Kernel("item_rows", "voxloom.neighbors.{}.grouping")
 _rows = Op("item_rows", _flat_rows, _row_shapes, strided=(1,))
 
 

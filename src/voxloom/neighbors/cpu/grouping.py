@@ -10,6 +10,12 @@ from voxloom.runtime.threads import parallel
 _TILE = 64  # points and channels, whose rows of both arrays stay in the cache
 
 
+def item_rows(indices: np.ndarray, *, size: int) -> tuple[np.ndarray, np.ndarray]:
+    outside = indices.size and (indices.min() < 0 or indices.max() >= size)
+    firsts = np.arange(len(indices), dtype=np.int32)[:, None, None] * size
+    return indices.astype(np.int32, copy=False) + firsts, np.array([outside], np.int32)
+
+
 def gather_transposed(x: np.ndarray, weights: np.ndarray | None, columns: np.ndarray | None) -> tuple[np.ndarray]:
     (items, size, k), channels = (*x.shape[:2], 1) if columns is None else columns.shape, x.shape[-1]
     y = empty_rows(items * channels, size, x.dtype)

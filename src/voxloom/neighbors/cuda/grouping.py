@@ -12,6 +12,13 @@ from voxloom.runtime.launch import Launcher, cdiv, cuda_kernel, next_power_of_2
 _TILE = 4096  # values that a program moves
 
 
+def item_rows(indices: torch.Tensor, *, size: int) -> tuple[torch.Tensor, torch.Tensor]:
+    rows, (items, points, k) = torch.empty_like(indices, dtype=torch.int32), indices.shape
+    outside = rows.new_zeros(1)
+    _offset(cdiv(items * points * k, 1024), indices, rows, outside, items * points * k, points * k, size, BLOCK=1024)
+    return rows, outside
+
+
 def gather_transposed(
     x: torch.Tensor, weights: torch.Tensor | None, columns: torch.Tensor | None
 ) -> tuple[torch.Tensor]:
@@ -28,6 +35,22 @@ def gather_transposed(
 @cache
 def _variant(points: int, lanes: int, dtype: torch.dtype, read: int, write: int) -> Launcher:
     return _gather.variant(POINTS=points, LANES=lanes, SUM=sum_type(dtype), READ=read, WRITE=write)
+
+
+@cuda_kernel
+def _offset(
+    indices: tl.tensor,
+    rows: tl.tensor,
+    outside: tl.tensor,
+    total: tl.int32,
+    each: tl.int32,
+    size: tl.int32,
+    BLOCK: tl.constexpr,
+) -> None:
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    index = tl.load(indices + at, at < total, 0)
+    tl.store(outside + at * 0, 1, (at < total) & ((index < 0) | (index >= size)))
+    tl.store(rows + at, index + at // each * size, at < total)
 
 
 @cuda_kernel

@@ -19,8 +19,8 @@ from voxloom.neighbors.cuda.tree import INF, NO_ROW, load_point
 from voxloom.neighbors.cuda.walk import L2, distance_to
 from voxloom.runtime.launch import cdiv, cuda_kernel, next_power_of_2
 
-WARPS = {1024: 4, 4096: 8}
-"""For each number of points that one program samples."""
+WARPS = {1024: 4, 4096: 8, 16384: 16}
+"""For each number of points that one program can sample. The last spills registers, and pays for a few samples only."""
 
 GROUPS, TOP = 128, 8
 GROUP_BLOCKS = 128, 1024  # the points of a small and of a large group that are lowered at once
@@ -46,7 +46,7 @@ def farthest(
     chosen = points.new_full((clouds, count), -1, dtype=torch.int64)
     arrays, sizes = (points, order, splits, chosen), (size, count, ceiling)
     options = {"REPEAT": repeat, "enable_fp_fusion": False}
-    if block := next((block for block in WARPS if block >= size), None):
+    if block := next((block for block in WARPS if block >= size and (block <= 4096 or count <= 96)), None):
         sample = _sample.variant(BLOCK=block, GROUPS=0, num_warps=WARPS[block], **options)
         sample(clouds, *arrays, starts, None, None, None, *sizes)
         return (chosen,)
