@@ -108,19 +108,16 @@ def test_an_unsupported_name_raises_only_when_called():
         find("__path__")
 
 
-def test_importing_a_module_does_not_hide_the_function_of_its_name():
-    code = "from torch_scatter.scatter import scatter as a\nfrom torch_scatter import scatter as b\nassert a is b"
-    done = python("-m", "voxloom.compat", "torch_scatter", "-c", code)
-    assert done.returncode == 0, done.stderr
-
-
-def test_the_ways_to_import_minkowski_engine():
+def test_importing_a_module_does_not_hide_the_class_or_function_of_its_name():
     code = """
 import MinkowskiEngine as ME
 from MinkowskiEngine.MinkowskiConvolution import MinkowskiConvolution
 from MinkowskiEngineBackend._C import CoordinateMapKey
 from MinkowskiOps import cat
 assert (ME.MinkowskiConvolution, ME.CoordinateMapKey, ME.cat) == (MinkowskiConvolution, CoordinateMapKey, cat)
+from torch_scatter.scatter import scatter
+import torch_scatter
+assert torch_scatter.scatter is scatter
 """
-    done = python("-m", "voxloom.compat", "MinkowskiEngine", "-c", code)
+    done = python("-m", "voxloom.compat", "MinkowskiEngine,torch_scatter", "-c", code)
     assert done.returncode == 0, done.stderr
