@@ -3,6 +3,8 @@
 All sides get one voxel size, one gate, no robust weight and the same threads, and must end equally near the truth.
 small_gicp fits a normal to 10 neighbours and stops at a step of 1 mm, and so does voxloom beside it. Open3D takes
 voxloom's 16 neighbours, for the target only, and keeps its default rule for stopping.
+
+From any start, voxloom has its defaults, and the peer a voxel size that suits the pair.
 """
 
 from collections.abc import Iterator
@@ -11,6 +13,7 @@ import numpy as np
 import torch
 
 import voxloom as vl
+from benchmarks import registration_search as search
 from benchmarks import scenes
 from benchmarks.harness import Row, compare
 from tests.registration import scenes as pairs
@@ -124,6 +127,31 @@ def cpu_defaults() -> Iterator[Row]:
     yield compare("register with its defaults, two sweeps", lambda: vl.register(source, target), {}, None)
 
 
+def _any_start(name: str, pair: Pair, voxel: float) -> Row:
+    pair = pair.scrambled(0)
+    clouds = [cloud.points for cloud in pair[:2]]
+
+    def agree(ours: np.ndarray, theirs: np.ndarray, peer: str) -> None:
+        assert pair.is_found(ours)
+        if not pair.is_found(theirs):
+            print(f"  {peer} did not find the pose")
+
+    return compare(
+        f"Any start, {name}",
+        lambda: vl.register(*clouds).T_target_source,
+        {"kiss-matcher + small_gicp": lambda: search.kiss_matcher(*clouds, voxel)[0]},
+        agree,
+        target=1.5,
+    )
+
+
+def cpu_any_start() -> Iterator[Row]:
+    yield _any_start("two sweeps", _sweeps(), 0.3)
+    if scenes.DATA:
+        yield _any_start("two fragments of a kitchen", pairs.from_set(scenes.DATA, "kitchen", 4, [0]), 0.05)
+        yield _any_start("two laser stations", pairs.stations(scenes.DATA), 0.15)
+
+
 def _on_gpu(name: str, pair: Pair, voxel: float, gate: float, limit: float | None = None) -> Row:
     clouds = [cloud.points for cloud in pair[:2]]
     tensors = [torch.tensor(points, device="cuda") for points in clouds]
@@ -158,3 +186,10 @@ def cuda_ten_times() -> Iterator[Row]:
 def cuda_defaults() -> Iterator[Row]:
     tensors = [torch.tensor(cloud.points, device="cuda") for cloud in _sweeps()[:2]]
     yield compare("register with its defaults, two sweeps", lambda: vl.register(*tensors), {}, None, device="cuda")
+
+
+def cuda_any_start() -> Iterator[Row]:
+    pair = _sweeps().scrambled(1)
+    tensors = [torch.tensor(cloud.points, device="cuda") for cloud in pair[:2]]
+    assert pair.is_found(vl.register(*tensors).T_target_source)
+    yield compare("Any start, two sweeps", lambda: vl.register(*tensors), {}, None, device="cuda", limit=60)

@@ -21,6 +21,31 @@ class Pair(NamedTuple):
         left = np.linalg.inv(self.truth) @ found
         return np.linalg.norm(left[:3, 3]), np.degrees(Rotation.from_matrix(left[:3, :3]).magnitude())
 
+    def gap(self, found):
+        """The root mean square distance between where a pose and the truth put the source."""
+        points = self.source.points.astype(float)
+        return np.sqrt(np.square(moved(found, points) - moved(self.truth, points)).sum(1).mean())
+
+    @property
+    def extent(self):
+        return np.linalg.norm(np.subtract(*np.percentile(self.target.points, [99, 1], axis=0)))
+
+    def is_found(self, found):
+        """Within 4°, and 2.5% of the extent at the source's centre: some reference poses are 2° off themselves."""
+        center = self.source.points.mean(0, dtype=float)
+        shift = np.linalg.norm(moved(found, center) - moved(self.truth, center))
+        return self.error(found)[1] < 4 and shift < 0.025 * self.extent
+
+    def scrambled(self, seed):
+        """The same pair, with the source turned any way from its true place and shifted by up to the extent."""
+        random, points = np.random.default_rng(seed), moved(self.truth, self.source.points.astype(float))
+        way, motion = random.normal(size=3), np.eye(4)
+        motion[:3, :3] = Rotation.from_quat(random.normal(size=4)).as_matrix()
+        motion[:3, 3] = points.mean(0) - moved(motion, points.mean(0))
+        motion[:3, 3] += way / np.linalg.norm(way) * random.uniform(0, self.extent)
+        source = vl.PointCloud(moved(motion, points).astype(self.source.points.dtype), colors=self.source.colors)
+        return Pair(source, self.target, np.linalg.inv(motion))
+
     def shifted(self, offset):
         """The same pair in float64, with both frames' origins moved."""
         there = pose(shift=offset)
@@ -69,6 +94,12 @@ def room(count=6000, noise=0.002, truth=None, seed=0):
     noisy = [points + random.normal(0, noise, points.shape) for points in clouds]
     truth = pose((1, -2, 4), (0.1, -0.06, 0.04)) if truth is None else truth
     return paired(*noisy, truth, [_texture(points / 3) for points in clouds])
+
+
+def box(count=6000, noise=0.002, seed=0):
+    """Two samplings of an empty room of 4 x 3 x 2 m, which fits itself in four ways."""
+    random = np.random.default_rng(seed)
+    return [_faces(random, count, (4, 3, 2)) + random.normal(0, noise, (count, 3)) for _ in range(2)]
 
 
 TILT = pose((25, -15, 10), (0.3, -0.2, 1.5))
@@ -134,12 +165,40 @@ def street(columns=1800, noise=0.02, truth=None, seed=0):
     return _sweeps(random, boxes, truth, np.linspace(-24, 2, 64), columns, noise)
 
 
-def scanned_corridor(beams=32, columns=1024, noise=0.01, seed=0):
+def scanned_corridor(beams=32, columns=1024, noise=0.01, truth=None, pillars=False, seed=0):
     """Two sweeps inside an endless corridor along x. Their rings look alike wherever the sensor stands."""
     slabs = [((-9, -1.5), (-9, 9)), ((1.2, 9), (-9, 9)), ((-9, 9), (-9, -1)), ((-9, 9), (1.6, 9))]
     boxes = [[(-99, y[0], z[0]), (99, y[1], z[1])] for y, z in slabs]
-    truth = pose((0, 0, 2), (0.3, 0.05, 0))
+    if pillars:
+        boxes += [[(x, y, -1), (x + 0.4, y + 0.25, 2)] for x in np.arange(-22, 22, 4.5) for y in (-1.5, 0.95)]
+    truth = pose((0, 0, 2), (0.3, 0.05, 0)) if truth is None else truth
     return _sweeps(np.random.default_rng(seed), boxes, truth, np.linspace(-22, 22, beams), columns, noise)
+
+
+_OFFICE = np.array(
+    [
+        *([(x, -9, -9), (x + 1, 9, 9)] for x in (-5, 3.5)),
+        *([(-9, y, -9), (9, y + 1, 9)] for y in (-3.5, 2)),
+        [(-9, -9, -2), (9, 9, -1)],
+        [(1.5, 0.6, -1), (2.4, 1.3, 0.3)],
+        [(1.8, -1.5, -1), (3.5, -0.5, 0.1)],
+        [(-3, -2, -1), (-2, -1.4, 1)],
+    ]
+)
+
+
+def flat_scans(truth):
+    """Two sweeps of a 2-D scanner in an office."""
+    return _sweeps(np.random.default_rng(0), _OFFICE, truth, [0.0], 720, 0.005)
+
+
+def depth_frames():
+    """Two views of a corner of the office, 2 cm apart, whose depths are rounded to 8 cm."""
+    sensors = pose((0, 20, 25), (0.015, 0.01, 0.008)), pose((0, 20, 25))
+    views = [_sweep(np.random.default_rng(0), _OFFICE, at, np.linspace(-25, 25, 200), 1440, 0.002) for at in sensors]
+    views = [view[view[:, 0] > 1.2 * abs(view[:, 1])] for view in views]
+    clouds = (vl.PointCloud(view * (np.round(view[:, :1] / 0.08) * 0.08 / view[:, :1])) for view in views)
+    return Pair(*clouds, np.linalg.inv(sensors[1]) @ sensors[0])
 
 
 def lidar(data):
@@ -174,6 +233,33 @@ def bad_starts(pair, degrees, distance):
     """Eight starts that are off by a yaw of alternating sign and a shift towards each point of the compass."""
     shifts = [(distance * np.cos(k * np.pi / 4), distance * np.sin(k * np.pi / 4), 0) for k in range(8)]
     return [pair._replace(init=pose((0, 0, degrees * (-1) ** k), shifts[k]) @ pair.truth) for k in range(8)]
+
+
+def from_set(data, name, source, targets):
+    """One scan of a set with known poses, against one or several others in the set's frame."""
+    scans = [np.load(path)[:, :3].astype(float) for path in sorted((data / "pairs" / name).glob("*.npy"))]
+    poses = np.loadtxt(data / "pairs" / name / "poses.txt").reshape(-1, 4, 4)
+    target = np.concatenate([moved(poses[number], scans[number]) for number in targets])
+    return Pair(vl.PointCloud(scans[source]), vl.PointCloud(target), poses[source])
+
+
+def stations(data):
+    """A room from two stations of a laser scanner."""
+    folder = data / "pairs/room"
+    clouds = (vl.PointCloud(vl.read(folder / f"{name}.pcd").points) for name in ("source", "target"))
+    return Pair(*clouds, np.loadtxt(folder / "T_target_source.txt"))
+
+
+def tiles(data):
+    """Six adjoining tiles of an aerial survey, in two rows."""
+    return [vl.read(path) for path in sorted(data.glob("aerial/770*.laz"))]
+
+
+def strips(data):
+    """Two flight lines over those tiles, each cut short by a third at a different end."""
+    survey = vl.PointCloud.concatenate(tiles(data))
+    points, line = survey.points - (770575, 6277550, 0), survey.attributes["point_source_id"]
+    return paired(points[(line == 707) & (points[:, 0] > -25)], points[(line == 706) & (points[:, 0] < 25)], np.eye(4))
 
 
 def _frames(depths, colors, intrinsics, poses):

@@ -321,6 +321,7 @@ def test_nearly_rigid_init_is_mended(compiled):
         ({"neighbors": 10**6}, ValueError, "neighbors is 1000000"),
         ({"tolerance": -1}, ValueError, "tolerance is -1"),
         ({"lambda_geometric": 2}, ValueError, "lambda_geometric is 2"),
+        ({"search": "yes"}, ValueError, "search is 'yes'"),
         ({"lock": "rx"}, ValueError, "lock is 'rx'"),
         ({"callback": 1}, TypeError, "callback is 1"),
         ({"source": np.zeros((5, 2))}, ValueError, r"source has shape \(5, 2\)"),

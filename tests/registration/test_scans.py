@@ -31,6 +31,27 @@ def test_depth_frames(compiled, data, scene, limit):
     assert errors(compiled, getattr(scenes, scene)(data))[:, 0].mean() <= limit
 
 
+def test_any_start(compiled, data):
+    for pair in (scenes.lidar(data), scenes.stations(data), scenes.from_set(data, "kitchen", 5, [1])):
+        pair = pair.scrambled(0)
+        result = vl.register(on(compiled, pair.source), on(compiled, pair.target))
+        assert result.status == "converged" and pair.is_found(result.T_target_source)
+
+
+@pytest.mark.parametrize(("source", "target"), [(2, 1), (4, 0)])
+def test_a_quarter_turn_at_a_crossing_is_not_trusted(data, source, target):
+    pair = scenes.from_set(data, "kitti07", source, [target])
+    start = np.loadtxt(data / "pairs/kitti07/poses.txt").reshape(-1, 4, 4)[target]
+    assert vl.register(*pair[:2], init=start).status == "unreliable"
+    result = vl.register(*pair[:2], init=start, search=True)
+    assert result.status == "converged" and pair.is_found(result.T_target_source)
+
+
+def test_adjoining_tiles_stay_where_they_are(data):
+    first, second, third, *_ = scenes.tiles(data)
+    assert vl.register(first, second).status == vl.register(first, third).status == "unreliable"
+
+
 @pytest.mark.gpu
 def test_triton_agrees_with_the_cpu(data):
     lidar = [scene(data) for scene in (scenes.lidar, scenes.split, scenes.ghost, scenes.partial)]

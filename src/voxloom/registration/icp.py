@@ -14,6 +14,9 @@ from voxloom.registration.solver import BarzilaiBorwein, Constraints, free_step,
 from voxloom.registration.system import Cost, System, linearize
 from voxloom.runtime.dispatch import Buffer
 
+REACH = (35, 0.6)
+"""How far off a start may be, in degrees and radii, for ICP to get there; and for it to choose among equal fits."""
+
 # Lengths in voxels, for a coarse level and for the finest.
 _TOLERANCE = (2e-2, 1e-3)
 _NARROWEST = (0.2, 0.01)
@@ -53,6 +56,7 @@ class Loop:
         number: int,
         finest: bool = False,
         cost: Cost | None = None,
+        most: float = math.inf,
     ) -> State:
         """Iterate on one level, unless the clouds have come apart already."""
         if state.status == Status.NO_OVERLAP:
@@ -61,7 +65,7 @@ class Loop:
         tolerance = _TOLERANCE[finest] * level.size if self._tolerance is None else self._tolerance
         state = replace(state, robust_scale=min(2 * state.robust_scale, level.first_distance, _WIDEST * level.size))
         scale, basis, pace = units(constraints.radius), constraints.basis(state.pose), BarzilaiBorwein()
-        for _ in range(self._max_iterations):
+        for _ in range(int(min(self._max_iterations, most))):
             max_distance = min(max(3 * state.robust_scale, level.max_distance), level.first_distance)
             system = measure(cost, state, level, constraints.center, max_distance)[1]
             system.check_finite("register")

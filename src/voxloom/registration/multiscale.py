@@ -9,15 +9,18 @@ import numpy as np
 
 from voxloom.registration import costs
 from voxloom.registration.correspondences import Level, Sample
-from voxloom.registration.icp import Loop, State
+from voxloom.registration.icp import REACH, Loop, State
 from voxloom.registration.pyramid import BASE_RUNG, Pyramid
 from voxloom.registration.results import Status
 from voxloom.registration.solver import Constraints
 from voxloom.registration.system import Cost
 
+GiveUp = Callable[[Sample, Level, np.ndarray], bool]
+
 _MAX_DISTANCE = 3  # in voxels
 _SATURATED = 1.4  # halving the voxels of a surface makes four times as many, until the points run out
 _TRIAL_LEVEL = 3
+_HASTY_ITERATIONS = 10
 _DEEPEST_LEVEL = 12
 _ENOUGH_POINTS = 200_000
 _SURFACE_GROWTH = 2.5  # halving the voxels makes four times as many on a surface, but twice on a scan line
@@ -62,7 +65,17 @@ def finer_level(source: Pyramid, target: Pyramid, level: Level) -> Level:
     size = level.size / 2
     if len(target.near(size)) < _SATURATED * len(level.target):
         return replace(level, source=source.near(size / 8), target=target.near(size / 8), whole=True)
-    return Level(source.near(size), target.near(size), size, _MAX_DISTANCE * size, _MAX_DISTANCE * size)
+    level = Level(source.near(size), target.near(size), size, _MAX_DISTANCE * size, _MAX_DISTANCE * size)
+    return _above_noise(level) if size / 2 < max(source.resolution, target.resolution) else level
+
+
+def _above_noise(level: Level) -> Level:
+    """Make a level the last, with a robust weight that stays wide.
+
+    Noise may come in steps that move with the sensor, as quantised depth does. They fit exactly at no motion, and a
+    narrow weight would trust nothing else.
+    """
+    return replace(level, whole=True, least_scale=2 * level.size)
 
 
 def _coarsest(source: Pyramid, target: Pyramid) -> float:
@@ -89,7 +102,7 @@ def align_automatically(
     target: Pyramid,
     constraints: Constraints,
     within: float = math.inf,
-    give_up: Callable[[Sample, Level, np.ndarray], bool] | None = None,
+    give_up: GiveUp | None = None,
 ) -> tuple[State, Level]:
     """Find the right basin on the coarse levels, then halve the voxels for as long as that sharpens the surfaces.
 
@@ -102,21 +115,17 @@ def align_automatically(
         state = loop.refine(State(constraints.init, robust_scale=within / 2), constraints, trials[-1], len(trials) - 1)
         sample = _sample(trials[-1], state)
     else:
-        state, sample = _best_trial(loop, trials, constraints)
+        state, sample = _best_trial(loop, trials, constraints, hasty=give_up is not None)
     if give_up is not None and state.status != Status.NO_OVERLAP and give_up(sample, trials[-1], state.pose):
         return replace(state, status=Status.UNRELIABLE), trials[-1]
     number = len(coarse)
     while state.status != Status.NO_OVERLAP:
         coarser, sample = sample, _sample(level, state)
         if number == BASE_RUNG and _is_noise(sample, coarser):
-            # Noise may come in steps that move with the sensor, as quantised depth does. They fit exactly at no motion,
-            # so the robust weight must stay wide, and costs that trust each normal need the coarser level.
-            if loop.cost.method in (costs.POINT_TO_PLANE, costs.SYMMETRIC):
+            if loop.cost.method in (costs.POINT_TO_PLANE, costs.SYMMETRIC):  # which trust every normal
                 level, number = coarse[-1], number - 1
-            level = replace(level, least_scale=2 * level.size)
-            break
-        rounded = level.size < 8 * max(source.rounding, target.rounding)
-        if level.whole or rounded or not _worth_halving(level, number, sample, coarser, len(coarse[-1].target)):
+            level = _above_noise(level)
+        if level.whole or not _worth_halving(level, number, sample, coarser, len(coarse[-1].target)):
             break
         state = loop.refine(state, constraints, level, number)
         coarse.append(level)
@@ -124,18 +133,22 @@ def align_automatically(
     return loop.refine(state, constraints, level, number, finest=True), level
 
 
-def _best_trial(loop: Loop, levels: Sequence[Level], constraints: Constraints) -> tuple[State, Sample]:
-    """Coarse levels reach a distant pose, but can drag a partial overlap away. So try with and without them."""
-    last, colored = levels[-1], loop.cost.method == costs.COLORED
+def _best_trial(loop: Loop, levels: Sequence[Level], constraints: Constraints, hasty: bool) -> tuple[State, Sample]:
+    """Coarse levels reach a distant pose, but can drag a partial overlap away. So try with and without them.
+
+    Where a search can take over, be `hasty`: drop a trial that wanders for long, or beyond the reach of ICP.
+    """
+    last, colored, most = levels[-1], loop.cost.method == costs.COLORED, _HASTY_ITERATIONS if hasty else math.inf
 
     def trial(state: State, first: int) -> tuple[State, Sample]:
         for number in range(first, len(levels)):
-            state = loop.refine(state, constraints, levels[number], number)
+            if not hasty or constraints.is_within(state.pose, *REACH):
+                state = loop.refine(state, constraints, levels[number], number, most=most)
         return state, _sample(last, state, colored)
 
     start = State(constraints.init)
     # Plain point-to-point ICP is the least exact cost, and the one that pulls from furthest.
-    pulled = loop.refine(start, constraints, levels[0], 0, cost=Cost(costs.POINT_TO_POINT))
+    pulled = loop.refine(start, constraints, levels[0], 0, cost=Cost(costs.POINT_TO_POINT), most=most)
     trials = [trial(start, len(levels) - 1), trial(State(pulled.pose), 0)]
     apart = (trials[0][0].pose - trials[1][0].pose)[:3]
     gap = np.linalg.norm(apart @ (*constraints.center, 1)) + constraints.radius * np.linalg.norm(apart[:, :3])
@@ -156,11 +169,9 @@ def _sample(level: Level, state: State, colored: bool = False) -> Sample:
 
 def _is_noise(sample: Sample, coarser: Sample) -> bool:
     """Whether these voxels are so small that the sensor's noise, and not the shape, turns the normals."""
-    return bool(
-        len(sample)
-        and len(coarser)
-        and 1 - np.median(sample.cosines) > max(0.004, 1.5 * (1 - np.median(coarser.cosines)))
-    )
+    if not len(sample) or not len(coarser):
+        return False
+    return bool(1 - np.median(sample.cosines) > max(0.004, 1.5 * (1 - np.median(coarser.cosines))))
 
 
 def _worth_halving(level: Level, number: int, sample: Sample, coarser: Sample, coarser_points: int) -> bool:

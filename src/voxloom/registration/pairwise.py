@@ -8,18 +8,11 @@ from typing import Any
 import numpy as np
 
 from voxloom.frameworks.checks import as_integer
-from voxloom.registration import costs, rigid
+from voxloom.registration import costs, degeneracy, rigid
 from voxloom.registration.clouds import PreparedCloud, check_colors, prepare_pair, read_clouds, rigid_pose, stored_pose
 from voxloom.registration.correspondences import Level, Sample
-from voxloom.registration.degeneracy import (
-    find_weakness,
-    is_doubtful,
-    name_directions,
-    slide_was_needed,
-    without_rings,
-)
 from voxloom.registration.icp import Loop, State, measure
-from voxloom.registration.multiscale import align_as_given, align_automatically, given_levels
+from voxloom.registration.multiscale import GiveUp, align_as_given, align_automatically, given_levels
 from voxloom.registration.options import (
     RobustOption,
     as_lambda,
@@ -38,8 +31,12 @@ from voxloom.registration.system import Cost, System
 from voxloom.registration.verdict import Judge, is_evident, snug_pairs
 from voxloom.runtime.dispatch import Buffer
 
-_APART = "At the starting pose, no points of the two clouds are near enough to match."
-_MOVING = "The pose was still moving when the iterations ran out."
+_REASONS = {
+    Status.CONVERGED: "",
+    Status.MAX_ITERATIONS: "The pose was still moving when the iterations ran out.",
+    Status.DEGENERATE: "The surfaces leave some motions free, and the pose has not moved along them.",
+    Status.NO_OVERLAP: "At the starting pose, no points of the two clouds are near enough to match.",
+}
 
 
 def register(
@@ -61,14 +58,17 @@ def register(
 ) -> Registration:
     """Find the rigid motion that lays one cloud onto another, and say whether it can be trusted.
 
-    The defaults need no tuning, in any unit of length and at any distance from the origin. They cope with
-    a start some 30° and half the cloud's radius off. Points that are not finite are ignored. There is no gradient.
+    The defaults need no tuning: the clouds may start in any frames, in any unit of length and at any distance from
+    the origin. Points that are not finite or are withheld are ignored. There is no gradient.
 
     Args:
         source: The cloud to move: an (N, 3) float array, a `PointCloud` or a `registration.PreparedCloud`.
         target: The cloud that stays, on the same device.
         method: "gicp", "point_to_plane", "point_to_point", "symmetric", or "colored", which needs colours.
         init: (4, 4): the pose to start from; the identity by default.
+        search: True looks for the pose from any start. False only refines, which reaches some 30° and half the cloud's
+            radius. "auto" searches if refining gives no pose to trust, unless `init`, `voxel_size` or `max_distance`
+            is given.
         voxel_size: "auto" derives a pyramid from the data. A number is one level, and a sequence gives one per
             level, coarsest first. None keeps every point, and then uses a cloud's own normals if it has any.
         max_distance: The longest match: "auto", a number, or one per level. "auto" is three voxels.
@@ -85,7 +85,7 @@ def register(
         lambda_geometric: For "colored", the weight of shape against colour, from 0 to 1.
 
     Returns:
-        The pose with its fit and status. Clouds that are empty or far apart raise nothing: check `.status`.
+        The pose with its fit and status. Clouds that are empty or unrelated raise nothing: check `.status`.
 
     Examples:
         >>> import numpy as np
@@ -124,16 +124,13 @@ def register(
 
     if not len(moving) or not len(fixed):
         return stored(_failure(start, 0, Status.NO_OVERLAP, "A cloud has no points."))
+
     # Intensities have no unit, so the radius turns their residuals into lengths.
     cost = Cost(kind, weights, geometric, (1 - geometric) * min(moving.radius, fixed.radius) ** 2)
     automatic = sizes == distances == ["auto"]
     levels = None if automatic else given_levels(moving, fixed, sizes, distances)
-    pair = _Pair(
-        Loop(cost, max_iterations, shortest, callback and (lambda progress: callback(stored(progress)))),
-        moving,
-        fixed,
-        levels,
-    )
+    loop = Loop(cost, max_iterations, shortest, callback and (lambda progress: callback(stored(progress))))
+    pair = _Pair(loop, moving, fixed, levels)
     allowed, insist = (automatic and init is None, False) if is_auto(search) else (bool(search), bool(search))
     return stored(_conclude(pair, Constraints(start, moving.center, moving.radius, locks), allowed, insist))
 
@@ -156,74 +153,74 @@ class _Pair:
     target: Pyramid
     levels: list[Level] | None
 
-    def refine(self, constraints: Constraints, within: float = math.inf, judge: Judge | None = None) -> _Fit:
+    @property
+    def radius(self) -> float:
+        return min(self.source.radius, self.target.radius)
+
+    def refine(self, constraints: Constraints, within: float = math.inf, give_up: GiveUp | None = None) -> _Fit:
         """Run ICP. If some directions prove weak, start again without them, which undoes any slide."""
-        loop, cost, radius = self.loop, self.loop.cost, min(self.source.radius, self.target.radius)
-
-        def give_up(sample: Sample, level: Level, pose: np.ndarray) -> bool:
-            plausible = judge is None or is_evident(sample, level, radius, pose, constraints)
-            return not plausible and not self._spans_no_surface() and judge.is_hopeless(pose)
-
-        def inspect(state: State, level: Level) -> tuple[Buffer, System, Sample]:
-            matches, system = measure(cost, state, level, constraints.center, level.max_distance)
-            return matches, system, Sample(level, matches, system.count, state.pose, cost.method == costs.COLORED, 384)
-
-        def align(constraints: Constraints, **options: Any) -> tuple[State, Level, Buffer, System, Sample]:
-            if self.levels is None:
-                state, level = align_automatically(loop, self.source, self.target, constraints, within, **options)
-            else:
-                state, level = align_as_given(loop, self.levels, constraints, within)
-            return state, level, *inspect(state, level)
-
-        state, level, matches, system, sample = align(constraints, give_up=give_up)
-        if state.status == Status.NO_OVERLAP or not system.count:
-            return _Fit(_failure(constraints.init, loop.iterations, Status.NO_OVERLAP, _APART))
+        loop, cost, weak = self.loop, self.loop.cost, np.zeros((0, 6))
+        state, level = self._align(constraints, within, give_up)
         if state.status == Status.UNRELIABLE:
-            return _Fit(_failure(state.pose, loop.iterations, Status.UNRELIABLE, ""))
-        if cleaned := without_rings(level, sample):
+            return _Fit(_failure(state.pose, loop.iterations, state.status, ""))
+        matches, system, sample = self._inspect(state, level)
+        if state.status == Status.NO_OVERLAP or not system.count:
+            return _Fit(_failure(constraints.init, loop.iterations, Status.NO_OVERLAP, _REASONS[Status.NO_OVERLAP]))
+        if cleaned := degeneracy.without_rings(level, sample):
             state = loop.refine(State(state.pose), constraints, cleaned, loop.level, finest=True)
-            matches, system, sample = inspect(state, level)
-        weakness, basis = None, constraints.basis(state.pose)
-        if cleaned or is_doubtful(cost, sample, system.pivot, basis):
-            weakness = find_weakness(cost, level, matches, state.pose, system, basis)
-        weak, reason = np.zeros((0, 6)), "" if state.status == Status.CONVERGED else _MOVING
-        if weakness is not None:
-            held = align(replace(constraints, held=weakness.held))
-            if weakness.collinear or not slide_was_needed(cost.method, level, state.pose, held[0].pose):
-                weak = name_directions(weakness.twists, system.pivot, constraints.radius)
-                state, level, matches, system, sample = held
-                state = replace(state, status=Status.DEGENERATE)
-                reason = (
-                    f"The surfaces leave {len(weak)} of the six motions free, and the pose has not moved along them."
-                )
+            matches, system, sample = self._inspect(state, level)
+        basis = constraints.basis(state.pose)
+        doubtful = cleaned or degeneracy.is_doubtful(cost, sample, system.pivot, basis)
+        if doubtful and (weakness := degeneracy.find_weakness(cost, level, matches, state.pose, system, basis)):
+            held, held_level = self._align(replace(constraints, held=weakness.held), within)
+            if weakness.collinear or not degeneracy.slide_was_needed(cost.method, level, state.pose, held.pose):
+                weak = degeneracy.name_directions(weakness.twists, system.pivot, constraints.radius)
+                state, level = replace(held, status=Status.DEGENERATE), held_level
+                matches, system, sample = self._inspect(state, level)
+        # A line or a point offers no evidence, and "degenerate" claims nothing of it.
+        linear = len(weak) > 0 and min(self.source.dimensions, self.target.dimensions) < 2
+        evident = linear or is_evident(sample, level, self.radius, state.pose, constraints)
+        return _Fit(self._report(state, level, system, sample, weak), level.size, evident)
 
+    def _align(self, constraints: Constraints, within: float, give_up: GiveUp | None = None) -> tuple[State, Level]:
+        if self.levels is None:
+            return align_automatically(self.loop, self.source, self.target, constraints, within, give_up)
+        return align_as_given(self.loop, self.levels, constraints, within)
+
+    def _inspect(self, state: State, level: Level) -> tuple[Buffer, System, Sample]:
+        cost = self.loop.cost
+        matches, system = measure(cost, state, level, self.source.center, level.max_distance)
+        return matches, system, Sample(level, matches, system.count, state.pose, cost.method == costs.COLORED, 384)
+
+    def _report(self, state: State, level: Level, system: System, sample: Sample, weak: np.ndarray) -> Registration:
         to_pivot = rigid.shift_pivot(system.pivot)
-        information, fitness = to_pivot.T @ system.matrix @ to_pivot, system.count / len(level.source)
-        gaps = np.sort(sample.gaps()[snug_pairs(sample, level, radius)])
-        overlap = min(len(gaps) / max(len(sample), 1) * system.count / min(len(level.source), len(level.target)), 1)
-        figures = overlap, float(gaps[len(gaps) // 2]) if len(gaps) else math.inf, reason
-        result = Registration(
-            state.pose,
-            fitness,
-            system.rmse,
-            state.status,
-            loop.iterations,
-            (information + information.T) / 2,
-            weak,
-            *figures,
+        information = to_pivot.T @ system.matrix @ to_pivot
+        gaps = np.sort(sample.gaps()[snug_pairs(sample, level, self.radius)])
+        return Registration(
+            T_target_source=state.pose,
+            fitness=system.count / len(level.source),
+            rmse=system.rmse,
+            status=state.status,
+            iterations=self.loop.iterations,
+            information=(information + information.T) / 2,
+            weak_directions=weak,
+            overlap=min(len(gaps) / max(len(sample), 1) * system.count / min(len(level.source), len(level.target)), 1),
+            normal_distance=float(gaps[len(gaps) // 2]) if len(gaps) else math.inf,
+            reason=_REASONS[state.status],
         )
-        if len(weak) and self._spans_no_surface():  # and so offers no evidence, and has claimed nothing
-            return _Fit(result, level.size, True)
-        return _Fit(result, level.size, is_evident(sample, level, radius, state.pose, constraints))
-
-    def _spans_no_surface(self) -> bool:
-        return self.source.dimensions < 2 or self.target.dimensions < 2
 
 
 def _conclude(pair: _Pair, constraints: Constraints, may_search: bool, insist: bool) -> Registration:
     """Refine from the start, judge the result, and where allowed, refine the search's pose instead."""
     judge = Judge(pair.source, pair.target, constraints)
-    fit = pair.refine(constraints, judge=judge if may_search else None)
+
+    def give_up(sample: Sample, level: Level, pose: np.ndarray) -> bool:
+        return not is_evident(sample, level, pair.radius, pose, constraints) and judge.is_hopeless(pose)
+
+    # The search needs surfaces. On landmarks and lines, ICP is left to run its course.
+    surfaces = all(len(cloud) > 1000 and cloud.dimensions > 1 for cloud in (pair.source, pair.target))
+    hasty = may_search and surfaces and pair.loop.cost.method != costs.POINT_TO_POINT
+    fit = pair.refine(constraints, give_up=give_up if hasty else None)
     local, status = fit.result.T_target_source, fit.result.status
     if status == Status.NO_OVERLAP and not may_search:
         return fit.result
@@ -238,10 +235,8 @@ def _conclude(pair: _Pair, constraints: Constraints, may_search: bool, insist: b
         reason = "Refining from the start did not reach the pose that fits best. Pass search=True to get that one."
     elif pose is not None:
         result = pair.refine(replace(constraints, init=pose), judge.size).result
-        if (
-            result.status in (Status.CONVERGED, Status.MAX_ITERATIONS)
-            and judge.distance(result.T_target_source, pose) < 2
-        ):
+        settled = result.status in (Status.CONVERGED, Status.MAX_ITERATIONS)
+        if settled and judge.distance(result.T_target_source, pose) < 2:
             return result
         reason = "The surfaces that the clouds share are too plain to hold a pose in place."
     return _failure(constraints.init, pair.loop.iterations, Status.UNRELIABLE, reason)

@@ -1,7 +1,7 @@
 """A cloud at one resolution, with what the costs read from it, and the pyramid of those resolutions."""
 
 import math
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -176,13 +176,18 @@ class Pyramid:
         if self.rounding > 1e-4 * self.radius:  # so that the means of voxels, at least, are not rounded as well
             buffers = [None if buffer is None else cast(buffer, "float64") for buffer in buffers]
         self.points, self.intensities, self._normals = buffers
-        self.dimensions, self._plane = _shape(sample, self.radius)
+        self._sample, (self.dimensions, self._plane) = sample, _shape(sample, self.radius)
         self._origin = self.center + self.radius * _OBLIQUE  # so that no voxel face splits a plane through the centre
         self._neighbors = neighbors
         self._levels: dict[float | None, Surface] = {}
 
     def __len__(self) -> int:
         return self.points.shape[0]
+
+    @cached_property
+    def resolution(self) -> float:
+        """The least size of voxel that does not show the steps to which the coordinates are rounded."""
+        return max(4 * self.rounding, 1.25 * _depth_step(self._sample))
 
     def at(self, voxel_size: float | None) -> Surface:
         """The means of the points in voxels of this size, or for None, the points."""
@@ -269,6 +274,19 @@ def _shape(sample: np.ndarray, radius: float) -> tuple[int, np.ndarray | None]:
     patches -= patches.mean(1, keepdims=True)
     across, along = np.linalg.eigvalsh(patches.mT @ patches).T
     return 2, axes[:, 0] if len(places) > 16 and np.median(across - 0.1 * along) < 0 else None
+
+
+def _depth_step(sample: np.ndarray) -> float:
+    """If one coordinate alone takes few values, as a depth camera's does, the step at a typical point; otherwise 0."""
+    ordered = np.sort(sample.T)
+    steps = np.diff(ordered)
+    steps *= steps > 1e-5 * (ordered[:, -1:] - ordered[:, :1])
+    counts = np.count_nonzero(steps, 1)
+    axis, second, _ = counts.argsort()
+    if not 5 < counts[axis] < counts[second] / 3:
+        return 0.0
+    ends = np.flatnonzero(steps[axis])
+    return float(np.median(steps[axis, ends].repeat(np.diff(ends, prepend=-1))))
 
 
 def _within(buffers: list[Buffer], center: np.ndarray, reach: float) -> list[Buffer]:

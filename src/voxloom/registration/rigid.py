@@ -21,7 +21,7 @@ def host_array(caller: str, name: str, value: Any, wanted: str) -> np.ndarray:
         raise TypeError(f"{caller}: {name} is {value!r}. Pass {wanted}.") from None
 
 
-def as_pose(caller: str, name: str, value: Any, anchor: np.ndarray, tolerance: float = 1e-3) -> np.ndarray:
+def as_pose(caller: str, name: str, value: Any, anchor: np.ndarray) -> np.ndarray:
     """Return a 4 x 4 argument as an exactly rigid matrix that sends the point `anchor` to the same place."""
     if value is None:
         return np.eye(4)
@@ -37,9 +37,9 @@ def as_pose(caller: str, name: str, value: Any, anchor: np.ndarray, tolerance: f
         )
     left, stretch, right = np.linalg.svd(pose[:3, :3])
     error = np.abs(stretch - 1).max()
-    if error > tolerance:
+    if error > 1e-3:
         raise ValueError(
-            f"{caller}: {name} scales or shears by {error:.2g}, and the limit is {tolerance}. "
+            f"{caller}: {name} scales or shears by {error:.2g}, and the limit is 0.001. "
             "Pass a rigid transform, and apply any scale to the points."
         )
     if np.linalg.det(pose[:3, :3]) < 0:

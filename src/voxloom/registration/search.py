@@ -7,6 +7,7 @@ many neighbours in common. That second-order count (Chen et al., SC²-PCR, 2022)
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -30,7 +31,6 @@ _STEPS = 3  # sizes to an octave. They are the same for all clouds, so that one 
 _TOLERANCE = 1.1  # in voxels
 _SLACK = 0.3
 _PARTNERS = 8
-_SEEDS = 96
 
 
 def voxel_size(*clouds: Pyramid) -> float:
@@ -70,22 +70,27 @@ class Matches:
         p, q = (ours[:, :3] - source.center) / self._unit, (theirs[:, :3] - target.center) / self._unit
         self._table = np.c_[p, ours[:, 3:], q, theirs[:, 3:]]
         self._terms = np.c_[_outer(q, p), p, q, np.ones(len(p)), (p * p + q * q).sum(1)].T
-        self._turns = _outer(theirs[:, 3:], ours[:, 3:]).T
+        self._turns = _outer(theirs[:, 3:], ours[:, 3:])
 
-    def propose(self, most: int = _SEEDS) -> np.ndarray:
-        """(H, 4, 4): a pose for each of the strongest groups of matches. Some may be much the same."""
-        count, p, q = len(self._table), self._table[:, :3], self._table[:, 6:9]
-        if count < _PARTNERS:
-            return np.zeros((0, 4, 4))
-        table = from_host(self._table.T.astype(np.float32, order="C"), self._like)
-        ranks = to_host(_consistent_matches(table, slack=_SLACK, partners=_PARTNERS)[0]).astype(int)
+    @cached_property
+    def _groups(self) -> tuple[np.ndarray, np.ndarray]:
+        """Groups of matches that bear each other out, strongest first, and a weight for each member."""
+        count = len(self._table)
+        ranks = np.zeros((count, _PARTNERS), int)
+        if count >= _PARTNERS:
+            table = from_host(self._table.T.astype(np.float32, order="C"), self._like)
+            ranks = to_host(_consistent_matches(table, slack=_SLACK, partners=_PARTNERS)[0]).astype(int)
         shared, partners = ranks // count, count - 1 - ranks % count
         # A match whose best partner is stronger belongs to that one's group, so a large group takes few seeds.
         scores = shared.sum(1) - np.arange(count) / count
         seeds = np.flatnonzero((shared[:, 1] > 0) & (scores >= scores[partners[:, 0]]))
-        seeds = seeds[np.argsort(-scores[seeds])[:most]]
-        groups = np.c_[seeds, partners[seeds]]
-        poses = rigid.fit(p[groups], q[groups], np.c_[shared[seeds, 0], shared[seeds]] ** 2.0)
+        seeds = seeds[np.argsort(-scores[seeds])]
+        return np.c_[seeds, partners[seeds]], np.c_[shared[seeds, 0], shared[seeds]] ** 2.0
+
+    def propose(self, start: int, stop: int) -> np.ndarray:
+        """(H, 4, 4): a pose for each group in this range of ranks. Some may be much the same."""
+        (groups, weights), p, q = self._groups, self._table[:, :3], self._table[:, 6:9]
+        poses = rigid.fit(p[groups[start:stop]], q[groups[start:stop]], weights[start:stop])
         for _ in range(2):
             poses = rigid.fit(p, q, self._weights(poses) + 1e-9)
         poses[:, :3, 3] = poses[:, :3, 3] * self._unit + self._centers[1] - poses[:, :3, :3] @ self._centers[0]
@@ -98,11 +103,15 @@ class Matches:
         return np.count_nonzero(self._weights(poses), 1)
 
     def _weights(self, poses: np.ndarray) -> np.ndarray:
-        # |R p + t - q|², multiplied out, is one product of a row for the pose and a column for the match.
+        # 1 - |R p + t - q|² / 4, multiplied out, is one product of a row for the pose and a column for the match.
         turns, shifts = poses[:, :3, :3].reshape(-1, 9), poses[:, :3, 3]
         back = (shifts[:, None] @ poses[:, :3, :3])[:, 0]
-        squared = np.c_[-2 * turns, 2 * back, -2 * shifts, (shifts * shifts).sum(1), np.ones(len(poses))] @ self._terms
-        return np.maximum(1 - squared / 4, 0) * (np.abs(turns @ self._turns) > 0.7)
+        rows = np.c_[-2 * turns, 2 * back, -2 * shifts, (shifts * shifts).sum(1) - 4, np.ones(len(poses))]
+        weights = (rows / -4) @ self._terms
+        poses_in, matches_in = np.nonzero(weights > 0)
+        parallel = np.abs((turns[poses_in] * self._turns[matches_in]).sum(1)) > 0.7
+        weights[poses_in, matches_in] *= parallel
+        return weights.clip(0, out=weights)
 
 
 def _outer(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -119,5 +128,5 @@ def affinities(clouds: Sequence[PreparedCloud]) -> np.ndarray:
     for i, j in combinations(pyramids, 2):
         size = voxel_size(pyramids[i], pyramids[j]) if sizes[i] != sizes[j] else sizes[i]
         matches = Matches(pyramids[i], pyramids[j], size, 384)
-        scores[i, j] = scores[j, i] = matches.votes(matches.propose(4)).max(initial=0)
+        scores[i, j] = scores[j, i] = matches.votes(matches.propose(0, 4)).max(initial=0)
     return scores

@@ -10,6 +10,7 @@ from voxloom.registration import costs, rigid
 from voxloom.registration.system import System
 
 _DAMPING = 1e-12 * np.eye(6)
+_PATIENCE = 12  # steps, after which even a slight reversal is taken for part of a cycle
 
 
 def units(radius: float) -> np.ndarray:
@@ -80,11 +81,12 @@ class BarzilaiBorwein:
     """
 
     def __init__(self) -> None:
-        self._previous, self._gain, self._ceiling = [0.0] * 6, 1.0, 3.0
+        self._previous, self._gain, self._ceiling, self._steps = [0.0] * 6, 1.0, 3.0, 0
 
     def step(self, proposal: list[float], max_distance: float) -> list[float]:
         before, along = (sum(map(mul, self._previous, other)) for other in (self._previous, proposal))
-        if along < -0.5 * before:
+        self._steps += 1
+        if along < (-0.5 * before if self._steps <= _PATIENCE else 0):
             self._ceiling /= 2
         if before:
             gain = self._gain * before / (before - along) if along < before else 1.5 * self._gain
@@ -116,6 +118,11 @@ class Constraints:
     def complete(self) -> bool:
         return not self.locks and self.held is None
 
+    def is_within(self, pose: np.ndarray, degrees: float, radii: float) -> bool:
+        """Whether a pose has turned, and moved the centre, by less than this from `init`."""
+        shift = math.dist(rigid.moved(pose, self.center), rigid.moved(self.init, self.center))
+        return shift < radii * self.radius and rigid.angle_between(pose, self.init) < math.radians(degrees)
+
     def basis(self, pose: np.ndarray) -> np.ndarray:
         """(6, n): twists that span the allowed steps, each moving the cloud by about a unit of length."""
         scale = units(self.radius)
@@ -141,6 +148,9 @@ class Constraints:
         if shifts := [axis - 3 for axis in self.locks if axis >= 3]:
             pose[shifts, 3] = self.init[shifts, 3]
         return pose
+
+    def nearest_allowed(self, pose: np.ndarray) -> np.ndarray:
+        return self.advance(pose, rigid.moved(pose, self.center), np.zeros(6))
 
     def _angles(self, pose: np.ndarray) -> np.ndarray:
         return rigid.to_euler(pose[:3, :3] @ self.init[:3, :3].T)

@@ -17,29 +17,19 @@ import numpy as np
 from voxloom.registration import costs, rigid, search
 from voxloom.registration.clouds import side_by_side
 from voxloom.registration.correspondences import Level, Sample
-from voxloom.registration.icp import Loop, State
+from voxloom.registration.icp import REACH, Loop, State
 from voxloom.registration.options import Robust
 from voxloom.registration.pyramid import Pyramid, Surface, from_host, to_host
 from voxloom.registration.solver import Constraints
 from voxloom.registration.system import Cost
 
-# How far a pose has moved from its start, in degrees and radii. The last is the reach of ICP.
-_TINY, _SLIGHT, _NEAR = (3, 0.05), (10, 0.15), (35, 0.6)
+_TINY, _SLIGHT = (3, 0.05), (10, 0.15)  # how far a pose has moved from its start, in degrees and radii
 _PARALLEL = 0.85  # the cosine between normals that agree
 _GOOD, _FAIR, _HOPELESS = 0.55, 0.45, 0.33  # qualities
+_LEAST_SCORE, _CLEAR_SCORE = 0.335, 0.53
+_ROUNDS = ((0, 48), (48, 360))  # of proposals. In a scene that repeats, the right one may rank low
+_MANY_VOTES = 150
 _RIVALS = 6
-
-
-def _stays_within(limit: tuple[float, float], pose: np.ndarray, constraints: Constraints) -> bool:
-    shift = math.dist(rigid.moved(pose, constraints.center), rigid.moved(constraints.init, constraints.center))
-    return (
-        rigid.angle_between(pose, constraints.init) < math.radians(limit[0]) and shift < limit[1] * constraints.radius
-    )
-
-
-def is_near(pose: np.ndarray, constraints: Constraints) -> bool:
-    """Whether the pose lies within the reach of ICP, where the start itself chooses among poses that fit alike."""
-    return _stays_within(_NEAR, pose, constraints)
 
 
 def snug_pairs(sample: Sample, level: Level, radius: float) -> np.ndarray:
@@ -55,7 +45,7 @@ def is_evident(sample: Sample, level: Level, radius: float, pose: np.ndarray, co
     snug = snug_pairs(sample, level, radius) & (same | (sample.cosines > _PARALLEL)) & (abs(sample.contrasts) < 0.1)
     share = _least_share(sample.normals[0].T, snug, sample.source_normals.T, 1.0)
     unrivalled = share > (0.9 if sample.gradients is None else 0.5)  # the search knows nothing of colours
-    return share > 0.3 and _stays_within(_NEAR if unrivalled else _SLIGHT if share > 0.5 else _TINY, pose, constraints)
+    return share > 0.3 and constraints.is_within(pose, *(REACH if unrivalled else _SLIGHT if share > 0.5 else _TINY))
 
 
 def _least_share(normals: np.ndarray, weights: np.ndarray, among: np.ndarray, all_weights: np.ndarray | float) -> float:
@@ -86,7 +76,12 @@ class Candidate:
 
     @property
     def score(self) -> float:
-        return self.quality * ((self.votes + 10) / 200) ** 0.15 * min(self.overlap / 0.3, 1) ** 0.4
+        return self.quality * ((self.votes + 10) / 200) ** 0.15 * min(self.overlap / 0.33, 1) ** 0.7
+
+    def beats(self, other: "Candidate") -> bool:
+        """The weaker the evidence, the wider the margin must be. Votes alone never decide between perfect fits."""
+        seen = self.quality > 1.03 * other.quality or self.overlap > 1.03 * other.overlap
+        return bool(seen and self.score > other.score * np.interp(self.score, (0.52, 0.66, 0.75), (1.27, 1.1, 1.07)))
 
 
 class Judge:
@@ -113,51 +108,45 @@ class Judge:
 
     def accepts(self, pose: np.ndarray, degenerate: bool) -> bool:
         """Whether the surfaces and the start together leave no call to look for rivals."""
-        if not is_near(pose, self._constraints):
+        if not self._constraints.is_within(pose, *REACH):
             return False
         found = self.weigh(pose)
         if degenerate or self.distance(pose, self._constraints.init) < 1.5:
             return found.quality > _FAIR and found.overlap > 0.1
-        return found.quality > _GOOD and found.overlap > 0.2 and _stays_within(_SLIGHT, pose, self._constraints)
+        needed = _FAIR if found.overlap > 0.95 else _GOOD
+        return found.quality > needed and found.overlap > 0.2 and self._constraints.is_within(pose, *_SLIGHT)
 
     def choose(self, local: np.ndarray | None, slack: float) -> tuple[np.ndarray | None, str]:
         """Return the one pose that the data bear out, or else None and the reason.
 
         That is `local` itself, where refinement led from the start, unless the best lies over `slack` from it.
         """
-        matches = search.Matches(*self._clouds, self.size)
-        proposed = self._promising(matches)
-        poses = self._distinct(
-            np.array([self._polished(pose) for pose in ([] if local is None else [local]) + proposed])
-        )
-        if not len(poses):
+        matches, found = search.Matches(*self._clouds, self.size), []
+        for ranks in _ROUNDS:
+            proposed = self._promising(matches, matches.propose(*ranks))
+            poses = [self._polished(pose) for pose in ([] if found or local is None else [local]) + proposed]
+            for pose in self._distinct([candidate.pose for candidate in found] + poses)[len(found) :]:
+                found.append(replace(self.weigh(pose), votes=int(matches.votes(pose[None])[0])))
+            if any(candidate.score > _CLEAR_SCORE and candidate.votes > _MANY_VOTES for candidate in found):
+                break
+        if not found:
             return None, "The clouds have too few features in common to suggest a pose."
-        ranked = [replace(self.weigh(pose), votes=votes) for pose, votes in zip(poses, matches.votes(poses))]
-        favored = ranked[0] if local is not None and is_near(ranked[0].pose, self._constraints) else None
-        ranked.sort(key=lambda candidate: -candidate.score)
-        best = ranked[0]
-        if favored is not None and favored.quality > _GOOD and not self._beats(best, favored):
-            best = favored
-        elif best.score < 0.42:
-            return (
-                None,
-                f"No pose makes the surfaces agree: the best has {best.overlap:.0%} of them touch, but by chance.",
-            )
-        elif len(ranked) > 1 and not self._beats(best, ranked[1]):
-            angle = np.degrees(rigid.angle_between(best.pose, ranked[1].pose))
-            return None, f"Another pose, turned by {angle:.0f}°, fits about as well: the scene repeats or is symmetric."
+        best, *rivals = sorted(found, key=lambda candidate: -candidate.score)
+        near = local is not None and self._constraints.is_within(found[0].pose, *REACH)
+        if near and found[0].quality > _GOOD and not best.beats(found[0]):
+            best = found[0]
+        else:
+            if _LEAST_SCORE - 0.01 < best.score < _CLEAR_SCORE:
+                best, *rivals = sorted(self._sharpened([best, *rivals[:2]]), key=lambda candidate: -candidate.score)
+            if best.score < _LEAST_SCORE:
+                return None, "No pose makes the surfaces agree better than chance would. The clouds may not overlap."
+            if rivals and not best.beats(rivals[0]):
+                return None, "Two different poses fit about equally well, as in a scene that is symmetric or repeats."
         if local is not None and self.distance(local, best.pose) < 2:
             close = self.distance(local, best.pose) < max(0.4, slack / self.size)
             if close or self.weigh(local).quality > 0.9 * best.quality:
                 return local, ""
         return best.pose, ""
-
-    @staticmethod
-    def _beats(one: Candidate, other: Candidate) -> bool:
-        """The weaker the evidence, the wider the margin must be. Votes alone never decide between perfect fits."""
-        margin = np.interp(one.score, (0.42, 0.5, 0.65), (1.3, 1.2, 1.1))
-        shown = one.quality > 1.03 * other.quality or one.overlap > 1.03 * other.overlap
-        return shown and one.score > margin * other.score
 
     def weigh(self, pose: np.ndarray) -> Candidate:
         """Pair a sample of each cloud with the nearest points of the other, and ask three things of the pairs."""
@@ -191,16 +180,13 @@ class Judge:
         places = self._places(np.array([a, b]), 64)[:, :, :3]
         return math.sqrt(np.square(places[0] - places[1]).sum(1).mean()) / self.size
 
-    def _promising(self, matches: search.Matches) -> list[np.ndarray]:
-        """The few proposals that are worth polishing: those with most votes, and those that seem to fit best."""
-        poses, constraints = matches.propose(), self._constraints
-        if constraints.locks:
-            poses = np.array(
-                [constraints.advance(pose, rigid.moved(pose, constraints.center), np.zeros(6)) for pose in poses]
-            )
+    def _promising(self, matches: search.Matches, poses: np.ndarray) -> list[np.ndarray]:
+        """The few proposals that are worth polishing, going by their votes and by a glance at how they fit."""
         if not len(poses):
             return []
-        poses = self._distinct(poses[np.argsort(-matches.votes(poses), kind="stable")])
+        if self._constraints.locks:
+            poses = np.array([self._constraints.nearest_allowed(pose) for pose in poses])
+        poses = np.array(self._distinct(list(poses[np.argsort(-matches.votes(poses), kind="stable")])))
         votes, places = matches.votes(poses), self._places(poses, 192)
         theirs = self._nearest(1 - self._smaller, places[:, :, :3].reshape(-1, 3), 1.5 * self.size).reshape(
             *places.shape[:2], -1
@@ -213,6 +199,12 @@ class Judge:
         worth = (fits[order] > 0.6 * fits[order[0]]) | (votes[order] > votes[order[0]] / 3)
         return list(poses[order[worth]])
 
+    def _sharpened(self, candidates: list[Candidate]) -> list[Candidate]:
+        """Measure quality again in voxels of half the size. A true pose keeps it, and a likeness of chance fades."""
+        finer = Judge(*self._clouds, self._constraints)
+        finer.size = self.size / 2
+        return [replace(each, quality=finer.weigh(finer._polished(each.pose)).quality) for each in candidates]
+
     def _polished(self, pose: np.ndarray) -> np.ndarray:
         table, (source, target) = self._sample(0, pose, 800), self._surfaces
         points, normals = (from_host(part, source.points, same_type=True) for part in (table[:, :3], table[:, 3:6]))
@@ -220,18 +212,18 @@ class Judge:
         loop = Loop(Cost(costs.GICP, Robust(costs.GEMAN_MCCLURE)), 12, None, None)
         return loop.refine(State(pose, robust_scale=self.size / 2), self._constraints, level, 0).pose
 
-    def _distinct(self, poses: np.ndarray) -> np.ndarray:
+    def _distinct(self, poses: list[np.ndarray]) -> list[np.ndarray]:
         """Those of the poses that lie over three voxels from every one kept before."""
         if not len(poses):
             return poses
-        places = self._places(poses, 64)[:, :, :3]
+        places = self._places(np.array(poses), 64)[:, :, :3]
         places = ((places - places[0, 0]) / self.size).reshape(len(poses), -1)
         squares = _dot(places, places)
         alike, kept = squares[:, None] + squares - 2 * places @ places.T < 3 * places.shape[1], []
         for number in range(len(poses)):
             if not alike[number, kept].any():
                 kept.append(number)
-        return poses[kept]
+        return [poses[number] for number in kept]
 
     def _places(self, poses: np.ndarray, count: int) -> np.ndarray:
         """(H, count, 6): where each pose puts some points and normals of the smaller cloud, in the other's frame."""
