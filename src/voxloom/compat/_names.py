@@ -20,7 +20,7 @@ EXTENSIONS = {
         "mmcv._ext": "extensions.mmcv",
         # These three only wrap operators, and call CUDA whatever the tensors' device.
         "mmcv.ops.furthest_point_sample": "mmcv.ops.points_sampler",
-        "mmcv.ops.knn": "mmcv.ops.searches",
+        "mmcv.ops.knn": "extensions.mmcv.knn",
         "mmcv.ops.points_in_boxes": "extensions.mmcv.points_in_boxes",
     },
     "open3d": {

@@ -113,6 +113,14 @@ def test_searches(device):
         assert chosen.tolist() == [[0, row] for row in apart[:, 0].argmax(1).tolist()]
 
 
+def test_searches_among_wider_points(device, monkeypatch):
+    monkeypatch.setattr("voxloom.compat.extensions.mmcv.knn._DISTANCES_AT_ONCE", 200)
+    points, centres = torch.rand(2, 30, 5, device=device), torch.rand(2, 7, 5, device=device)
+    distances, indices = (centres[:, :, None] - points[:, None]).norm(dim=3).sort()
+    assert_close(ops.three_nn(centres, points), (distances[..., :3], indices[..., :3].int()))
+    assert ops.knn(32, points.mT, centres.mT, True).tolist() == functional.pad(indices, (0, 2)).mT.tolist()
+
+
 def test_gathers(device):
     features, weight = torch.randn(2, 4, 9, device=device, requires_grad=True), torch.rand(2, 5, 3, device=device)
     indices = torch.randint(9, (2, 5, 3), device=device).int()

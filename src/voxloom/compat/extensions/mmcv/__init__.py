@@ -5,6 +5,7 @@ mmcv's own Python allocates most results and passes them in to be filled, along 
 
 from voxloom.compat._unsupported import others_unsupported
 from voxloom.compat.extensions.mmcv.boxes import *  # noqa: F403
+from voxloom.compat.extensions.mmcv.knn import *  # noqa: F403
 from voxloom.compat.extensions.mmcv.losses import *  # noqa: F403
 from voxloom.compat.extensions.mmcv.points import *  # noqa: F403
 from voxloom.compat.extensions.mmcv.points_in_boxes import *  # noqa: F403

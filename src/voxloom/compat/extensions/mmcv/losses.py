@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid, pad
 
 from voxloom.compat.extensions.mmcv._backward import fill_gradients
-from voxloom.compat.extensions.mmcv.points import knn_forward
+from voxloom.compat.extensions.mmcv.knn import knn_forward
 from voxloom.compat.mmcv.ops import gather_points
 
 __all__ = [

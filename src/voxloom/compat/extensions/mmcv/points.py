@@ -8,7 +8,7 @@ from torch import Tensor
 from voxloom.compat._pointnet2 import weighted_scatter
 from voxloom.compat.extensions.mmcv._backward import fill_gradients
 from voxloom.compat.mmcv import ops
-from voxloom.neighbors.items import item_clouds, nearest_in_items, weighted_gather
+from voxloom.neighbors.items import weighted_gather
 from voxloom.primitives import CSR, Adjacency, spmm
 
 __all__ = [
@@ -21,13 +21,11 @@ __all__ = [
     "gather_points_forward",
     "group_points_backward",
     "group_points_forward",
-    "knn_forward",
     "stack_ball_query_forward",
     "stack_group_points_backward",
     "stack_group_points_forward",
     "three_interpolate_backward",
     "three_interpolate_forward",
-    "three_nn_forward",
 ]
 
 
@@ -49,19 +47,6 @@ def stack_ball_query_forward(
     new_xyz: Tensor, new_counts: Tensor, xyz: Tensor, counts: Tensor, idx: Tensor, max_radius: float, nsample: int
 ) -> None:
     idx.copy_(ops.ball_query(0, max_radius, nsample, xyz, new_xyz, counts, new_counts))
-
-
-def knn_forward(xyz: Tensor, new_xyz: Tensor, idx: Tensor, dist2: Tensor, **sizes: int) -> None:
-    points, queries = item_clouds("knn", xyz=xyz, center_xyz=new_xyz)
-    squared, indices = nearest_in_items(points, queries, idx.shape[2], root=False)
-    idx.copy_(indices)
-    dist2.copy_(squared)
-
-
-def three_nn_forward(target: Tensor, source: Tensor, dist2: Tensor, idx: Tensor, **sizes: int) -> None:
-    knn_forward(source, target, idx, dist2)
-    if dist2.dtype == torch.float64:  # mmcv's filler for a missing neighbour, which is inf in narrower types
-        dist2.clamp_(max=1e40)
 
 
 def three_interpolate_forward(features: Tensor, idx: Tensor, weight: Tensor, out: Tensor, **sizes: int) -> None:

@@ -17,9 +17,7 @@ __all__ = [
     "batch_grid_subsampling",
     "build_spatial_hash_table",
     "continuous_conv",
-    "continuous_conv_backprop_filter",
     "continuous_conv_transpose",
-    "continuous_conv_transpose_backprop_filter",
     "fixed_radius_search",
     "furthest_point_sampling",
     "grid_subsampling",
@@ -45,6 +43,7 @@ __all__ = [
 
 _Parameter = inspect.Parameter
 _NAME = _Parameter("name", _Parameter.POSITIONAL_OR_KEYWORD, default=None)
+_DEBUG = _Parameter("debug", _Parameter.POSITIONAL_OR_KEYWORD, default=False)
 _OUTPUT_TYPE = _Parameter("output_type", _Parameter.POSITIONAL_OR_KEYWORD, default=tf.float32)
 
 # These may be tensors too, but plain numbers are better left alone: a tensor would round them to float32.
@@ -84,7 +83,7 @@ def _operator(function: Callable[..., Any], parameters: list[_Parameter] | None 
     return operator
 
 
-def _convolution(function: Callable[..., Array]) -> Callable[..., Array]:
+def _convolution(function: Callable[..., Array], *ignored: _Parameter) -> Callable[..., Array]:
     """Open3D's TensorFlow convolutions have `output_type` as their first option, no `allow_tf32`, and align corners."""
     parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "allow_tf32"]
     arrays = [p for p in parameters if p.default is p.empty]
@@ -92,13 +91,13 @@ def _convolution(function: Callable[..., Array]) -> Callable[..., Array]:
     defaults = {p.name: p.default for p in options}
 
     @wraps(function)
-    def typed(*, output_type: str = "float32", **given: Any) -> Array:
+    def typed(*, output_type: str = "float32", debug: bool = False, **given: Any) -> Array:
         check_choice(function.__name__, "output_type", output_type, ("float32", "bfloat16", "float64", "float16"))
         if tf.as_dtype(output_type).size > given["inp_features"].dtype.size:  # no sum is rounded to the narrower type
             given = {k: tf.cast(v, output_type) if k in ("filters", "inp_features") else v for k, v in given.items()}
         return tf.cast(function(**defaults | given), output_type)
 
-    return _operator(typed, [*arrays, _OUTPUT_TYPE, *options])
+    return _operator(typed, [*arrays, _OUTPUT_TYPE, *options, *ignored])
 
 
 @_operator
@@ -130,7 +129,7 @@ sparse_conv_backprop_filter = _convolution(_conv.sparse_conv_backprop_filter)
 sparse_conv_transpose = _convolution(_conv.sparse_conv_transpose)
 sparse_conv_transpose_backprop_filter = _convolution(_conv.sparse_conv_transpose_backprop_filter)
 continuous_conv = _convolution(_continuous.continuous_conv)
-continuous_conv_transpose = _convolution(_continuous.continuous_conv_transpose)
+continuous_conv_transpose = _convolution(_continuous.continuous_conv_transpose, _DEBUG)
 invert_neighbors_list = _operator(_conv.invert_neighbors_list)
 reduce_subarrays_sum = _operator(_conv.reduce_subarrays_sum)
 voxel_pooling = _operator(_voxel_pooling.voxel_pooling)
