@@ -7,7 +7,6 @@ many neighbours in common. That second-order count (Chen et al., SC²-PCR, 2022)
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -25,7 +24,7 @@ from voxloom.runtime.dispatch import Kernel
 # Each row holds its highest ranks, highest first, and then zeros.
 _consistent_matches = Kernel("consistent_matches", "voxloom.registration.{}.consensus")
 
-MATCHES = 2048
+_MATCHES = 2048
 _VOXELS = (300, 3800, 400_000)  # the least and the best for the smaller cloud, and the most for the larger
 _STEPS = 3  # sizes to an octave. They are the same for all clouds, so that one cloud's descriptors serve many pairs
 _TOLERANCE = 1.1  # in voxels
@@ -53,14 +52,19 @@ def _size_for(cloud: Pyramid, voxels: int) -> float:
 
 
 class Matches:
-    """The least flat points of the smaller cloud, each paired with the point of the other that looks most like it."""
+    """The least flat points of the smaller cloud, each paired with the point of the other that looks most like it.
 
-    def __init__(self, source: Pyramid, target: Pyramid, size: float, count: int = MATCHES) -> None:
+    With a `stride`, only every so-many-th is taken, and stands for that many.
+    """
+
+    def __init__(self, source: Pyramid, target: Pyramid, size: float, stride: int = 1) -> None:
         swapped = len(source.at(size)) > len(target.at(size))
         smaller, larger = (target, source) if swapped else (source, target)
         descriptors = describe(smaller, size)
         flatness = np.square(to_host(descriptors[:, BINS[0] + BINS[1] :: sum(BINS)])).sum(1)
-        rows = np.sort(np.argsort(flatness, kind="stable")[:count])
+        rows = np.sort(np.argsort(flatness, kind="stable")[:_MATCHES])
+        self._stride = min(stride, max(stride * len(rows) // _MATCHES, 1))
+        rows = rows[:: self._stride]
         found = nearest_features(descriptors[from_host(rows, descriptors)], describe(larger, size))
         ours, theirs = smaller.at(size).table[rows, :6], larger.at(size).table[to_host(found).astype(int), :6]
         if swapped:
@@ -72,25 +76,20 @@ class Matches:
         self._terms = np.c_[_outer(q, p), p, q, np.ones(len(p)), (p * p + q * q).sum(1)].T
         self._turns = _outer(theirs[:, 3:], ours[:, 3:])
 
-    @cached_property
-    def _groups(self) -> tuple[np.ndarray, np.ndarray]:
-        """Groups of matches that bear each other out, strongest first, and a weight for each member."""
-        count = len(self._table)
-        ranks = np.zeros((count, _PARTNERS), int)
-        if count >= _PARTNERS:
-            table = from_host(self._table.T.astype(np.float32, order="C"), self._like)
-            ranks = to_host(_consistent_matches(table, slack=_SLACK, partners=_PARTNERS)[0]).astype(int)
+    def propose(self, most: int) -> np.ndarray:
+        """(H, 4, 4): a pose for each of the strongest groups of matches. Some may be much the same."""
+        count, p, q = len(self._table), self._table[:, :3], self._table[:, 6:9]
+        if count < _PARTNERS:
+            return np.zeros((0, 4, 4))
+        table = from_host(self._table.T.astype(np.float32, order="C"), self._like)
+        ranks = to_host(_consistent_matches(table, slack=_SLACK, partners=_PARTNERS)[0]).astype(int)
         shared, partners = ranks // count, count - 1 - ranks % count
         # A match whose best partner is stronger belongs to that one's group, so a large group takes few seeds.
         scores = shared.sum(1) - np.arange(count) / count
         seeds = np.flatnonzero((shared[:, 1] > 0) & (scores >= scores[partners[:, 0]]))
-        seeds = seeds[np.argsort(-scores[seeds])]
-        return np.c_[seeds, partners[seeds]], np.c_[shared[seeds, 0], shared[seeds]] ** 2.0
-
-    def propose(self, start: int, stop: int) -> np.ndarray:
-        """(H, 4, 4): a pose for each group in this range of ranks. Some may be much the same."""
-        (groups, weights), p, q = self._groups, self._table[:, :3], self._table[:, 6:9]
-        poses = rigid.fit(p[groups[start:stop]], q[groups[start:stop]], weights[start:stop])
+        seeds = seeds[np.argsort(-scores[seeds])[:most]]
+        groups = np.c_[seeds, partners[seeds]]
+        poses = rigid.fit(p[groups], q[groups], np.c_[shared[seeds, 0], shared[seeds]] ** 2.0)
         for _ in range(2):
             poses = rigid.fit(p, q, self._weights(poses) + 1e-9)
         poses[:, :3, 3] = poses[:, :3, 3] * self._unit + self._centers[1] - poses[:, :3, :3] @ self._centers[0]
@@ -100,7 +99,7 @@ class Matches:
         """(H,): how many matches each of the poses (H, 4, 4) brings together."""
         poses = poses.copy()
         poses[:, :3, 3] = (poses[:, :3, 3] + poses[:, :3, :3] @ self._centers[0] - self._centers[1]) / self._unit
-        return np.count_nonzero(self._weights(poses), 1)
+        return np.count_nonzero(self._weights(poses), 1) * self._stride
 
     def _weights(self, poses: np.ndarray) -> np.ndarray:
         # 1 - |R p + t - q|² / 4, multiplied out, is one product of a row for the pose and a column for the match.
@@ -127,6 +126,6 @@ def affinities(clouds: Sequence[PreparedCloud]) -> np.ndarray:
     sizes, scores = {number: voxel_size(cloud) for number, cloud in pyramids.items()}, np.zeros((len(clouds),) * 2)
     for i, j in combinations(pyramids, 2):
         size = voxel_size(pyramids[i], pyramids[j]) if sizes[i] != sizes[j] else sizes[i]
-        matches = Matches(pyramids[i], pyramids[j], size, 384)
-        scores[i, j] = scores[j, i] = matches.votes(matches.propose(0, 4)).max(initial=0)
+        matches = Matches(pyramids[i], pyramids[j], size, 5)
+        scores[i, j] = scores[j, i] = matches.votes(matches.propose(4)).max(initial=0)
     return scores

@@ -27,8 +27,9 @@ _TINY, _SLIGHT = (3, 0.05), (10, 0.15)  # how far a pose has moved from its star
 _PARALLEL = 0.85  # the cosine between normals that agree
 _GOOD, _FAIR, _HOPELESS = 0.55, 0.45, 0.33  # qualities
 _LEAST_SCORE, _CLEAR_SCORE = 0.335, 0.53
-_ROUNDS = ((0, 48), (48, 360))  # of proposals. In a scene that repeats, the right one may rank low
-_MANY_VOTES = 150
+# The stride of the matches, and how many poses they propose. A glance settles most pairs, which have many votes. In
+# a scene that repeats, the right pose may rank low.
+_ROUNDS, _MANY_VOTES = ((3, 40), (1, 360)), 200
 _RIVALS = 6
 
 
@@ -121,12 +122,13 @@ class Judge:
 
         That is `local` itself, where refinement led from the start, unless the best lies over `slack` from it.
         """
-        matches, found = search.Matches(*self._clouds, self.size), []
-        for ranks in _ROUNDS:
-            proposed = self._promising(matches, matches.propose(*ranks))
-            poses = [self._polished(pose) for pose in ([] if found or local is None else [local]) + proposed]
-            for pose in self._distinct([candidate.pose for candidate in found] + poses)[len(found) :]:
-                found.append(replace(self.weigh(pose), votes=int(matches.votes(pose[None])[0])))
+        found: list[Candidate] = []
+        for stride, proposals in _ROUNDS:
+            matches, known = search.Matches(*self._clouds, self.size, stride), [candidate.pose for candidate in found]
+            fresh = self._distinct(known + self._promising(matches, proposals))[len(known) :]
+            fresh = [self._polished(pose) for pose in ([] if found or local is None else [local]) + fresh]
+            found += map(self.weigh, self._distinct(known + fresh)[len(known) :])
+            found = [replace(each, votes=int(matches.votes(each.pose[None])[0])) for each in found]
             if any(candidate.score > _CLEAR_SCORE and candidate.votes > _MANY_VOTES for candidate in found):
                 break
         if not found:
@@ -180,8 +182,9 @@ class Judge:
         places = self._places(np.array([a, b]), 64)[:, :, :3]
         return math.sqrt(np.square(places[0] - places[1]).sum(1).mean()) / self.size
 
-    def _promising(self, matches: search.Matches, poses: np.ndarray) -> list[np.ndarray]:
+    def _promising(self, matches: search.Matches, proposals: int) -> list[np.ndarray]:
         """The few proposals that are worth polishing, going by their votes and by a glance at how they fit."""
+        poses = matches.propose(proposals)
         if not len(poses):
             return []
         if self._constraints.locks:
