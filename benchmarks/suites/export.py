@@ -37,7 +37,7 @@ def case(name: str, *, native: bool = False, device: str = "cpu", dtype: torch.d
     with torch.device(device):
         indices, features = indices.to(device), torch.randn(len(indices), networks.INPUTS, dtype=dtype)
         network = NETWORKS[name](drop_in)
-        network = (networks.native_twin(network) if native else network).to(dtype).eval()
+        network = (networks.native_twin(network) if native else network).to(dtype)
 
     def tensor(rows: slice, spconv: Any = drop_in) -> Any:
         if native:
@@ -49,6 +49,12 @@ def case(name: str, *, native: bool = False, device: str = "cpu", dtype: torch.d
         y = network(tensor(slice(None), spconv))
         return getattr(y, "features", y)
 
+    for layer in network.modules():  # with the first statistics, the input would fade away within a few layers
+        if isinstance(layer, torch.nn.BatchNorm1d):
+            layer.momentum = 1.0
+    with torch.no_grad():
+        network(tensor(slice(None, 5000)))
+    network.eval()
     inputs = features, indices[:, 1:].contiguous(), indices[:, 0].contiguous()
     return Case(network, tensor(slice(1000)), inputs, call)
 

@@ -61,7 +61,7 @@ def for_minkowski(features, coords, batch):
 
 
 def unet():
-    return trained(vl.nn.SparseUNet(4, 5, channels=(8, 8, 16)))
+    return trained(vl.nn.SparseUNet(4, 5, channels=(8, 16)))
 
 
 def windows():

@@ -70,6 +70,21 @@ def test_from_points_to_a_map(tmp_path):
     assert_as_eager(run(*other), network, *other)
 
 
+def test_plain_inputs_beside_a_cloud(tmp_path):
+    """A pose keeps its shape, and an index its meaning, while the clouds change."""
+
+    def forward(_, x, pose, rows):
+        return x.features[rows, :3] @ pose[:3, :3], x.dense((2, 4, *networks.GRID))[0]
+
+    def arguments(rows):
+        arrays = cloud(rows)
+        others = torch.randn(4, 4), torch.arange(len(arrays[0])).repeat(2)
+        return (*arrays, *others), (networks.for_minkowski(*arrays), *others)
+
+    network, (arrays, other) = Function(forward), arguments(90)
+    assert_as_eager(exported(network, arguments(40)[1], tmp_path)(*arrays), network, *other)
+
+
 def test_bad_input_fails_with_its_cause(tmp_path):
     features, coords, batch = cloud(50)
     run = exported(vl.nn.SubMConv(4, 2), native(features, coords, batch, shape=networks.GRID, batch_size=2), tmp_path)

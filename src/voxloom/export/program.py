@@ -1,6 +1,7 @@
 """Tracing a network, planning included, for any number of rows."""
 
 import operator
+from collections.abc import Container
 from typing import Any
 
 import torch
@@ -34,26 +35,40 @@ def to_program(module: nn.Module, example: Any) -> ExportedProgram:
 
 
 def trace(caller: str, module: nn.Module, interface: Interface) -> ExportedProgram:
-    from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode  # slow to import
-
     for name, layer in module.named_modules():
         if layer.training and isinstance(layer, (BatchNormBase, DropoutBase)):
             raise ValueError(f"{caller}: {name or 'the module'} is in training mode. Call module.eval() first.")
-    inputs = tuple(_stand_in(tensor, name in interface.sparse) for name, tensor in interface.inputs.items())
-    free = tuple({0: Dim.AUTO} if tensor.ndim else None for tensor in inputs)
-    try:
-        with torch.no_grad():
-            program = torch.export.export(interface.around(module), inputs, dynamic_shapes=free, strict=False)
-    except GuardOnDataDependentSymNode as error:
+    lengths = {name: len(tensor) for name, tensor in interface.inputs.items() if tensor.ndim}
+    cloud = interface.sparse or [name for name in lengths if lengths[name] == max(lengths.values())]
+    program = _export(caller, module, interface, lengths)
+    if guarded := _guarded_rows(program, interface):
+        for name in set(guarded) & set(cloud):
+            raise ValueError(f"{caller}: the module branches on a row count: {guarded[name]}. {_ANY_CLOUD}")
+        program = _export(caller, module, interface, lengths.keys() - guarded.keys())  # such as a pose that is sliced
+    if fixed := [name for name in cloud if name not in free_rows(program, interface)]:
         raise ValueError(
-            f"{caller}: the module reads a row count or a tensor's value in Python, as shown above. {_ANY_CLOUD}"
-        ) from error
-    _require_free_rows(caller, program, interface)
+            f"{caller}: the module works only for the rows that the example has in {fixed[0]}. "
+            "Write x.shape[0] in place of len(x), and give an example of two or more rows."
+        )
     _drop_idle_checks(program)
     _flatten_state(program)
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # the user's folders and source
     return program
+
+
+def _export(caller: str, module: nn.Module, interface: Interface, free: Container[str]) -> ExportedProgram:
+    from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode  # slow to import
+
+    inputs = tuple(_stand_in(tensor, name in interface.sparse) for name, tensor in interface.inputs.items())
+    shapes = tuple({0: Dim.AUTO} if name in free else None for name in interface.inputs)
+    try:
+        with torch.no_grad():
+            return torch.export.export(interface.around(module), inputs, dynamic_shapes=shapes, strict=False)
+    except GuardOnDataDependentSymNode as error:
+        raise ValueError(
+            f"{caller}: the module reads a row count or a tensor's value in Python, as shown above. {_ANY_CLOUD}"
+        ) from error
 
 
 def _stand_in(tensor: torch.Tensor, sparse: bool) -> torch.Tensor:
@@ -92,15 +107,11 @@ def free_rows(program: ExportedProgram, interface: Interface) -> dict[str, Any]:
     return {name: size for name, size in rows.items() if isinstance(size, torch.SymInt) and size.node.expr.free_symbols}
 
 
-def _require_free_rows(caller: str, program: ExportedProgram, interface: Interface) -> None:
-    """PyTorch takes whichever branch the example's row count leads to, and notes that as a guard."""
-    free = free_rows(program, interface)
-    if fixed := [name for name in (interface.sparse if free else interface.inputs) if name not in free]:
-        raise ValueError(
-            f"{caller}: the module works only for the rows that the example has in {fixed[0]}. "
-            "Write x.shape[0] in place of len(x), and give an example of two or more rows."
-        )
-    sizes = next(iter(free.values())).node.shape_env
-    for guard in sizes.guards:
-        if sizes.replace(guard.expr).free_symbols:
-            raise ValueError(f"{caller}: the module branches on a row count: {guard.sloc}. {_ANY_CLOUD}")
+def _guarded_rows(program: ExportedProgram, interface: Interface) -> dict[str, str]:
+    """The inputs on whose length the module branched, and where. PyTorch follows the example, and notes a guard."""
+    return {
+        name: str(guard.sloc)
+        for name, size in free_rows(program, interface).items()
+        for guard in size.node.shape_env.guards
+        if size.node.expr.free_symbols & size.node.shape_env.replace(guard.expr).free_symbols
+    }

@@ -9,6 +9,7 @@ from voxloom.compat.MinkowskiEngine._lattice import Lattice
 from voxloom.compat.MinkowskiEngine._modes import SparseTensorQuantizationMode
 from voxloom.compat.MinkowskiEngine.MinkowskiCoordinateManager import CoordinateManager, CoordinateMapKey
 from voxloom.compat.MinkowskiEngine.MinkowskiTensor import Combine, Tensor
+from voxloom.frameworks.torch import is_exporting
 from voxloom.primitives import CSR, Adjacency, gather, spmm
 from voxloom.segments import segment_reduce
 from voxloom.sparse import Sites
@@ -140,10 +141,10 @@ class SparseTensor(Tensor):
     def _cells(self, low: Any, contract: bool) -> torch.Tensor:
         """(D + 1, N) int64 indices into a grid that starts at `low`."""
         low, steps = torch.as_tensor(low, device=self.device).flatten(), self.C.new_tensor(self.tensor_stride)
-        if (low % steps.clamp(min=1)).any():
+        if not is_exporting() and (low % steps.clamp(min=1)).any():
             raise ValueError(f"SparseTensor: the grid starts at {low.tolist()}. Pass multiples of the tensor's stride.")
         positions = (self.C[:, 1:] - low) // (steps.clamp(min=1) if contract else 1)
-        if (positions < 0).any():
+        if not is_exporting() and (positions < 0).any():
             raise ValueError(f"SparseTensor: a coordinate lies below {low.tolist()}. Pass a lower min_coordinate.")
         return torch.cat([self.C[:, :1], positions], 1).T.long()
 
@@ -152,6 +153,16 @@ class SparseTensor(Tensor):
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """The (B, C, *grid) tensor, the least coordinate, and the stride. By default the grid starts at 0."""
         cells = self._cells(0 if min_coordinate is None else min_coordinate, contract_stride)
+        if is_exporting() and shape is not None:  # these sites check their range when the program runs
+            dense = NativeTensor(self._F, cells[1:].T, batch=cells[0], shape=shape[2:], batch_size=shape[0]).dense()
+        else:
+            dense = self._scattered(cells, shape)
+        if min_coordinate is None:
+            min_coordinate = self.C[:, 1:].amin(0) if is_exporting() or len(self) else 0
+        low = torch.as_tensor(min_coordinate, dtype=torch.int32, device=self.device).expand(1, self.D)
+        return dense, low, torch.IntTensor(self.tensor_stride)
+
+    def _scattered(self, cells: torch.Tensor, shape: Any) -> torch.Tensor:
         needed = (cells.amax(1) + 1).tolist() if len(self) else [0] * (self.D + 1)
         sizes = needed if shape is None else [shape[0], *shape[2:]]
         if len(sizes) != len(needed) or any(size < least for size, least in zip(sizes, needed)):
@@ -160,10 +171,7 @@ class SparseTensor(Tensor):
             )
         dense = self._F.new_zeros(sizes[0], self._F.size(1), *sizes[1:])
         dense.movedim(1, -1)[tuple(cells)] = self._F
-        if min_coordinate is None:
-            min_coordinate = self.C[:, 1:].amin(0) if len(self) else 0
-        low = torch.as_tensor(min_coordinate, dtype=torch.int32, device=self.device).expand(1, self.D)
-        return dense, low, torch.IntTensor(self.tensor_stride)
+        return dense
 
     def sparse(
         self, min_coords: Any = None, max_coords: Any = None, contract_coords: bool = True

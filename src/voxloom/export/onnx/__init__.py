@@ -2,13 +2,13 @@
 
 import copy
 import itertools
+import math
 import os
 from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.export import ExportedProgram
 
 from voxloom.export.interface import Interface
 from voxloom.export.program import free_rows, trace
@@ -53,21 +53,27 @@ def to_onnx(module: nn.Module, example: Any, path: str | os.PathLike[str]) -> No
     interface.inputs = {name: tensor.detach().cpu() for name, tensor in interface.inputs.items()}
     with atomic_path(path) as scratch:
         program = trace("to_onnx", module, interface)
-        inputs = _another_cloud(program, interface)
         model = translate(program, list(interface.inputs), interface.output_names)
         scratch.write_bytes(onnx_ir.to_proto(model).SerializeToString())
-        with torch.no_grad():
-            expected = interface.around(module)(*inputs.values())
+        inputs, expected = _another_call(interface.around(module), interface.inputs, [*free_rows(program, interface)])
         _compare(os.fspath(scratch), inputs, dict(zip(interface.output_names, expected)))
 
 
-def _another_cloud(program: ExportedProgram, interface: Interface) -> dict[str, Tensor]:
-    """Two thirds of the example's rows, shuffled, which leaves hardly a site with the neighbours that it had."""
-    inputs = dict(interface.inputs)
-    for name in free_rows(program, interface):
-        rows = torch.randperm(len(inputs[name]), generator=torch.Generator().manual_seed(0))
-        inputs[name] = inputs[name][rows[len(rows) // 3 :]]
-    return inputs
+@torch.no_grad()
+def _another_call(module: nn.Module, example: dict[str, Tensor], free: list[str]) -> tuple[dict[str, Tensor], Any]:
+    """Inputs and results for two thirds of the example's rows, shuffled, so that hardly a site keeps its neighbours."""
+
+    def call(share: float) -> tuple[dict[str, Tensor], Any]:
+        inputs = dict(example)
+        for name in free:
+            rows = torch.randperm(len(example[name]), generator=torch.Generator().manual_seed(0))
+            inputs[name] = example[name][rows[: math.ceil(share * len(rows))]]
+        return inputs, module(*inputs.values())
+
+    try:
+        return call(2 / 3)
+    except (IndexError, RuntimeError, ValueError):  # one input may number the rows of another
+        return call(1)
 
 
 def _compare(path: str, inputs: dict[str, Tensor], expected: dict[str, Tensor]) -> None:

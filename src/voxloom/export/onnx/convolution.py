@@ -9,6 +9,8 @@ import functools
 import itertools
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from voxloom.export.onnx.lists import merge_taps
 from voxloom.export.onnx.values import (
     INT32,
@@ -23,6 +25,7 @@ from voxloom.export.onnx.values import (
     opaque,
     scan,
     sort,
+    take,
     wide,
     with_last_row,
 )
@@ -63,7 +66,8 @@ def _band(table: Value, first: int, stop: int) -> _Band:
     spare = full(op.Concat(constant([width]), _TILE - op.Mod(rows, _TILE), axis=0), -1, INT32)  # so there is a tile
     band = op.Concat(op.Slice(table, [first], [stop]), spare, axis=1)
     masks = op.ReduceSum(wide(band >= constant(0, INT32)) * constant([[2**t] for t in range(width)]), [0], keepdims=0)
-    _, order = sort(masks)
+    gray_code = [rank ^ rank >> 1 for rank in range(2**width)]  # in its order, neighbours differ by one tap
+    _, order = sort(take(constant(np.argsort(gray_code)), masks))
     tiles = op.Reshape(op.Gather(op.Transpose(band), order), [-1, _TILE, width])
     used = op.ReduceMax(tiles, [1]) >= constant(0, INT32)
     counts = op.ReduceSum(wide(used), [2], keepdims=0)
