@@ -187,6 +187,15 @@ _OFFICE = np.array(
 )
 
 
+def scanned_box():
+    """Two stations in an empty room, opposite each other. Half a turn of the room makes their scans alike."""
+    walls = np.array([[(x, -9, -9), (x + 1, 9, 9)] for x in (-6, 5)])
+    boxes = np.r_[walls, walls[..., (1, 0, 2)] * (1, 0.6, 1), walls[..., (2, 1, 0)] * (1, 1, 0.3)]
+    sensors, random = (pose(shift=(2, 0.8, 0)), pose(shift=(-2, -0.8, 0))), np.random.default_rng(0)
+    clouds = (vl.PointCloud(_sweep(random, boxes, at, np.linspace(-30, 30, 48), 400, 0.005)) for at in sensors)
+    return Pair(*clouds, pose(shift=(4, 1.6, 0)))
+
+
 def flat_scans(truth):
     """Two sweeps of a 2-D scanner in an office."""
     return _sweeps(np.random.default_rng(0), _OFFICE, truth, [0.0], 720, 0.005)

@@ -86,8 +86,12 @@ def test_a_symmetric_room_is_trusted_only_near_its_start():
     near = scenes.paired(*scenes.box(), scenes.pose((3, -4, 15), (0.3, 0.2, 0.1)))
     for option in ("auto", True):
         assert_right(near, vl.register(*near[:2], search=option), 0.002)
-    far = BOX.scrambled(0)
-    assert_unreliable(vl.register(*far[:2]), "symmetric")
+    for pair in (BOX, scenes.scanned_box()):
+        assert_unreliable(vl.register(*pair.scrambled(0)[:2]), "symmetric")
+
+
+def test_clutter_does_not_match_other_clutter():
+    assert_unreliable(vl.register(*np.random.default_rng(0).random((2, 3000, 3))), "chance")
 
 
 def test_locks_narrow_the_search():

@@ -25,12 +25,13 @@ from voxloom.registration.system import Cost
 
 _TINY, _SLIGHT = (3, 0.05), (10, 0.15)  # how far a pose has moved from its start, in degrees and radii
 _PARALLEL = 0.85  # the cosine between normals that agree
-_GOOD, _FAIR, _HOPELESS = 0.55, 0.45, 0.33  # qualities
+_FLAWLESS, _GOOD, _FAIR, _HOPELESS = 0.6, 0.55, 0.45, 0.33  # qualities
 _LEAST_SCORE, _CLEAR_SCORE = 0.335, 0.53
 # The stride of the matches, and how many poses they propose. A glance settles most pairs, which have many votes. In
 # a scene that repeats, the right pose may rank low.
 _ROUNDS, _MANY_VOTES = ((3, 40), (1, 360)), 200
 _RIVALS = 6
+_SIGHT = 8  # in voxels: how far a point looks for the other surface
 
 
 def snug_pairs(sample: Sample, level: Level, radius: float) -> np.ndarray:
@@ -67,12 +68,14 @@ class Candidate:
     Attributes:
         quality: From 0 to 1, how well the surfaces agree where they meet. True poses of real scans get 0.5 to 0.8.
         overlap: The share of the smaller cloud that lies on the other.
+        conflict: How many points lie plainly off the other surface where it is, for each that lies on it.
         votes: How many matched descriptors it brings together.
     """
 
     pose: np.ndarray
     quality: float
     overlap: float
+    conflict: float
     votes: int = 0
 
     @property
@@ -80,9 +83,12 @@ class Candidate:
         return self.quality * ((self.votes + 10) / 200) ** 0.15 * min(self.overlap / 0.33, 1) ** 0.7
 
     def beats(self, other: "Candidate") -> bool:
-        """The weaker the evidence, the wider the margin must be. Votes alone never decide between perfect fits."""
-        seen = self.quality > 1.03 * other.quality or self.overlap > 1.03 * other.overlap
-        return bool(seen and self.score > other.score * np.interp(self.score, (0.52, 0.66, 0.75), (1.27, 1.1, 1.07)))
+        """Whether the data tell this pose from the other. The weaker the evidence, the wider the margin must be."""
+        if other.quality > _FLAWLESS and other.overlap > self.overlap / 2:
+            # In a symmetric room, the pose that puts one scanner on the other has the most overlap and votes, right
+            # or wrong. So a pose that fits this well must be contradicted.
+            return self.score > other.score and other.conflict > self.conflict + 0.01
+        return bool(self.score > other.score * np.interp(self.score, (0.52, 0.66), (1.27, 1.15)))
 
 
 class Judge:
@@ -129,7 +135,8 @@ class Judge:
             fresh = [self._polished(pose) for pose in ([] if found or local is None else [local]) + fresh]
             found += map(self.weigh, self._distinct(known + fresh)[len(known) :])
             found = [replace(each, votes=int(matches.votes(each.pose[None])[0])) for each in found]
-            if any(candidate.score > _CLEAR_SCORE and candidate.votes > _MANY_VOTES for candidate in found):
+            # A scene without any conflict may be bare enough to be symmetric, so its rivals are sought in full.
+            if any(each.score > _CLEAR_SCORE and each.votes > _MANY_VOTES and each.conflict for each in found):
                 break
         if not found:
             return None, "The clouds have too few features in common to suggest a pose."
@@ -142,7 +149,7 @@ class Judge:
                 best, *rivals = sorted(self._sharpened([best, *rivals[:2]]), key=lambda candidate: -candidate.score)
             if best.score < _LEAST_SCORE:
                 return None, "No pose makes the surfaces agree better than chance would. The clouds may not overlap."
-            if rivals and not best.beats(rivals[0]):
+            if not all(map(best.beats, rivals)):
                 return None, "Two different poses fit about equally well, as in a scene that is symmetric or repeats."
         if local is not None and self.distance(local, best.pose) < 2:
             close = self.distance(local, best.pose) < max(0.4, slack / self.size)
@@ -161,10 +168,13 @@ class Judge:
         squared, above = _dot(offsets, offsets), np.abs(_dot(offsets, theirs[:, 3:6]))
         distances, gaps = np.sqrt(squared), np.minimum(above, np.abs(_dot(offsets, normals)))
         near = distances < 1.2
-        snug = near & (gaps < 0.3) & (np.abs(_dot(normals, theirs[:, 3:6])) > _PARALLEL)
-        # A point that hovers over the other surface or cuts through it contradicts the pose. One past its edge doesn't.
-        against = ~snug & (distances < 3) & (squared - above**2 < (0.7 + 0.3 * distances) ** 2)
-        weights = np.clip((np.sqrt(1 - ours[:, 7] ** 2) - _PARALLEL) / 0.12, 0.02, 1)  # leaves and edges say little
+        parallel = near & (np.abs(_dot(normals, theirs[:, 3:6])) > _PARALLEL)
+        snug = parallel & (gaps < 0.3)
+        # A point that hovers over the other surface, or cuts through it, speaks against the pose. One that lies past
+        # its edge does not.
+        over = squared - above**2 < (0.7 + 0.3 * distances) ** 2
+        against = ~snug & over & (distances < 3)
+        weights = _flatness(ours)
 
         # Do the surfaces agree whichever way they face? What finds no partner at all counts a little against.
         facing = _least_share(normals, weights * snug, normals, weights * (snug + 1.0 * against + 0.05 * smaller))
@@ -175,7 +185,15 @@ class Judge:
         bends = np.c_[ours[near, 7], theirs[near, 7]] + 0.001
         alike = bends.min(1).sum() / max(bends.max(1).sum(), 1e-9)
         overlap = np.count_nonzero(smaller & near & (gaps < 0.5)) / len(sides[0][0])
-        return Candidate(pose, facing**0.25 * close**0.2 * alike**0.55, overlap)
+        # What hovers may only be more of a floor or wall that both clouds have, and that one saw further.
+        places, planes = (ours[:, :3] - ours[0, :3]) / self.size, np.flatnonzero(snug)[:: snug.sum() // 200 | 1]
+        hovering = over & (above > 0.7) & (distances < _SIGHT)
+        heights = places[hovering] @ normals[planes].T - _dot(places[planes], normals[planes])
+        alone = (np.abs(heights) < 0.4).sum(1) <= 0.04 * len(planes)
+        conflict = _flatness(theirs[hovering]) @ alone / max(weights @ near, 1e-9)
+        # Clutter passes all three with any other clutter, but its normals are parallel only by chance.
+        ordered = np.interp(parallel.sum() / max(near.sum(), 1), (0.2, 0.35), (0, 1))
+        return Candidate(pose, ordered * facing**0.25 * close**0.2 * alike**0.55, overlap, conflict)
 
     def distance(self, a: np.ndarray, b: np.ndarray) -> float:
         """How far apart two poses put the smaller cloud's points, in voxels."""
@@ -246,8 +264,10 @@ class Judge:
         """Rows of one side's table and of their partners, in the target's frame."""
         if side == 0:
             table = _moved(pose, table)
-            return table, self._nearest(1, table[:, :3], 3 * self.size)
-        return table, _moved(pose, self._nearest(0, rigid.moved_rows(np.linalg.inv(pose), table[:, :3]), 3 * self.size))
+            return table, self._nearest(1, table[:, :3], _SIGHT * self.size)
+        return table, _moved(
+            pose, self._nearest(0, rigid.moved_rows(np.linalg.inv(pose), table[:, :3]), _SIGHT * self.size)
+        )
 
     def _nearest(self, side: int, queries: np.ndarray, reach: float) -> np.ndarray:
         """The rows of a side's table that are nearest, or some row beyond reach."""
@@ -263,6 +283,11 @@ def _moved(poses: np.ndarray, table: np.ndarray) -> np.ndarray:
     result[..., :3], result[..., 3:6] = rigid.moved_rows(poses, table[:, :3]), table[:, 3:6] @ poses[..., :3, :3].mT
     result[..., 6:] = table[:, 6:]
     return result
+
+
+def _flatness(table: np.ndarray) -> np.ndarray:
+    """A weight for each row. The normals of leaves and edges say little."""
+    return np.clip((np.sqrt(1 - table[:, 7] ** 2) - _PARALLEL) / 0.12, 0.02, 1)
 
 
 def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
