@@ -195,7 +195,7 @@ class _Pair:
     def _report(self, state: State, level: Level, system: System, sample: Sample, weak: np.ndarray) -> Registration:
         to_pivot = rigid.shift_pivot(system.pivot)
         information = to_pivot.T @ system.matrix @ to_pivot
-        gaps = np.sort(sample.gaps()[snug_pairs(sample, level, self.radius)])
+        gaps = np.sort(sample.gaps()[snug_pairs(sample, level, self.radius)[0]])
         return Registration(
             T_target_source=state.pose,
             fitness=system.count / len(level.source),
@@ -234,9 +234,9 @@ def _conclude(pair: _Pair, constraints: Constraints, may_search: bool, insist: b
     if pose is not None and not may_search:
         reason = "Refining from the start did not reach the pose that fits best. Pass search=True to get that one."
     elif pose is not None:
-        result = pair.refine(replace(constraints, init=pose), judge.size).result
+        result = pair.refine(replace(constraints, init=pose), judge.overlay.size).result
         settled = result.status in (Status.CONVERGED, Status.MAX_ITERATIONS)
-        if settled and judge.distance(result.T_target_source, pose) < 2:
+        if settled and judge.overlay.distance(result.T_target_source, pose) < 2:
             return result
         reason = "The surfaces that the clouds share are too plain to hold a pose in place."
     return _failure(constraints.init, pair.loop.iterations, Status.UNRELIABLE, reason)
