@@ -108,7 +108,7 @@ def test_splats_keep_their_shape_and_their_colour_from_each_side(factor):
     cloud = vl.PointCloud(np.ones((1, 3)), attributes=attributes)
 
     def look(cloud, view):
-        turn, sizes, colors = (np.r_[*(cloud.attributes[f"{n}_{at}"] for at in range(c))] for n, c in groups.items())
+        turn, sizes, colors = (np.hstack([cloud.attributes[f"{n}_{at}"] for at in range(c)]) for n, c in groups.items())
         axes = Rotation.from_quat(turn, scalar_first=True).as_matrix() * np.exp(sizes)
         return axes @ axes.T, colors.reshape(3, 8) @ splat_basis(view / np.linalg.norm(view))
 

@@ -74,7 +74,7 @@ def test_ball_queries_leave_out_the_border(device):
 
 def test_voxel_queries_scan_z_then_y_then_x(device):
     table, idx = np.full((1, 9, 9, 9), -1, np.int32), zeros(device, 6, 3, dtype=torch.int32)
-    table[0, *np.int32(POINTS[:, ::-1] * 4 + 4).T] = range(40)
+    table[0][tuple(np.int32(POINTS[:, ::-1] * 4 + 4).T)] = range(40)
     cells = np.pad(np.int32(QUERIES[:, ::-1] * 4 + 4), [(0, 0), (1, 0)])
     stacked.voxel_query_wrapper(6, 9, 9, 9, 3, 0.75, 1, 2, 3, *put(device, QUERIES, POINTS, cells, table), idx)
     for query, (_, z, y, x), found in zip(QUERIES, cells, idx.tolist()):

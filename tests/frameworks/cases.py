@@ -43,7 +43,7 @@ def sparse(features, coords, batch):
 
 def grid(features, coords, batch):
     dense = np.zeros((2, *SHAPE, features.shape[1]))
-    dense[batch, *coords.T] = features
+    dense[(batch, *coords.T)] = features
     return dense
 
 
@@ -59,7 +59,7 @@ def occupancy(coords, batch):
 def subm_reference(features, weight, bias, coords, batch):
     padded = np.pad(grid(features, coords, batch), [(0, 0), *[(1, 1)] * 3, (0, 0)])
     return (
-        bias + sum(padded[batch, *(coords + tap).T] @ weight[tap] for tap in itertools.product(range(3), repeat=3)),
+        bias + sum(padded[(batch, *(coords + tap).T)] @ weight[tap] for tap in itertools.product(range(3), repeat=3)),
     )
 
 
@@ -75,7 +75,7 @@ def strided(features, weight, coords, batch):
 
 def strided_reference(features, weight, coords, batch):
     sites = np.argwhere(occupancy(coords, batch).any((4, 5)))
-    values = np.einsum("mtc,tcd->md", blocks(grid(features, coords, batch))[*sites.T], weight.reshape(8, 4, 4))
+    values = np.einsum("mtc,tcd->md", blocks(grid(features, coords, batch))[tuple(sites.T)], weight.reshape(8, 4, 4))
     return values, sites[:, 1:], sites[:, 0]
 
 
@@ -85,8 +85,8 @@ def round_trip(features, weight, coords, batch):
 
 
 def round_trip_reference(features, weight, coords, batch):
-    sums = blocks(grid(features, coords, batch)).sum(4)[batch, *(coords // 2).T]
-    return (np.einsum("mc,mcd->md", sums, weight[*(coords % 2).T]),)
+    sums = blocks(grid(features, coords, batch)).sum(4)[(batch, *(coords // 2).T)]
+    return (np.einsum("mc,mcd->md", sums, weight[tuple((coords % 2).T)]),)
 
 
 def pool_case(reduce):

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 import numpy as np
 
 import voxloom as vl
+from voxloom.runtime.buffers import TEXT
 
 KINDS = [
     *[(".ply", "binary"), (".ply", "text"), (".pcd", "binary"), (".pcd", "text"), (".pcd", "compressed")],
@@ -82,7 +83,8 @@ def assert_same(found, wanted):
     for part in ("points", "normals", "colors"):
         np.testing.assert_array_equal(getattr(found, part), getattr(wanted, part), part, strict=True)
     for name, values in wanted.attributes.items():
-        np.testing.assert_array_equal(found.attributes[name], values, name, strict=True)
+        fixed_width = values.dtype.kind == TEXT.kind == "U"  # before NumPy 2, that of the longest word at hand
+        np.testing.assert_array_equal(found.attributes[name], values, name, strict=not fixed_width)
 
 
 def assert_reads_alike_in_chunks(path, sizes=(1, 7, 10**6), **options):

@@ -184,8 +184,10 @@ def test_mutated_files_read_or_raise_value_error(tmp_path, suffix, encoding):
 @every_kind
 def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path, suffix, encoding):
     path = saved(tmp_path, f"cloud{suffix}", "old")
-    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning):
-        vl.write(path, random_cloud(0, 5).with_attribute("when", np.zeros(5, "M8[s]")), encoding=encoding)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        with pytest.raises(UserWarning):
+            vl.write(path, random_cloud(0, 5).with_attribute("when", np.zeros(5, "M8[s]")), encoding=encoding)
     assert list(tmp_path.iterdir()) == [path] and path.read_text() == "old"
 
 

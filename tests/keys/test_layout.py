@@ -13,7 +13,7 @@ def test_keys_sort_as_their_sites_and_unpack_to_them(spans):
     layout = key_layout(sites.min(0).tolist(), sites.max(0).tolist())
     keys = sum(map(pack_field, sites.T, layout.fields))
     assert keys.min() >= 0 and int(keys.max()) < layout.end <= 2**layout.bits
-    assert keys.argsort(stable=True).tolist() == np.lexsort(sites.T[::-1]).tolist()
+    assert keys.argsort(kind="stable").tolist() == np.lexsort(sites.T[::-1]).tolist()
     coords, batch = np.empty((200, len(spans) - 1), np.int32), np.empty(200, np.int32)
     unpack_keys(keys, layout.fields, coords, batch)
     assert np.column_stack([batch, coords]).tolist() == sites.tolist()

@@ -12,7 +12,7 @@ def test_keys_sort_stably(count, bits):
     rng = np.random.default_rng(0)
     keys = rng.integers(0, 2**bits - 1, count, endpoint=True) >> rng.choice([0, bits // 2, bits - 1], count)
     ordered, order = sort_keys(keys.copy(), bits)
-    np.testing.assert_array_equal(order, keys.argsort(stable=True))
+    np.testing.assert_array_equal(order, keys.argsort(kind="stable"))
     np.testing.assert_array_equal(ordered, np.sort(keys))
     assert order.dtype == np.int32
 

@@ -41,7 +41,7 @@ def test_each_fit_takes_exactly_the_nearest_points(device, interpreted, monkeypa
         taken, normals = rows[finite, :, None] >= 0, normals[finite]
         near = np.where(taken, points[rows[finite]], 0).astype(np.float64)
         near = np.where(taken, near - near.sum(1, keepdims=True) / taken.sum(1, keepdims=True), 0)
-        spreads = np.linalg.eigvalsh(near.mT @ near)
+        spreads = np.linalg.eigvalsh(near.swapaxes(1, 2) @ near)
         np.testing.assert_allclose(np.linalg.norm(normals, axis=1), 1, rtol=1e-6)
         excess = np.square(near @ normals[..., None]).sum((1, 2)) - spreads[:, 0]
         assert (excess <= 1e-5 * spreads[:, 1] + 1e-9 * spreads[:, 2] + 1e-20).all(), (k, clouds, reach)

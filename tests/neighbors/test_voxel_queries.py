@@ -10,7 +10,7 @@ def test_neighbours_equal_a_filter_over_all_voxels(device, count, reach, radius)
     rng, table = np.random.default_rng(0), np.full((2, 5, 6, 7), -1, np.int32)
     sites = np.argwhere(rng.random(table.shape) < 0.35)
     rows, points = rng.permutation(len(sites)), np.empty((len(sites), 3), np.float32)
-    table[*sites.T], points[rows] = rows, sites[:, 1:]
+    table[tuple(sites.T)], points[rows] = rows, sites[:, 1:]
     cells = np.column_stack([rng.integers(-1, 3, 20), rng.integers(-2, 8, (20, 3))])
     queries = np.float32(cells[:, 1:] + (0.5, 0, 0))
     found = voxel_query(*put(device, points, table, queries, cells), count, reach=reach, radius=radius).tolist()

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import voxloom as vl
 from voxloom.processing import spill, voxels
 from voxloom.processing.thinning import thin
+from voxloom.runtime.buffers import TEXT
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -27,7 +28,7 @@ def survey(count=1200):
         "reflectance": np.where(random.random(count) < 0.3, np.nan, random.random(count)),
         "classification": random.choice([2, 6, 9, 255], count).astype(np.uint8),
         "scalar_Label": random.choice([-0.0, 0, 7, np.nan], count).astype(np.float32),
-        "code": random.choice(["", "kerb", "a rather long word for a tree"], count).astype(np.dtypes.StringDType()),
+        "code": random.choice(["", "kerb", "a rather long word for a tree"], count).astype(TEXT),
         "serial": random.permutation(count).astype(np.uint64) + 2**63,
         "flag": random.random(count) < 0.5,
         "depth": np.r_[random.integers(0, 3, count - 1), 0.5],  # only its last value shows it to be no category

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -25,7 +24,7 @@ def install(folder, entry_points):
 
 
 def test_on_a_device_named_mlu(tmp_path):
-    project = tomllib.loads((PLUGIN / "pyproject.toml").read_text())["project"]
+    project = pytest.importorskip("tomllib").loads((PLUGIN / "pyproject.toml").read_text())["project"]
     install(tmp_path, project["entry-points"]["voxloom.backends"])
     path = os.pathsep.join([str(tmp_path), str(PLUGIN), os.environ.get("PYTHONPATH", "")])
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "tests/runtime/on_mlu.py"]

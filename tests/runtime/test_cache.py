@@ -76,3 +76,17 @@ if os.fork() == 0:
 print(os.waitstatus_to_exitcode(os.wait()[1]))
 """
     assert answer(start(package, code)) == ["7"]
+
+
+def test_compiling_is_announced_once_and_on_a_terminal_only(package):
+    code = """
+import io, sys
+sys.stderr = io.StringIO()
+sys.stderr.isatty = lambda: {}
+from voxloom.kernel import shifted
+shifted(1), shifted(1.5)
+print(sys.stderr.getvalue().count("compiling"))
+"""
+    assert answer(start(package, code.format(True))) == ["1"]
+    assert answer(start(package, code.format(True))) == ["0"]  # from the cache
+    assert answer(start(package, code.format(False), cache="empty")) == ["0"]

@@ -11,7 +11,7 @@ def members(points, size, origin=0.0, batch=None, shape=None):
     found = defaultdict(list)
     for row, cell in enumerate(np.floor((points - origin) / size)):
         if np.isfinite(cell).all() and (shape is None or ((cell >= 0) & (cell < shape)).all()):
-            found[0 if batch is None else int(batch[row]), *map(int, cell)].append(row)
+            found[(0 if batch is None else int(batch[row]), *map(int, cell))].append(row)
     return dict(found)
 
 

@@ -7,7 +7,7 @@ from voxloom.boxes.arguments import MODES, check_rows, widened
 from voxloom.frameworks import Array, Op, Spec, common_framework
 from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import check_array, check_choice, check_same_rows
-from voxloom.runtime.buffers import namespace
+from voxloom.runtime.buffers import namespace, stable_order
 from voxloom.runtime.dispatch import Buffer, Kernel
 
 # (boxes, order, batch, threshold, bev) -> (rows (K,) int64,)
@@ -18,7 +18,7 @@ suppress_boxes = Kernel("suppress_boxes", "voxloom.boxes.{}.nms")
 
 def _suppress(boxes: Buffer, scores: Buffer, batch: Buffer, *, threshold: float, bev: bool) -> tuple[Buffer, ...]:
     xp = namespace(boxes)
-    order = xp.nan_to_num(-scores, nan=math.inf).argsort(stable=True)
+    order = stable_order(xp.nan_to_num(-scores, nan=math.inf))
     return suppress_boxes(boxes, order, batch, threshold=threshold, bev=bev)
 
 

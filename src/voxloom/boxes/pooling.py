@@ -10,7 +10,7 @@ from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import MAX_ROWS, as_integer, as_integers, check_array, check_choice, check_same_rows
 from voxloom.primitives import CSR, Adjacency
 from voxloom.primitives.reduction import REDUCTIONS, reduce_rows
-from voxloom.runtime.buffers import arange, cast, full, namespace, repeat
+from voxloom.runtime.buffers import arange, cast, full, namespace, repeat, stable_order
 from voxloom.runtime.dispatch import Buffer
 
 
@@ -31,7 +31,7 @@ def _group(
     xp, total = namespace(points), check_members(len(boxes) * math.prod(grid))
     owners = repeat(arange(len(boxes), points, "int64"), splits, len(rows))
     cells = owners * math.prod(grid) + _cells(points[rows], boxes[owners], grid)
-    order = cells.argsort(stable=True)
+    order = stable_order(cells)
     rows, cells = rows[order], cells[order]
     if max_points < len(rows):
         kept = arange(len(rows), points) - xp.searchsorted(cells, cells) < max_points

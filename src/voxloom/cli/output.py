@@ -20,6 +20,11 @@ def printable(text: object) -> str:
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in str(text))
 
 
+def fixed(number: float, decimals: int) -> str:
+    """Write a number with so many decimals, and never as minus zero."""
+    return f"{round(float(number), decimals) + 0.0:.{decimals}f}"
+
+
 def note(text: str) -> None:
     """Print a line on stderr."""
     print(printable(text), file=sys.stderr, flush=True)

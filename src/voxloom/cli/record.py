@@ -16,12 +16,15 @@ from voxloom.runtime.atomic import atomic_path
 
 
 def digest(path: Path) -> str:
+    found = hashlib.sha256()
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        while block := file.read(2**18):
+            found.update(block)
+    return found.hexdigest()
 
 
 def _stamp(path: Path) -> list[int] | None:
-    """Return what any change to a file alters. No program can set the last of these back."""
+    """Return what any change to a file alters. No program can set the last of these back, except on Windows."""
     try:
         status = path.stat()
     except OSError:

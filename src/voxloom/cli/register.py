@@ -9,7 +9,7 @@ import typer
 
 from voxloom.cli import options
 from voxloom.cli.clouds import check_output, save, stream
-from voxloom.cli.output import print_fields, print_json, progress
+from voxloom.cli.output import fixed, print_fields, print_json, progress
 
 if TYPE_CHECKING:
     import numpy as np
@@ -192,17 +192,17 @@ def _values(text: str) -> Any:
 def _print_report(result: "Registration", matrix: "np.ndarray", motion: dict[str, Any], unit: str) -> None:
     from voxloom.registration.rigid import to_euler
 
-    roll, pitch, yaw = map(math.degrees, to_euler(result.T_target_source))
+    roll, pitch, yaw = (fixed(math.degrees(angle), 4) for angle in to_euler(result.T_target_source))
     lengths = math.hypot(*motion["shift"]), *motion["shift"], result.normal_distance
-    shift, x, y, z, distance = (f"{length:z.{decimals(result.normal_distance)}f}" for length in lengths)
+    shift, x, y, z, distance = (fixed(length, decimals(result.normal_distance)) for length in lengths)
     # Twelve decimals keep the rotation good to 0.01 mm at map coordinates.
-    cells = [[f"{value:z.12f}" for value in row] for row in matrix.tolist()]
+    cells = [[fixed(value, 12) for value in row] for row in matrix.tolist()]
     widths = [max(map(len, column)) for column in zip(*cells)]
     print_fields(
         {
             "Status": f"{result.status} after {result.iterations} iterations",
             "Shift": f"{shift} {unit} at the source's centroid: x {x}, y {y}, z {z}",
-            "Rotation": f"{motion['angle_degrees']:.4f} degrees: roll {roll:z.4f}, pitch {pitch:z.4f}, yaw {yaw:z.4f}",
+            "Rotation": f"{motion['angle_degrees']:.4f} degrees: roll {roll}, pitch {pitch}, yaw {yaw}",
             "Overlap": f"{result.overlap:.0%} of the smaller cloud's surface",
             "Distance": f"{distance} {unit} between the surfaces there (the median along their normals)",
             "T_target_source": [" ".join(map(str.rjust, row, widths)) for row in cells],
@@ -215,7 +215,7 @@ def _warn_of_doubts(result: "Registration") -> None:
         motions = []
         for direction in result.weak_directions:
             verb, axis = ("turn about", direction[:3]) if direction[:3].any() else ("slide along", direction[3:])
-            motions.append("{} ({:z.2f}, {:z.2f}, {:z.2f})".format(verb, *axis / math.hypot(*axis)))
+            motions.append(f"{verb} ({', '.join(fixed(part, 2) for part in axis / math.hypot(*axis))})")
         warnings.warn(
             f"The scene is degenerate: the source is free to {', and to '.join(motions)}. The pose keeps its starting "
             "value there. Include more of the surroundings, or if the surface has a pattern, use --method colored.",

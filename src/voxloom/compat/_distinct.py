@@ -5,7 +5,7 @@ from typing import Any
 from voxloom.frameworks import Array, Op, Spec, framework_of
 from voxloom.keys.layout import key_layout, pack_field
 from voxloom.primitives import CSR, Adjacency, gather
-from voxloom.runtime.buffers import arange, cast, namespace
+from voxloom.runtime.buffers import arange, cast, namespace, stable_order
 from voxloom.runtime.dispatch import Buffer
 from voxloom.sparse import Sites, plans
 from voxloom.sparse.limits import DuplicateSiteError
@@ -49,7 +49,7 @@ def _lowest_rows_forward(coords: Buffer, batch: Buffer) -> tuple[Buffer, Buffer]
     xp, columns = namespace(batch), [cast(batch, "int64"), *cast(coords, "int64").T]
     low, high = xp.stack([xp.stack([column.min(), column.max()]) for column in columns], 1).tolist()
     keys: Buffer = sum(map(pack_field, columns, key_layout(low, high).fields))
-    order = xp.argsort(keys, stable=True)
+    order = stable_order(keys)
     lowest = cast(order[xp.searchsorted(keys[order], keys)], "int32")
     return lowest, xp.where(lowest == arange(len(lowest), lowest), cast(batch, "int32"), -1)
 

@@ -21,7 +21,7 @@ def _ball_forward(
     real = np.dtype(f"f{points.itemsize}").type
     check_pairs(math.prod(queries.shape[:-1]) * count)
     with np.errstate(over="ignore"):
-        low, high = float(real(min_radius) ** 2), float(np.nextafter(real(max_radius) ** 2, real(0)))
+        low, high = float(np.square(real(min_radius))), float(np.nextafter(np.square(real(max_radius)), real(0)))
     options = {"count": count, "low": low, "high": high, "absent": 0 if spans is None else -1}
     return ball_query(queries, points, spans, **options, metric=L2)
 

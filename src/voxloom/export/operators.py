@@ -20,6 +20,9 @@ from voxloom.frameworks.op import OPS
 from voxloom.frameworks.torch.kernels import run, run_apart
 from voxloom.frameworks.torch.library import with_tuples
 from voxloom.runtime.torch_internals import trace_as_nonzero
+from voxloom.runtime.versions import require_version
+
+require_version("torch", "voxloom.export", "2.11")
 
 NAMESPACE = "voxloom_v1"
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from voxloom.frameworks.base import Array, Framework
 from voxloom.frameworks.trees import announce_trees
+from voxloom.runtime.versions import LEAST, require_version
 
 # (top-level package, name) of an array's base class, and the adapter's module.
 _ADAPTERS = {
@@ -37,6 +38,8 @@ def _load(kind: type) -> str:
         names = ((base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__)
         module = next((_ADAPTERS[name] for name in names if name in _ADAPTERS), "")
         if module not in _loaded:
+            if module in LEAST:
+                require_version(module)
             _loaded[module] = import_module(f"voxloom.frameworks.{module}").FRAMEWORK
             announce_trees()
         _modules[kind] = module

@@ -17,6 +17,7 @@ import numpy as np
 from voxloom.cloud import PointCloud, joining, units
 from voxloom.frameworks.lookup import find_framework
 from voxloom.io.request import Columns
+from voxloom.runtime.buffers import TEXT
 
 Field = Callable[[PointCloud], np.ndarray]
 """Takes from a cloud what one field of a file stores."""
@@ -109,7 +110,7 @@ def _on_host(cloud: Any) -> PointCloud:
     """Return NumPy arrays, with pandas' columns of Python strings as text."""
     cloud = (cloud if isinstance(cloud, PointCloud) else PointCloud(cloud)).numpy()
     texts = {
-        name: values.astype(np.dtypes.StringDType())
+        name: values.astype(TEXT)
         for name, values in cloud.attributes.items()
         if values.dtype == object and all(isinstance(value, str) for value in values.flat)
     }

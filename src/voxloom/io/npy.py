@@ -13,6 +13,7 @@ from voxloom.io.fields import given_names
 from voxloom.io.request import Columns, Source, Table, Target
 from voxloom.io.storage import NUMBERS, as_type, attribute_fields, attributes_of, color_fields, geometry_fields
 from voxloom.io.unnamed import guess_names
+from voxloom.runtime.buffers import TEXT
 
 _TYPES = (*NUMBERS, "bool", "float16", "complex64", "complex128", "str")
 
@@ -20,7 +21,8 @@ _TYPES = (*NUMBERS, "bool", "float16", "complex64", "complex128", "str")
 def mapped(path: Path) -> np.ndarray:
     """Map an array into memory, which checks its header against the file's size, and never unpickles."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # of overflow, given an absurd shape
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of overflow, given an absurd shape
             return np.asarray(np.lib.format.open_memmap(path, "r", max_header_size=records.MAX_HEADER))
     except (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError) as error:
         raise ValueError(f"it is cut short, damaged, or no plain NumPy array ({str(error)[:200]}).") from None
@@ -53,8 +55,8 @@ def write(target: Target, clouds: Clouds) -> None:
         target, clouds, attributes_of(clouds), fields, types=_TYPES, widest=records.MAX_VALUES, clean=str
     )
     for name, field in fields.items():
-        if field(head).dtype.kind == "T":
-            longest = max((np.strings.str_len(values).max() for values in clouds.values(field)), default=0)
+        if field(head).dtype.kind == TEXT.kind:
+            longest = max((np.char.str_len(values).max() for values in clouds.values(field)), default=0)
             fields[name] = as_type(field, f"U{max(longest, 1)}")
     empty = {name: field(head) for name, field in fields.items()}
     row = np.dtype([(name, values.dtype.newbyteorder("<"), values.shape[1:]) for name, values in empty.items()])

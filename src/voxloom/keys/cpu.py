@@ -43,7 +43,7 @@ def sort_keys(keys: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
     """
     count = len(keys)
     if count <= 512:  # fewer calls
-        order = keys.argsort(stable=True)
+        order = keys.argsort(kind="stable")
         return keys[order], order.astype(np.int32)
     if (keys[:-1] <= keys[1:]).all():
         return keys, np.arange(count, dtype=np.int32)

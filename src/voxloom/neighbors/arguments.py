@@ -56,7 +56,7 @@ def squared_limit(distance: float, itemsize: int) -> float:
         return largest
     with np.errstate(all="ignore"):
         # No more than three floats share a root. Where subnormals are flushed to 0, all those do, but then none arises.
-        bits = np.array(real(distance) ** 2).view(f"i{itemsize}") + np.arange(-2, 5, dtype=f"i{itemsize}")
+        bits = np.square(real(distance)).view(f"i{itemsize}") + np.arange(-2, 5, dtype=f"i{itemsize}")
         squares = bits[bits >= 0].view(real)
         return float(squares[np.sqrt(squares) <= real(distance)][-1])
 

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
-from torch.compiler import is_dynamo_compiling
 
 from voxloom.frameworks.checks import as_integer, as_integers
 from voxloom.frameworks.torch import FLOATS
 from voxloom.nn._fusion import NO_EPILOGUE, Chain, Fusible
 from voxloom.primitives import Taps
-from voxloom.runtime.torch_internals import any_autocast, own_tensors
+from voxloom.runtime.torch_internals import any_autocast, is_dynamo_compiling, own_tensors
 from voxloom.sparse import Sites, SparseTensor, plans
 from voxloom.sparse.convolution import prepare
 from voxloom.sparse.limits import MAX_WEIGHTS

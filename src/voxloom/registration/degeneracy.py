@@ -143,7 +143,7 @@ def _well_sampled(surface: Surface, points: np.ndarray, normals: np.ndarray) -> 
     patches = to_host(surface.points[rows]) - points[:, None]
     reach = np.linalg.norm(patches[:, :NEIGHBORS][:, -1], axis=1)
     near, wide = (
-        part.mT @ part - np.einsum("ij,ik->ijk", *[np.ones(part.shape[1]) @ part] * 2) / part.shape[1]
+        part.swapaxes(-1, -2) @ part - np.einsum("ij,ik->ijk", *[np.ones(part.shape[1]) @ part] * 2) / part.shape[1]
         for part in (patches[:, :NEIGHBORS], patches)
     )
     thickness, width, length = np.linalg.eigvalsh(near).T

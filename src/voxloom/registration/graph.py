@@ -101,7 +101,7 @@ def optimize(
 def _normal_equations(graph: PoseGraph, poses: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """JᵀWJ and JᵀWe, for twists that turn each frame about its own origin, along the common frame's axes."""
     errors, (sources, targets) = graph.errors(poses), poses[graph.ends.T]
-    to_target = targets[:, :3, :3].mT
+    to_target = targets[:, :3, :3].swapaxes(-1, -2)
     turning = (np.eye(3) - _skews(errors[:, :3] / 2)) @ to_target
     swinging = -_skews(errors[:, 3:]) @ to_target
     lever = to_target @ _skews(sources[:, :3, 3] - targets[:, :3, 3])

@@ -272,7 +272,7 @@ def _shape(sample: np.ndarray, radius: float) -> tuple[int, np.ndarray | None]:
     places = places[np.unique(np.floor(places * 12), axis=0, return_index=True)[1]][:512]
     patches = places[np.square(places[:, None] - places).sum(2).argsort()[:, :7]]
     patches -= patches.mean(1, keepdims=True)
-    across, along = np.linalg.eigvalsh(patches.mT @ patches).T
+    across, along = np.linalg.eigvalsh(patches.swapaxes(-1, -2) @ patches).T
     return 2, axes[:, 0] if len(places) > 16 and np.median(across - 0.1 * along) < 0 else None
 
 

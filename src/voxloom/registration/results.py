@@ -2,14 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import Enum
 
 import numpy as np
 
 from voxloom.frameworks import Array
 
 
-class Status(StrEnum):
+class Status(str, Enum):
     """How a registration ended. Each member equals its name in lower case.
 
     Attributes:
@@ -26,6 +26,9 @@ class Status(StrEnum):
     DEGENERATE = "degenerate"
     UNRELIABLE = "unreliable"
     NO_OVERLAP = "no_overlap"
+
+    def __str__(self) -> str:
+        return self.value
 
     def __repr__(self) -> str:
         return repr(self.value)

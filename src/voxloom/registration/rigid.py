@@ -57,7 +57,7 @@ def moved(pose: np.ndarray, point: np.ndarray) -> np.ndarray:
 
 def moved_rows(poses: np.ndarray, points: np.ndarray) -> np.ndarray:
     """The points (N, 3) as each of the poses (..., 4, 4) moves them."""
-    return points @ poses[..., :3, :3].mT + poses[..., None, :3, 3]
+    return points @ poses[..., :3, :3].swapaxes(-1, -2) + poses[..., None, :3, 3]
 
 
 def angle_between(a: np.ndarray, b: np.ndarray) -> float:
@@ -78,11 +78,13 @@ def fit(source: np.ndarray, target: np.ndarray, weights: np.ndarray | None = Non
     ours, theirs = source - source[..., :1, :], target - target[..., :1, :]  # for precision at map coordinates
     start, end = shares @ ours, shares @ theirs
     products = (theirs[..., None] * ours[..., None, :]).reshape(*ours.shape[:-1], 9)
-    left, _, right = np.linalg.svd((shares @ products).reshape(*shares.shape[:-2], 3, 3) - end.mT * start)
+    left, _, right = np.linalg.svd((shares @ products).reshape(*shares.shape[:-2], 3, 3) - end.swapaxes(-1, -2) * start)
     left[..., 2] *= np.sign(np.linalg.det(left @ right))[..., None]
     poses = np.zeros((*left.shape[:-2], 4, 4))
     poses[..., :3, :3], poses[..., 3, 3] = left @ right, 1
-    poses[..., :3, 3:] = (end + target[..., :1, :]).mT - poses[..., :3, :3] @ (start + source[..., :1, :]).mT
+    poses[..., :3, 3:] = (end + target[..., :1, :]).swapaxes(-1, -2) - poses[..., :3, :3] @ (
+        start + source[..., :1, :]
+    ).swapaxes(-1, -2)
     return poses
 
 

@@ -1,10 +1,16 @@
-"""Making buffers. All but `empty_rows` read alike on both kinds, for steps too cold to deserve kernels."""
+"""Making buffers. All but `empty_rows` read alike on both kinds, for steps too cold to deserve kernels.
+
+What NumPy 1.26 lacks of NumPy 2, such as `device` and `stable`, is made up for here alone.
+"""
 
 from typing import Any
 
 import numpy as np
 
 from voxloom.runtime.dispatch import Buffer
+
+TEXT: np.dtype = np.dtypes.StringDType() if hasattr(np.dtypes, "StringDType") else np.dtype(str)
+"""The type of a column of words: of any length each or, before NumPy 2, as wide as the longest."""
 
 _HUGE_PAGE = 2 << 20
 
@@ -23,14 +29,53 @@ def cast(buffer: Buffer, dtype: str) -> Buffer:
     return xp.asarray(buffer, dtype=getattr(xp, dtype))
 
 
+def copy_as(buffer: Buffer, dtype: str) -> Buffer:
+    """`cast`, into new memory even if the type stays."""
+    if isinstance(buffer, np.ndarray):
+        return buffer.astype(dtype)
+    import torch
+
+    return torch.asarray(buffer, dtype=getattr(torch, dtype), copy=True)
+
+
 def full(shape: tuple[int, ...], value: int, like: Buffer, dtype: str = "int32") -> Buffer:
-    xp = namespace(like)
-    return xp.full(shape, value, dtype=getattr(xp, dtype), device=like.device)
+    if isinstance(like, np.ndarray):
+        return np.full(shape, value, dtype)
+    import torch
+
+    return torch.full(shape, value, dtype=getattr(torch, dtype), device=like.device)
+
+
+def zeros(shape: tuple[int, ...], like: Buffer) -> Buffer:
+    """Zeros of the type of `like`."""
+    return np.zeros(shape, like.dtype) if isinstance(like, np.ndarray) else like.new_zeros(shape)
 
 
 def arange(count: int, like: Buffer, dtype: str = "int32") -> Buffer:
-    xp = namespace(like)
-    return xp.arange(count, dtype=getattr(xp, dtype), device=like.device)
+    if isinstance(like, np.ndarray):
+        return np.arange(count, dtype=dtype)
+    import torch
+
+    return torch.arange(count, dtype=getattr(torch, dtype), device=like.device)
+
+
+def device_of(buffer: Buffer) -> Any:
+    """A tensor's device, or None for a NumPy array."""
+    return None if isinstance(buffer, np.ndarray) else buffer.device
+
+
+def to_device(array: np.ndarray, device: Any) -> Buffer:
+    """An array as a buffer on what `device_of` returned."""
+    if device is None:
+        return array
+    import torch
+
+    return torch.asarray(array, device=device)
+
+
+def stable_order(keys: Buffer) -> Buffer:
+    """The indices that sort a vector, with equal keys left in their order."""
+    return keys.argsort(kind="stable") if isinstance(keys, np.ndarray) else keys.argsort(stable=True)
 
 
 def repeat(values: Buffer, splits: Buffer, size: int) -> Buffer:

@@ -21,6 +21,7 @@ import numpy as np
 from platformdirs import user_cache_path
 
 from voxloom.runtime.atomic import atomic_path
+from voxloom.runtime.notice import announce_compiling
 from voxloom.runtime.numba_internals import NullCache, dump_compiled, load_compiled
 
 _SOURCE_ROOT = Path(__file__).parents[2]
@@ -77,9 +78,12 @@ class KernelCache(NullCache):
         try:
             stored = self._path(signature, context.codegen()).read_bytes()
         except OSError:
-            return None
+            stored = b""
         checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
-        return load_compiled(context, payload) if hashlib.sha256(payload).digest() == checksum else None
+        if hashlib.sha256(payload).digest() == checksum:
+            return load_compiled(context, payload)
+        announce_compiling()
+        return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
         path, payload = self._path(signature, result.codegen), dump_compiled(result)

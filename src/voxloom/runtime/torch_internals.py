@@ -1,24 +1,29 @@
-"""Every private name of PyTorch's that voxloom uses: each has no public twin, or one that is microseconds slower."""
+"""Every private name of PyTorch's that voxloom uses: each has no public twin, or one that is microseconds slower.
+
+What differs between the supported versions of PyTorch is here too.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._C import _functorch
 from torch.autograd import forward_ad
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.dropout import _DropoutNd
-from torch.nn.modules.module import _has_any_global_hook
 from torch.utils import _pytree
+
+from voxloom.runtime.versions import require_version
+
+require_version("torch")
+_functorch, _modules, _matmul = torch._C._functorch, torch.nn.modules.module, torch.backends.cuda.matmul
 
 EXTENSION_FILE = torch._C.__file__
 BatchNormBase, DropoutBase = _BatchNorm, _DropoutNd
 any_autocast = torch._C._is_any_autocast_enabled
-any_global_hook = _has_any_global_hook
 copy_each: Callable[..., Any] = torch._foreach_copy_
-current_stream = torch._C._accelerator_getStream
 dispatch_modes = torch._C._len_torch_dispatch_stack
 in_func_transform = torch._C._are_functorch_transforms_active
+is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 is_jit_tracing = torch._C._is_tracing
 is_wrapped_by_func = _functorch.is_functorch_wrapped_tensor
 outside_func_transforms = torch._C._DisableFuncTorch
@@ -30,6 +35,25 @@ unwrap_if_dead = _functorch.unwrap_if_dead
 # A build of PyTorch without CUDA has neither.
 current_device: Any = getattr(torch._C, "_cuda_getDevice", None)
 current_raw_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+
+# Each falls back on what does its work in an older PyTorch.
+any_global_hook: Callable[[], Any] = getattr(_modules, "_has_any_global_hook", None) or (
+    lambda: (
+        _modules._global_forward_hooks
+        or _modules._global_forward_pre_hooks
+        or _modules._global_backward_hooks
+        or _modules._global_backward_pre_hooks
+    )
+)
+export_under_way: Callable[[], bool] = getattr(torch.compiler, "is_exporting", lambda: False)
+current_stream: Callable[[int], Any] = getattr(torch._C, "_accelerator_getStream", torch.cuda.current_stream)
+new_event: Callable[[Any], Any] = torch.Event if hasattr(torch, "accelerator") else lambda _: torch.cuda.Event()
+_TF32_SETTING, _TF32 = ("fp32_precision", "tf32") if hasattr(_matmul, "fp32_precision") else ("allow_tf32", True)
+
+
+def multiplies_in_tf32() -> bool:
+    """Whether PyTorch's matrix products of float32 may use TF32."""
+    return getattr(_matmul, _TF32_SETTING) == _TF32
 
 
 def version(tensor: torch.Tensor) -> int:
@@ -67,7 +91,7 @@ def in_forward_mode() -> bool:
 
 def is_transforming() -> bool:
     """Whether a compiler, a dispatch mode or `torch.func` looks on, so that calls are not simply run."""
-    return torch.compiler.is_dynamo_compiling() or in_func_transform() or dispatch_modes() > 0
+    return is_dynamo_compiling() or in_func_transform() or dispatch_modes() > 0
 
 
 def forward_mode_depth() -> int:

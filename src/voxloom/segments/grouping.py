@@ -8,7 +8,7 @@ from voxloom.frameworks import Array, Op, Spec, framework_of
 from voxloom.frameworks.checks import MAX_ROWS
 from voxloom.primitives import CSR, Adjacency, spmm
 from voxloom.primitives.reduction import reduce_rows
-from voxloom.runtime.buffers import cast, full, namespace
+from voxloom.runtime.buffers import cast, copy_as, full, namespace
 from voxloom.runtime.dispatch import KERNELS, Buffer
 
 
@@ -81,7 +81,7 @@ def _group_forward(index: Buffer, *, caller: str, count: int | None, lowest: int
         return short
     elif not checked:
         _checked_count(caller, index, count, lowest)
-    owners = namespace(index).asarray(index[:, None], dtype=namespace(index).int32, copy=True)
+    owners = copy_as(index[:, None], "int32")
     splits, order, _ = KERNELS["transpose_csr"](owners, None, full((count, 0), 0, index))
     return splits, order, owners, splits[1:] - splits[:-1]
 

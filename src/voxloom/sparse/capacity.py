@@ -24,8 +24,8 @@ def _pad(coords: Buffer, batch: Buffer, *, capacity: int) -> tuple[Buffer, ...]:
     rows, ndim = coords.shape
     xp, spare = namespace(batch), check_capacity(rows, capacity) - rows
     nothing = full((spare,), -1, batch)
-    padded = xp.concat([coords, full((spare, ndim), 0, coords)])
-    return padded, xp.concat([batch, nothing]), xp.concat([arange(rows, batch), nothing])
+    padded = xp.concatenate([coords, full((spare, ndim), 0, coords)])
+    return padded, xp.concatenate([batch, nothing]), xp.concatenate([arange(rows, batch), nothing])
 
 
 def _pad_shapes(coords: Spec, batch: Spec, *, capacity: int) -> tuple[Spec, Spec, Spec]:

@@ -24,7 +24,7 @@ def check_generated(coords: Buffer, batch: Buffer, window: Window, transposed: b
     if links <= _LINKS or taps * links <= MAX_TABLE:  # a planner lists few links cheaply, then counts for itself
         return
     xp = namespace(batch)
-    sites = cast(xp.concat([batch[:, None], coords], axis=1)[batch >= 0], "int64")
+    sites = cast(xp.concatenate([batch[:, None], coords], axis=1)[batch >= 0], "int64")
     if not len(sites):
         return
     low, high = box = generated_box((xp.amin(sites, 0).tolist(), xp.amax(sites, 0).tolist()), window, transposed, shape)
@@ -34,7 +34,7 @@ def check_generated(coords: Buffer, batch: Buffer, window: Window, transposed: b
     found, first = full((0,), 0, batch, "int64"), 0
     while first < len(sites):
         stop = first + max(_LINKS, len(found)) // max(window.fan_out(transposed), *window.kernel)
-        keys = xp.concat([found, _keys(sites[first:stop], fields, window, transposed)])
+        keys = xp.concatenate([found, _keys(sites[first:stop], fields, window, transposed)])
         found = xp.unique(keys, return_counts=True)[0]  # without the counts NumPy hashes, which is far slower
         check_table(taps, len(found))
         first = stop

@@ -11,7 +11,7 @@ import numpy as np
 
 from voxloom.frameworks.checks import MAX_ROWS
 from voxloom.primitives import CSR
-from voxloom.runtime.buffers import arange, cast, full, namespace, repeat
+from voxloom.runtime.buffers import arange, cast, full, namespace, repeat, zeros
 from voxloom.runtime.dispatch import KERNELS, Buffer, Kernel
 from voxloom.sparse.limits import MAX_TABLE
 
@@ -55,13 +55,13 @@ def least_scratch(shape: Sequence[int], dtype: str) -> int:
 
 
 def convolve(x: Buffer, weight: Buffer, *links: Buffer, caller: str, scratch: int) -> tuple[Buffer]:
-    xp, y = namespace(x), None
+    y = None
     for rows, source, table in _tables(caller, x, links, tuple(weight.shape), scratch):
         (part,) = KERNELS["conv"](source, weight, table, None, groups=1, mirror=False)
         if len(part) == len(links[0]) - 1 and y is None:
             y = part
         else:
-            y = xp.zeros((len(links[0]) - 1, weight.shape[2]), dtype=x.dtype, device=x.device) if y is None else y
+            y = zeros((len(links[0]) - 1, weight.shape[2]), x) if y is None else y
             y[rows] += part
         del source, table, part  # before the next block is made
     return (y,)
@@ -93,7 +93,7 @@ def as_divisors(sums: Buffer) -> Buffer:
 def list_sums(caller: str, values: Buffer, splits: Buffer, scratch: int) -> Buffer:
     """The sum of each list of a vector."""
     check_lists(caller, splits, len(values))
-    sums = namespace(values).zeros(len(splits) - 1, dtype=values.dtype, device=values.device)
+    sums = zeros((len(splits) - 1,), values)
     for block in _blocks(splits, 0, 0, scratch // 64, scratch // 64):
         listed = values[block.edges, None]
         (part,) = KERNELS["spmm"](listed, None, block.splits, arange(len(listed), listed), None, None, None)

@@ -76,7 +76,7 @@ def _rulebook_forward(reverse: Buffer) -> tuple[Buffer, ...]:
 
 def _tap_lists_forward(table: Buffer) -> tuple[Buffer, ...]:
     xp, linked = namespace(table), table.T >= 0
-    splits = xp.concat([full((1,), 0, table, "int64"), xp.cumsum(linked.sum(1), 0)])
+    splits = xp.concatenate([full((1,), 0, table, "int64"), xp.cumsum(linked.sum(1), 0)])
     return cast(table.T[linked], "int64"), xp.where(linked)[1] + 0, splits
 
 

@@ -4,7 +4,9 @@ import math
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
+
+from typing_extensions import Self
 
 from voxloom.frameworks import Array, Framework, common_framework, framework_of
 from voxloom.frameworks.checks import as_integers

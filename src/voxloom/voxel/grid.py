@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from voxloom.frameworks import Array, Framework
-from voxloom.runtime.buffers import namespace
+from voxloom.runtime.buffers import device_of, namespace, to_device
 from voxloom.runtime.dispatch import Buffer
 
 Axes = tuple[float, ...]
@@ -56,7 +56,7 @@ class Grid(NamedTuple):
         """The rule itself, for cold paths: the cells of (N, D or more) points as floats, all NaN in a skipped row."""
         xp, axes = namespace(points), len(self.size)
         table = self.table(caller, f"float{8 * points.itemsize}")
-        points, (origin, scale, least, greatest, last) = points[:, :axes], xp.asarray(table, device=points.device)
+        points, (origin, scale, least, greatest, last) = points[:, :axes], to_device(table, device_of(points))
         with np.errstate(all="ignore"):
             cells = xp.floor((points - origin) * scale if self.reciprocal else (points - origin) / scale)
         inside = ((points >= least) & (points <= greatest) & (cells <= last)).all(1)[:, None]

@@ -1,9 +1,10 @@
 """`SparseTensor`: features on distinct integer coordinates."""
 
 import itertools
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import torch
+from typing_extensions import Self
 
 from voxloom.compat.MinkowskiEngine._lattice import Lattice
 from voxloom.compat.MinkowskiEngine._modes import SparseTensorQuantizationMode

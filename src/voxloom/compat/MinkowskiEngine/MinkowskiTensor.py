@@ -2,9 +2,10 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import torch
+from typing_extensions import Self
 
 from voxloom.compat.MinkowskiEngine._modes import SparseTensorOperationMode, SparseTensorQuantizationMode
 from voxloom.compat.MinkowskiEngine.MinkowskiCoordinateManager import CoordinateManager, CoordinateMapKey

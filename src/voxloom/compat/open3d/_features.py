@@ -5,7 +5,7 @@ import math
 from voxloom.frameworks import framework_of
 from voxloom.registration.features import fpfh, nearest_features
 from voxloom.registration.pyramid import Surface
-from voxloom.runtime.buffers import namespace
+from voxloom.runtime.buffers import arange, namespace
 from voxloom.runtime.dispatch import Buffer
 
 
@@ -25,7 +25,7 @@ def pair(source: Buffer, target: Buffer, mutual: bool, least_share: float) -> Bu
     if source.shape[1] != target.shape[1]:
         raise RuntimeError(f"The features have {source.shape[1]} and {target.shape[1]} values. Pass two of one kind.")
     xp, columns = namespace(source), nearest_features(source, target)
-    rows = xp.arange(len(source), device=source.device)
+    rows = arange(len(source), source, "int64")
     pairs = xp.stack([rows, columns], 1)
     if mutual:
         agreed = pairs[nearest_features(target, source)[columns] == rows]

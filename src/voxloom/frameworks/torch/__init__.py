@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.compiler import is_dynamo_compiling
 
 from voxloom.frameworks.base import Array, Framework
 from voxloom.frameworks.op import Op
@@ -20,6 +19,7 @@ from voxloom.runtime.torch_internals import (
     dispatch_modes,
     in_forward_mode,
     in_func_transform,
+    is_dynamo_compiling,
     is_jit_tracing,
     is_transforming,
     require,

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.compiler import is_dynamo_compiling
 
 from voxloom.frameworks.base import Array
 from voxloom.frameworks.lookup import framework_of
@@ -12,6 +11,7 @@ from voxloom.frameworks.op import Op
 from voxloom.frameworks.torch import openmp
 from voxloom.runtime import dispatch, threads
 from voxloom.runtime.dispatch import host_buffer
+from voxloom.runtime.torch_internals import is_dynamo_compiling
 
 _HALVES = (torch.float16, torch.bfloat16)
 

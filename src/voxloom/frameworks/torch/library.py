@@ -10,14 +10,13 @@ from importlib import import_module
 from typing import Any, get_args
 
 import torch
-from torch.compiler import is_dynamo_compiling
 
 from voxloom.frameworks.base import Array, Spec
 from voxloom.frameworks.lookup import framework_of, traced_as_constant
 from voxloom.frameworks.op import OPS, Op
 from voxloom.frameworks.torch.autograd import gradients, remember
 from voxloom.frameworks.torch.kernels import run_apart
-from voxloom.runtime.torch_internals import dispatch_modes
+from voxloom.runtime.torch_internals import dispatch_modes, export_under_way, is_dynamo_compiling
 
 NO_TORCHSCRIPT = "voxloom's operators cannot be traced for TorchScript. Use voxloom.export.to_program or to_onnx."
 _PLANNED_EARLIER = (
@@ -89,7 +88,7 @@ def _pinned(value: Any) -> Any:
 
 @traced_as_constant
 def _export_under_way() -> bool:
-    return torch.compiler.is_exporting()
+    return export_under_way()
 
 
 @traced_as_constant

@@ -12,6 +12,7 @@ from voxloom.io.text.dialect import MISSING, Dialect, restored
 from voxloom.io.text.layout import CUSTOMARY, Layout
 from voxloom.io.text.rows import Block
 from voxloom.io.unnamed import NAME_THEM
+from voxloom.runtime.buffers import TEXT
 
 
 def _matches(cells: Any, pattern: str) -> np.ndarray:
@@ -69,7 +70,7 @@ class Types:
             self.filled.add(at)
         if values.type != "string":
             return as_array(values)
-        return np.array([restored(cell.strip()) for cell in cells.to_pylist()], np.dtypes.StringDType())
+        return np.array([restored(cell.strip()) for cell in cells.to_pylist()], TEXT)
 
     def _allow_text(self, at: int, cell: str, line: int, dialect: Dialect) -> None:
         where = f"line {line:,} has {cell[:40]!r} in column {at + 1}"

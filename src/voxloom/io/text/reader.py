@@ -20,6 +20,7 @@ from voxloom.io.request import Columns, Source, Table
 from voxloom.io.text import dialect, layout, rows
 from voxloom.io.text.cells import Types
 from voxloom.io.unnamed import guess_names
+from voxloom.runtime.buffers import TEXT
 
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _SAMPLE = 200  # lines of points in the head
@@ -66,7 +67,7 @@ def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
 
 
 def _check_last_row(parts: list[np.ndarray]) -> None:
-    for text in (part for part in parts if part.dtype.kind == "T"):
+    for text in (part for part in parts if part.dtype.kind == TEXT.kind):
         if text[-1].lower().rstrip(":") in _TOTALS and (text == text[-1]).sum() == 1:
             raise ValueError(f"its last row, {text[-1]!r}, sums up the others and is no point. Remove that row.")
 
@@ -99,7 +100,9 @@ def tables(source: Source) -> list[Table]:
             first_pass()
         held = list(converted()) if size is None else []
         # Integers widen when blocks are joined, but numbers above a word need their spelling back.
-        steady = held and all((a.dtype.kind == "T") == (b.dtype.kind == "T") for a, b in zip(held[0], held[-1]))
+        steady = held and all(
+            (a.dtype.kind == TEXT.kind) == (b.dtype.kind == TEXT.kind) for a, b in zip(held[0], held[-1])
+        )
         found = iter(held) if steady else converted()
         first = list(islice(found, 2)) or [[np.empty(0)] * shape.width]
         given = source.columns or shape.header or [""] * shape.width

@@ -30,7 +30,10 @@ def ball_query(
         queries, points = (np.where(np.isnan(a).any(1)[:, None], np.nan, a) for a in (queries, points))
     slots = np.zeros((tree_sizes(len(points))[0], SLOT_VALUES), points.dtype)
     slots[: len(points), :3] = points
-    leaves, indices = slots.reshape(-1, LEAF, SLOT_VALUES).mT.ravel(), np.empty((len(queries), count), np.int32)
+    leaves, indices = (
+        slots.reshape(-1, LEAF, SLOT_VALUES).swapaxes(-1, -2).ravel(),
+        np.empty((len(queries), count), np.int32),
+    )
     parallel(_scan, len(queries), leaves, queries, spans, low, high, absent, metric, indices, grain=128)
     return (indices.reshape(shape),)
 

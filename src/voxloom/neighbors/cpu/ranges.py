@@ -9,7 +9,7 @@ from voxloom.neighbors.cpu.lanes import FAN, Values, between, box_gaps, leaf_dis
 from voxloom.neighbors.tree import LEAF, SLOT_VALUES
 from voxloom.runtime.tracing import INT64, Memory, Value, Variable, loop, repeat, set_bits, traced, when
 
-COMPRESS_TABLE = (~np.arange(2**FAN)[:, None] >> np.arange(FAN) & 1).argsort(stable=True).astype(np.int32)
+COMPRESS_TABLE = (~np.arange(2**FAN)[:, None] >> np.arange(FAN) & 1).argsort(kind="stable").astype(np.int32)
 """For each set of 8 flags, the flagged lanes first."""
 
 

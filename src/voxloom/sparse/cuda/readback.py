@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
-from voxloom.runtime.torch_internals import current_stream
+from voxloom.runtime.torch_internals import current_stream, new_event
 
 # Page-locked buffers with their events, by device and length. Making either costs more than the copy does.
-_spare: defaultdict[tuple[int, int], list[tuple[torch.Tensor, torch.Event]]] = defaultdict(list)
+_spare: defaultdict[tuple[int, int], list[tuple[torch.Tensor, Any]]] = defaultdict(list)
 
 
 def read_later(values: torch.Tensor) -> Callable[[], list[int]]:
@@ -22,7 +23,7 @@ def read_later(values: torch.Tensor) -> Callable[[], list[int]]:
     except IndexError:
         with torch.inference_mode(False):
             buffer = torch.empty(length, dtype=torch.int32, device="cpu", pin_memory=True)
-        event = torch.Event(values.device)
+        event = new_event(values.device)
     buffer.copy_(values, non_blocking=True)
     event.record(current_stream(device))
     unread = [True]

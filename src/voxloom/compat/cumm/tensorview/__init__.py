@@ -14,7 +14,7 @@ class Tensor:
         self._array = array
 
     def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self._array, dtype, copy=copy)
+        return (np.array if copy else np.asarray)(self._array, dtype)
 
     @property
     def shape(self) -> list[int]:

@@ -56,7 +56,7 @@ def _neighbors(
     xyz: Tensor, counts: Tensor, new_xyz: Tensor, new_counts: Tensor, distance: float, neighbor_type: int, width: int
 ) -> Tensor:
     """(Q, width) rows of each query's first neighbours, padded with -1."""
-    metric, limit = (L2, np.float32(distance) ** 2) if neighbor_type == _BALL else (LINF, np.float32(distance))
+    metric, limit = (L2, np.square(np.float32(distance))) if neighbor_type == _BALL else (LINF, np.float32(distance))
     clouds = new_xyz.float(), xyz.float(), new_counts, counts
     return _first_neighbors(*clouds, width=width, limit=float(limit), metric=metric)[0]
 

@@ -14,18 +14,18 @@ from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array, check_c
 from voxloom.neighbors.arguments import search_dtype
 from voxloom.neighbors.items import item_clouds
 from voxloom.neighbors.sampling import farthest, farthest_in_matrix
-from voxloom.runtime.buffers import cast, full, namespace
+from voxloom.runtime.buffers import cast, device_of, full, namespace, stable_order, to_device
 from voxloom.runtime.dispatch import Buffer
 
 _CEILING = 1e10  # mmcv's first guess at every squared distance
 
 
 @lru_cache(8)
-def _tie_order(size: int, xp: Any, device: Any) -> Buffer:
+def _tie_order(size: int, device: Any) -> Buffer:
     """The indices in the order in which they win ties in mmcv's reduction over a block of up to 1,024 threads."""
     bits, index = min(size.bit_length() - 1, 10), np.arange(size)
     mirrored = sum(((index >> bit & 1) << bits - 1 - bit for bit in range(bits)), index * 0)
-    return xp.asarray(mirrored.argsort(kind="stable"), device=device)
+    return to_device(stable_order(mirrored), device)
 
 
 def _sample(array: Buffer, *, count: int, matrix: bool) -> tuple[Buffer]:
@@ -34,7 +34,7 @@ def _sample(array: Buffer, *, count: int, matrix: bool) -> tuple[Buffer]:
         return (full((items, count), 0, array),)
     if size == 0:
         raise ValueError(f"furthest_point_sample: num_points is {count}, but the clouds are empty. Pass some points.")
-    order = _tie_order(size, xp, array.device)
+    order = _tie_order(size, device_of(array))
     if matrix:
         (places,) = farthest_in_matrix(array, order, count=count, ceiling=_CEILING)
     else:

@@ -90,7 +90,7 @@ def _roi_pool_forward(points: Buffer, boxes: Buffer, features: Buffer, *, count:
     upright = xp.stack([x, z, y - height / 2, length, width, height, -angle], 1)
     batch, box_batch = (arange(items * rows, points) // max(rows, 1) for rows in (size, regions))
     rows = sample_box_points(points.reshape(-1, 3)[:, [0, 2, 1]], upright, count, batch=batch, box_batch=box_batch)
-    table = xp.concat([points, features], axis=2).reshape(items * size, 3 + features.shape[2])
+    table = xp.concatenate([points, features], axis=2).reshape(items * size, 3 + features.shape[2])
     pooled = gather(table, cast(rows, "int32").reshape(-1)).reshape(items, regions, count, table.shape[1])
     return pooled, cast(rows[:, 0] < 0, "int32").reshape(items, regions)
 

@@ -83,7 +83,7 @@ def _voxelize_forward(
     if len(clouds) > most or len(members) > width:
         kept, voxel = within_cap(clouds, most), groups.inverse[members]
         members = members[kept[voxel] & (arange(len(members), members) - starts[voxel] < width)]
-        starts = xp.concat([starts[:1], cast(groups.counts[kept].clip(max=width).cumsum(0), "int32")])
+        starts = xp.concatenate([starts[:1], cast(groups.counts[kept].clip(max=width).cumsum(0), "int32")])
         coords, clouds = coords[kept], clouds[kept]
     items = xp.searchsorted(clouds, arange(len(splits), clouds))
     return (
@@ -122,7 +122,9 @@ def _pad_forward(values: Buffer, splits: Buffer, default: Buffer, size: Buffer, 
     _check_splits(caller, splits, len(values), whole=False)
     width = as_integer(caller, "out_col_size", size.item() if width is None else width, 0, MAX_ROWS // len(splits))
     rows = splits[:-1, None] + arange(width, splits, "int64")
-    return (xp.concat([values, default.reshape(1, *values.shape[1:])])[xp.where(rows < splits[1:, None], rows, -1)],)
+    return (
+        xp.concatenate([values, default.reshape(1, *values.shape[1:])])[xp.where(rows < splits[1:, None], rows, -1)],
+    )
 
 
 def _pad_shapes(values: Spec, splits: Spec, default: Spec, size: Spec | None, *, width: int | None) -> tuple[Spec]:
