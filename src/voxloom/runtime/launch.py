@@ -9,17 +9,20 @@ import threading
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
+from voxloom.runtime.notice import announce_compiling
 from voxloom.runtime.torch_internals import current_device, current_raw_stream
+from voxloom.runtime.versions import require_version
 
 try:
     import triton
     import triton.language as tl
 except ImportError as error:
     raise ImportError("voxloom's CUDA kernels need Triton. Install it with: pip install triton") from error
+require_version("triton", "On a GPU, voxloom")
 
 Grid = int | tuple[int, ...]
 Launcher = Callable[..., None]
@@ -38,6 +41,26 @@ def next_power_of_2(n: int) -> int:
     return 1 << max(n - 1, 0).bit_length()
 
 
+class Gpu(NamedTuple):
+    """What tile sizes depend on."""
+
+    shared_memory: int  # the bytes that one program may take
+    capability: int | None  # NVIDIA's compute capability, such as 90; None for AMD's
+
+
+@cache
+def describe_gpu(device: int) -> Gpu:
+    """What a device reports. Triton's interpreter, device -1, passes for an H100."""
+    if device < 0:
+        return Gpu(227 * 1024, 90)
+    found = torch.cuda.get_device_properties(device)
+    shared = getattr(found, "shared_memory_per_block_optin", None)
+    if not shared:  # ROCm's PyTorch does not tell, nor does an older one
+        _stand_in_cache()
+        shared = triton.runtime.driver.active.utils.get_device_properties(device)["max_shared_mem"]
+    return Gpu(shared, None if torch.version.hip else 10 * found.major + found.minor)
+
+
 class cuda_kernel:
     """Decorates a Triton kernel, which is then called as `kernel(grid, *args, **constants)`.
 
@@ -45,7 +68,8 @@ class cuda_kernel:
     `tl.int32`, with all `tl.constexpr` last; those, `num_warps` and `num_stages` go by keyword.
     Scalars are never specialised on, so a new scan compiles nothing; nor is the alignment of a pointer
     that is annotated with its type, such as `tl.pi32_t`. The kernel runs on the device of its first
-    argument, in that device's current stream. An empty grid launches nothing.
+    argument, in that device's current stream. An empty grid launches nothing. Products fuse with sums unless
+    `enable_fp_fusion=False` is given, whichever default Triton has.
     """
 
     def __init__(self, function: Callable[..., None]) -> None:
@@ -65,13 +89,14 @@ class cuda_kernel:
         """The kernel with its constants fixed, called as `variant(grid, *args)`. A caller that keeps it saves time."""
         key = tuple(constants.items())
         if key not in self._variants:
-            self._variants[key] = _launcher(self, constants)
+            self._variants[key] = _launcher(self, {"enable_fp_fusion": True} | constants)
         return self._variants[key]
 
     def launch_through_triton(self, grid: tuple[int, ...], args: tuple[Any, ...], constants: dict[str, Any]) -> Any:
         """The slow way, which compiles or interprets. Returns the compiled kernel, if any."""
         if args[0].is_cuda:
             _stand_in_cache()
+            _listen_for_compiling()
         try:
             return self.function[grid](*args, **constants)
         except Exception as error:
@@ -95,6 +120,16 @@ def _stand_in_cache() -> tempfile.TemporaryDirectory[str] | None:
         folder = tempfile.TemporaryDirectory(prefix="voxloom-")
         triton.knobs.cache.dir = folder.name
         return folder
+
+
+@cache
+def _listen_for_compiling() -> None:
+    def heard(*, cache_hit: bool, **_: Any) -> None:
+        if _compiling.locked() and not cache_hit:
+            announce_compiling()
+
+    if triton.knobs.compilation.listener is None:  # Triton has room for one
+        triton.knobs.compilation.listener = heard
 
 
 def _launcher(kernel: cuda_kernel, constants: dict[str, Any]) -> Launcher:

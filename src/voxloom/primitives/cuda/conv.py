@@ -69,6 +69,7 @@ def _layout(
     taps, c_in, channels = shape
     c_out, by_input = channels // groups, strides[2] == 1
     pitch = strides[1 if by_input else 2]
+    precision = tiles.supported(precision, device)
     tile = tiles.conv_tile(c_in, c_out, dtype, precision, device)
     launch = _implicit_gemm.variant(
         M=tile.m,

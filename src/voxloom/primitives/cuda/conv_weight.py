@@ -51,7 +51,7 @@ def _layout(
     padded_taps: int, c_in: int, c_out: int, groups: int, dtype: torch.dtype, precision: str, device: int
 ) -> tuple[Launcher, int, int]:
     """What a launch owes to the layer alone: the kernel, its programs per split, and the programs wanted in all."""
-    depthwise = c_in == c_out == 1
+    depthwise, precision = c_in == c_out == 1, tiles.supported(precision, device)
     if depthwise:
         tile, programs = tiles.Tile(1, min(next_power_of_2(groups), 64), 64, 4, 1), 1024
         panels, align = cdiv(groups, tile.n), math.gcd(groups, 8)
