@@ -3,6 +3,7 @@
 import os
 import platform
 import shutil
+import sys
 import sysconfig
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,7 +12,9 @@ from typing import Annotated, Any
 import typer
 
 from voxloom.cli import options
+from voxloom.cli.errors import EXTRAS
 from voxloom.cli.output import print_fields, print_json
+from voxloom.runtime.versions import LEAST, is_older
 
 _PACKAGES = (
     *("numpy", "numba", "llvmlite", "pyarrow", "chardet", "laspy", "lazrs", "pye57", "pyproj", "python-neo-lzf"),
@@ -25,27 +28,49 @@ def _versions() -> dict[str, str | None]:
     import voxloom
 
     def version(package: str) -> str | None:
-        builds = (found for kind in ("", "-cpu", "-gpu") for found in metadata.distributions(name=package + kind))
+        builds = (
+            found
+            for kind in ("", "-cpu", "-gpu", "-rocm", "-windows")
+            for found in metadata.distributions(name=package + kind)
+        )
         return next((found.version for found in builds), None)
 
     return {"voxloom": voxloom.__version__, "python": platform.python_version(), **{p: version(p) for p in _PACKAGES}}
 
 
+def _outdated(versions: dict[str, str | None]) -> list[str]:
+    return [
+        f'{package} {found} is too old. Run: pip install "{package}>={least}"'
+        for package, least in LEAST.items()
+        if (found := versions[package]) and is_older(found, least) and (package != "triton" or options.has_gpu_driver())
+    ]
+
+
+def _missing(versions: dict[str, str | None]) -> list[str]:
+    """Each absent package, with how to get it."""
+    wanted = {name: f'"voxloom[{EXTRAS[name]}]"' if name in EXTRAS else name for name in versions}
+    return [f"{name} (pip install {wanted[name]})" for name, version in versions.items() if not version]
+
+
 def _gpus(problems: list[str]) -> dict[str, str]:
     """Describe each CUDA device, and note what would keep its kernels from running."""
-    if not options.has_cuda_driver():
+    if not options.has_gpu_driver():
         return {}
     if find_spec("torch") is None:
-        problems.append('There is a CUDA driver, but the GPU kernels need PyTorch. Run: pip install "voxloom[torch]"')
+        problems.append('There is a GPU driver, but the GPU kernels need PyTorch. Run: pip install "voxloom[torch]"')
         return {}
     import torch
 
     if not torch.cuda.is_available():
-        problems.append(f"There is a CUDA driver, but PyTorch {torch.__version__} finds no GPU that it can use.")
+        problems.append(
+            f"There is a GPU driver, but PyTorch {torch.__version__} finds no GPU that it can use. "
+            "Install the build for your CUDA or ROCm from https://pytorch.org/get-started/locally/"
+        )
         return {}
+    windows = sys.platform == "win32"  # whose Triton brings a compiler
     if find_spec("triton") is None:
-        problems.append("The GPU kernels need Triton. Run: pip install triton")
-    if not any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang"))):
+        problems.append(f"The GPU kernels need Triton. Run: pip install {'triton-windows' if windows else 'triton'}")
+    if not windows and not any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang"))):
         problems.append("Triton needs a C compiler. Install gcc or clang, or set CC.")
     if not Path(sysconfig.get_path("include"), "Python.h").exists():
         problems.append("Triton needs Python.h. Install Python's development package, such as python3-dev.")
@@ -71,9 +96,10 @@ def _report() -> dict[str, Any]:
     from voxloom.runtime.threads import get_num_threads
     from voxloom.runtime.tracing import VECTOR_BYTES
 
-    problems: list[str] = []
+    versions = _versions()
+    problems = _outdated(versions)
     return {
-        "versions": _versions(),
+        "versions": versions,
         "platform": platform.platform(),
         "vector_bits": 8 * VECTOR_BYTES,
         "threads": get_num_threads(),
@@ -112,7 +138,7 @@ def command(
     print_fields(
         {
             "versions": [f"{name} {version}" for name, version in versions.items() if version],
-            "not installed": ", ".join(name for name, version in versions.items() if not version) or "nothing",
+            "not installed": _missing(versions) or "nothing",
             "platform": report["platform"],
             "vector width": f"{report['vector_bits']} bits",
             "threads": report["threads"],

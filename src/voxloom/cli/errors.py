@@ -14,9 +14,10 @@ import typer
 from voxloom.cli.output import note
 
 # The extra that supplies each optional module.
-_EXTRAS = {
+EXTRAS = {
     **dict.fromkeys(("torch", "safetensors", "matplotlib", "PIL"), "torch"),
     **dict.fromkeys(("dask", "distributed"), "dask"),
+    "pye57": "e57",
 }
 
 
@@ -38,8 +39,8 @@ def naming(path: Path) -> Iterator[None]:
 def explain(error: BaseException) -> str:
     """Say in one line what went wrong."""
     text = str(error)
-    if isinstance(error, ModuleNotFoundError) and (module := (error.name or "").partition(".")[0]) in _EXTRAS:
-        text = f'this needs {module}, which is not installed. Run: pip install "voxloom[{_EXTRAS[module]}]"'
+    if isinstance(error, ModuleNotFoundError) and (module := (error.name or "").partition(".")[0]) in EXTRAS:
+        text = f'this needs {module}, which is not installed. Run: pip install "voxloom[{EXTRAS[module]}]"'
     elif isinstance(error, OSError) and error.filename is not None:
         text = f"{error.filename}: {error.strerror}."
     elif isinstance(error, MemoryError):

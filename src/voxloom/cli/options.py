@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import os
 import re
 import sys
 from importlib.util import find_spec
@@ -43,7 +44,7 @@ Decimal = Annotated[
 
 def choose_device(name: str) -> str:
     """Return "cpu" or a PyTorch device that exists. PyTorch is imported only where there may be a GPU."""
-    if name == "cpu" or (name == "auto" and not (has_cuda_driver() and find_spec("torch") and find_spec("triton"))):
+    if name == "cpu" or (name == "auto" and not (has_gpu_driver() and find_spec("torch") and find_spec("triton"))):
         return "cpu"
     if not re.fullmatch(r"auto|[a-z]+(:\d{1,3})?", name):
         raise ValueError(f"--device is {name!r}. Choose auto, cpu, cuda or cuda:N.")
@@ -58,12 +59,12 @@ def choose_device(name: str) -> str:
     return "cpu" if kind == "cpu" else name
 
 
-def has_cuda_driver() -> bool:
+def has_gpu_driver() -> bool:
     """Whether there may be a GPU, which is far quicker to learn than whether PyTorch finds one."""
     import ctypes
 
     try:
         ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
-        return False
+        return os.path.exists("/dev/kfd")  # AMD's
     return True

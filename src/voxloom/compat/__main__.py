@@ -5,6 +5,7 @@ NAMES is "all", or names joined by commas, such as "spconv,torch_scatter". Whate
 """
 
 import os
+import subprocess
 import sys
 
 from voxloom.compat import install
@@ -17,7 +18,10 @@ def main() -> None:
         install(sys.argv[1])
     except ValueError as error:
         sys.exit(str(error))
-    os.execv(sys.executable, [sys.executable, *sys.argv[2:]])
+    command = [sys.executable, *sys.argv[2:]]
+    if sys.platform == "win32":  # whose `exec` splits arguments at spaces, and returns to the shell at once
+        sys.exit(subprocess.call(command))
+    os.execv(sys.executable, command)
 
 
 if __name__ == "__main__":
