@@ -5,6 +5,8 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet torch==2.13.0
 PYTEST := $(BIN)/pytest -q
 PEERS := $(patsubst tests/peers/%/,%,$(sort $(dir $(wildcard tests/peers/*/test_*.py))))
+# These ask for NumPy 1, and for other builds of Open3D and OpenCV than the tests use.
+OPENMMLAB := mmcv-lite==2.1.0 mmengine==0.10.7 mmdet==3.3.0 mmdet3d==1.4.0 nuscenes-devkit==1.2.0 lyft-dataset-sdk==0.0.8
 
 .PHONY: demo test lint test-peers test-bounds test-wheel bench docs
 
@@ -51,9 +53,10 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/pip
-	$(INSTALL) -e ".[torch,dask,e57,dev]"
+	$(INSTALL) -e ".[torch,dask,e57,onnx,dev]"
 	touch $@
 
 $(VENV)/.peers: $(VENV)/.dev
-	$(INSTALL) -e ".[torch,dask,e57,dev,peers]"
+	$(INSTALL) -e ".[torch,dask,e57,onnx,dev,peers]"
+	$(BIN)/pip install --quiet --no-deps $(OPENMMLAB)
 	touch $@

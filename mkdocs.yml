@@ -23,12 +23,19 @@ nav:
   - index.md
   - tutorial.md
   - conventions.md
-  - Operators: [sparse.md, csr.md, voxels.md, neighbors.md, registration.md]
+  - Operators: [sparse.md, csr.md, voxels.md, segments.md, neighbors.md, boxes.md]
+  - Networks: [networks.md, export.md]
+  - Aligning scans: [registration.md, merging.md]
   - Files and commands: [files.md, commands.md, segmentation.md, model-file.md]
   - Migrating:
       - migrating/index.md
       - migrating/spconv.md
+      - migrating/minkowski.md
+      - migrating/openpcdet.md
+      - migrating/mmdetection3d.md
+      - migrating/pointcept.md
       - migrating/open3d.md
+      - migrating/open3d-models.md
       - migrating/open3d-search.md
       - migrating/open3d-voxels.md
       - migrating/open3d-registration.md

@@ -28,19 +28,23 @@ def describe(name, value):
         for member in sorted(fields | {member for base in own for member in vars(base)}):
             if not member.startswith("_"):
                 item = getattr(value, member, None)
-                yield f"{name}.{member}{signature(item) if inspect.isroutine(item) else ''}"
+                yield f"{name}.{member}{signature(item) if inspect.isroutine(item) and callable(item) else ''}"
 
 
 def public_api():
+    from voxloom import boxes
     from voxloom.cli import app
-    from voxloom.neighbors import NeighborLists, Neighbors
+    from voxloom.io import Scan
+    from voxloom.neighbors import NeighborLists, Neighbors, voxel_query
+    from voxloom.nn._capture import Captured
     from voxloom.sparse.kernel_map import KernelMap, Rulebook, TapLists
     from voxloom.voxel import Pooled, Voxels
 
-    for module in (vl, vl.compat, vl.nn, vl.registration, vl.segmentation):
+    for module in (vl, boxes, vl.compat, vl.export, vl.nn, vl.registration, vl.segmentation):
         for name in sorted(module.__all__):
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
-    for result in (KernelMap, NeighborLists, Neighbors, Pooled, Rulebook, TapLists, Voxels):
+    yield from describe("voxloom.neighbors.voxel_query", voxel_query)
+    for result in (Captured, KernelMap, NeighborLists, Neighbors, Pooled, Rulebook, Scan, TapLists, Voxels):
         yield from list(describe(result.__name__, result))[1:]  # only the functions construct these
     for name, command in sorted(typer.main.get_command(app).commands.items()):
         yield f"voxloom {name} {' '.join('/'.join(parameter.opts) for parameter in command.params)}".strip()

@@ -7,7 +7,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def test_the_api_reference_lists_every_public_name():
-    pattern = r"^(?:voxloom\.)?(?:(?:nn|registration|segmentation|compat)\.)?(\w+)[(.:]"
+    pattern = r"^(?:voxloom\.)?(?:(?:boxes|compat|export|neighbors|nn|registration|segmentation)\.)?(\w+)[(.:]"
     public = set(re.findall(pattern, (ROOT / "tests/public_api.txt").read_text(), re.M))
     assert set(re.findall(r"^::: \S+\.(\w+)$", (ROOT / "docs/api.md").read_text(), re.M)) == public
 
