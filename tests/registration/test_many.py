@@ -38,7 +38,8 @@ def test_a_stranger_is_not_placed(place):
     assert_array_equal(result.poses[[0, place]], [np.eye(4)] * 2)
 
 
-def test_a_false_link_is_dropped_and_reported(monkeypatch):
+@pytest.mark.parametrize("site", [SITE, sites.dunes(3)], ids=["several_loops", "one_loop"])
+def test_a_false_link_is_dropped_and_reported_though_it_claims_most_overlap(site, monkeypatch):
     def misled(source, target, **options):
         fit = vl.register(source, target, **options)
         if [pyramid_of(scan).center.round().tolist() for scan in (source, target)] == [[3, 0, 0], [0, 0, 0]]:
@@ -46,8 +47,8 @@ def test_a_false_link_is_dropped_and_reported(monkeypatch):
         return fit
 
     monkeypatch.setattr(many, "register", misled)
-    result = vl.register_many(map(vl.registration.PreparedCloud, SITE.scans))
-    assert_right(SITE, result)
+    result = vl.register_many(map(vl.registration.PreparedCloud, site.scans))
+    assert_right(site, result)
     [dropped] = [edge for edge in result.edges if not edge.used]
     assert (dropped.source, dropped.target, dropped.registration.status) == (1, 0, "converged")
     assert dropped.residual > 0.1

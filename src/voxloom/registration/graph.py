@@ -1,7 +1,7 @@
 """Pose graphs: the poses that best honour measured motions between them, and the measurements that cannot be true."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from itertools import pairwise
 
@@ -10,6 +10,7 @@ import numpy as np
 from voxloom.registration import rigid
 
 MAX_NODES = 2000  # the normal equations are stored whole, and may take 1.2 GB at this size
+_MARGIN = 0.05  # the strength by which other poses must be better
 _DRIFT = 10  # tolerances by which a sound loop may fail to close before it is adjusted
 
 
@@ -181,7 +182,12 @@ class Forest:
 
 
 def solve_robustly(
-    graph: PoseGraph, poses: np.ndarray, strengths: np.ndarray, tolerances: np.ndarray, locks: Sequence[int] = ()
+    graph: PoseGraph,
+    poses: np.ndarray,
+    strengths: np.ndarray,
+    tolerances: np.ndarray,
+    locks: Sequence[int] = (),
+    clash: Callable[[Forest], float] = lambda forest: 0.0,
 ) -> tuple[Forest, np.ndarray]:
     """Solve a graph from any start, without the edges that the others contradict.
 
@@ -191,11 +197,13 @@ def solve_robustly(
         strengths: (m,): how much each edge's vote counts.
         tolerances: (m,): the residual that a true edge may be left with.
         locks: As for `optimize`.
+        clash: What else speaks against some poses, in the unit of the strengths. A lone loop that does not close
+            cannot show which of its edges is false, so this decides.
 
     Returns:
         The groups with their poses, and which edges were used.
     """
-    forest = _likeliest_forest(graph, poses, strengths, tolerances)
+    forest = _likeliest_forest(graph, poses, strengths, tolerances, clash)
     used = graph.residuals(forest.poses) <= tolerances
     used[forest.edges] = True
 
@@ -215,8 +223,10 @@ def solve_robustly(
     return forest, used
 
 
-def _likeliest_forest(graph: PoseGraph, poses: np.ndarray, strengths: np.ndarray, tolerances: np.ndarray) -> Forest:
-    """Span the graph with its strongest edges, then pass over any of them without which more of the others agree."""
+def _likeliest_forest(
+    graph: PoseGraph, poses: np.ndarray, strengths: np.ndarray, tolerances: np.ndarray, clash: Callable[[Forest], float]
+) -> Forest:
+    """Span the graph with its strongest edges, then pass over any of them without which there is less dissent."""
 
     def span(order: list[int]) -> tuple[Forest, np.ndarray]:
         forest = Forest.spanning(graph, poses, order)
@@ -224,11 +234,16 @@ def _likeliest_forest(graph: PoseGraph, poses: np.ndarray, strengths: np.ndarray
 
     order = np.argsort(-strengths, kind="stable").tolist()
     forest, dissent = span(order)
-    while (dissent == 1).any():
-        orders = ([other for other in order if other != edge] + [edge] for edge in forest.edges)
-        best = min(orders, key=lambda order: span(order)[1] @ strengths)
-        rival, rival_dissent = span(best)
-        if (dissent - rival_dissent) @ strengths <= strengths.min() / 2:
+    while (refuted := dissent == 1).any():
+        least, best = dissent @ strengths + clash(forest) - _MARGIN, None
+        for edge in forest.edges:
+            trial = [other for other in order if other != edge] + [edge]
+            rival, rival_dissent = span(trial)
+            if rival_dissent[edge] < 1 or (rival_dissent == 1).sum() > refuted.sum():
+                continue
+            if (cost := rival_dissent @ strengths + clash(rival)) < least:
+                least, best = cost, trial
+        if best is None:
             break
-        order, forest, dissent = best, rival, rival_dissent
+        order, (forest, dissent) = best, span(best)
     return forest

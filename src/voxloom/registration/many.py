@@ -153,11 +153,7 @@ class _Network:
 
     def overlapping(self, partners: int, within_groups: bool = False) -> list[Pair]:
         """Each scan with those that share most coarse voxels with it, at the present poses."""
-        voxels = [self._voxels(scan) for scan in range(len(self.scans))]
-        shares = np.zeros((len(voxels), len(voxels)))
-        for a, b in combinations(range(len(voxels)), 2):
-            if not within_groups or self.forest.groups[a] == self.forest.groups[b]:
-                shares[a, b] = shares[b, a] = _share(voxels[a], voxels[b])
+        shares = self._shares(self.forest, self._voxel_size, within_groups)
         return [pair for pair in _best_pairs(shares, partners) if shares[pair] >= _LEAST_OVERLAP]
 
     def refine(self, pairs: list[Pair]) -> bool:
@@ -180,7 +176,9 @@ class _Network:
                 if joined or failures[pair[np.bincount(self.forest.groups)[groups].argmin()]] >= _PATIENCE:
                     continue
                 self._planned += 1
-            expected = joined and _share(*map(self._voxels, pair)) >= _LEAST_OVERLAP
+            expected = (
+                joined and _share(*(self._voxels(s, self.forest, self._voxel_size) for s in pair)) >= _LEAST_OVERLAP
+            )
             failures[list(pair)] += not self._link(pair, self.forest.poses, [False, True] if expected else [True])
 
     def solve(self) -> None:
@@ -195,7 +193,7 @@ class _Network:
         radii = np.array([pyramid.radius for pyramid in self._pyramids])[ends].min(1)
         tolerances = np.maximum([4 * fit.normal_distance for fit in fits], radii / 300)
         strengths = np.array([fit.overlap for fit in fits])
-        self.forest, used = solve_robustly(graph, self.start, strengths, tolerances, self._locks)
+        self.forest, used = solve_robustly(graph, self.start, strengths, tolerances, self._locks, self._clash)
         self._solved = dict(zip(links, zip(used.tolist(), graph.residuals(self.forest.poses).tolist())))
 
     def result(self) -> MultiwayRegistration:
@@ -212,10 +210,24 @@ class _Network:
         poses = np.array([stored_pose(pose, cloud, self._clouds[0]) for pose, cloud in zip(poses, self._clouds)])
         return MultiwayRegistration(poses, placed, tuple(edges))
 
-    def _voxels(self, scan: int) -> set[tuple[float, ...]]:
-        pyramid, pose = self._pyramids[scan], self.forest.poses[scan] @ self._from_scan[scan]
-        points = to_host(pyramid.near(self._voxel_size / 2).points) if len(pyramid) else np.zeros((0, 3))
-        return set(map(tuple, (rigid.moved_rows(pose, points) // self._voxel_size).tolist()))
+    def _clash(self, forest: Forest) -> float:
+        """How much of the scans these poses bring near each other without touching, less how much does touch."""
+        near, touching = (self._shares(forest, size, True) for size in (self._voxel_size, self._voxel_size / 4))
+        return float(((near - touching) - touching).sum() / 2)
+
+    def _shares(self, forest: Forest, size: float, within_groups: bool) -> np.ndarray:
+        """(n, n): the share of the smaller scan's voxels that each two scans have in common."""
+        voxels = [self._voxels(scan, forest, size) for scan in range(len(self.scans))]
+        shares = np.zeros((len(voxels), len(voxels)))
+        for a, b in combinations(range(len(voxels)), 2):
+            if not within_groups or forest.groups[a] == forest.groups[b]:
+                shares[a, b] = shares[b, a] = _share(voxels[a], voxels[b])
+        return shares
+
+    def _voxels(self, scan: int, forest: Forest, size: float) -> set[tuple[float, ...]]:
+        pyramid, pose = self._pyramids[scan], forest.poses[scan] @ self._from_scan[scan]
+        points = to_host(pyramid.near(size / 2).points) if len(pyramid) else np.zeros((0, 3))
+        return set(map(tuple, (rigid.moved_rows(pose, points) // size).tolist()))
 
     def _linked(self, pair: Pair) -> bool:
         return pair in self._pairs and self._pairs[pair].status in (Status.CONVERGED, Status.MAX_ITERATIONS)
