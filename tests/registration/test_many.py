@@ -38,12 +38,12 @@ def test_a_stranger_is_not_placed(place):
     assert_array_equal(result.poses[[0, place]], [np.eye(4)] * 2)
 
 
-@pytest.mark.parametrize("site", [SITE, sites.dunes(3)], ids=["several_loops", "one_loop"])
-def test_a_false_link_is_dropped_and_reported_though_it_claims_most_overlap(site, monkeypatch):
+@pytest.mark.parametrize(("site", "claim"), [(SITE, 1.0), (sites.dunes(3), 0.45)], ids=["several_loops", "one_loop"])
+def test_a_false_link_is_dropped_and_reported_though_it_is_not_the_weakest(site, claim, monkeypatch):
     def misled(source, target, **options):
         fit = vl.register(source, target, **options)
         if [pyramid_of(scan).center.round().tolist() for scan in (source, target)] == [[3, 0, 0], [0, 0, 0]]:
-            return replace(fit, T_target_source=scenes.pose((0, 0, 90)), overlap=1.0)
+            return replace(fit, T_target_source=scenes.pose((0, 0, 90)), overlap=claim)
         return fit
 
     monkeypatch.setattr(many, "register", misled)
