@@ -63,8 +63,10 @@ class Frame:
     """The coordinate system that some scans share. Poses are rigid once heights have the unit of x and y."""
 
     def __init__(self, scans: Sequence[Sampled]) -> None:
-        clouds = {s.name: replace(s.sample, crs=s.head.crs, metadata=s.head.metadata) for s in scans}
-        self.scale = units.common_scale({**clouds})
+        clouds: dict[object, PointCloud] = {
+            scan.name: replace(scan.sample, crs=scan.head.crs, metadata=scan.head.metadata) for scan in scans
+        }
+        self.scale = units.common_scale(clouds)
         self.crs = crs.common({name: cloud.crs for name, cloud in clouds.items()})
         for name, cloud in clouds.items():
             if self.crs is not None and cloud.crs is None:
