@@ -9,7 +9,8 @@ from tests.registration import scenes
 from tests.registration.reference import on
 from voxloom.frameworks import framework_of
 from voxloom.registration import features, fpfh, rigid, search
-from voxloom.registration.pyramid import Pyramid, to_host
+from voxloom.registration.pyramid import Pyramid
+from voxloom.registration.surface import to_host
 
 
 def buffer(device, array):

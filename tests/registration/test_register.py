@@ -15,7 +15,7 @@ import voxloom as vl
 from tests.registration import reference, scenes
 from tests.registration.reference import METHODS, WEIGHTS, on
 from voxloom.registration import PreparedCloud
-from voxloom.registration.pyramid import Surface
+from voxloom.registration.surface import Surface
 
 ROOM = scenes.room(3000)
 

@@ -12,7 +12,7 @@ from tests.registration.reference import METHODS, WEIGHTS, on
 from voxloom.frameworks import framework_of
 from voxloom.registration import evaluate, information_matrix, step
 from voxloom.registration.correspondences import Matcher
-from voxloom.registration.pyramid import Surface, to_host
+from voxloom.registration.surface import Surface, to_host
 
 POSE = scenes.pose((3, -2, 5), (0.1, 0.2, -0.1))
 

@@ -8,7 +8,8 @@ from tests.registration.reference import on
 from voxloom.frameworks import framework_of
 from voxloom.registration.clouds import read_cloud
 from voxloom.registration.correspondences import Level, Sample
-from voxloom.registration.pyramid import Pyramid, Surface, to_host
+from voxloom.registration.pyramid import Pyramid
+from voxloom.registration.surface import Surface, to_host
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -13,7 +13,8 @@ from voxloom.frameworks import common_framework, framework_of
 from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import check_array
 from voxloom.registration import rigid
-from voxloom.registration.pyramid import BASE_RUNG, NEIGHBORS, Pyramid, from_host
+from voxloom.registration.pyramid import BASE_RUNG, Pyramid
+from voxloom.registration.surface import NEIGHBORS, from_host
 from voxloom.runtime.buffers import namespace
 from voxloom.runtime.dispatch import Buffer
 from voxloom.runtime.threads import parallel
@@ -74,13 +75,13 @@ class Cloud:
         """Take a cloud at its word: withheld points are gone, heights may be in feet, and degrees are no lengths."""
         if isinstance(cloud, PreparedCloud):
             return cloud._cloud
-        points, *others = read_cloud(caller, name, cloud)
+        points, intensities, normals = read_cloud(caller, name, cloud)
         if not isinstance(cloud, PointCloud):
-            return cls(points, *others)
+            return cls(points, intensities, normals)
         if (withheld := cloud.withheld()).any():
             points = namespace(points).where(from_host(withheld[:, None], points), math.nan, points)
         z_scale = float(units.axis_scale(cloud, f"{caller}: {name}")[2])
-        return cls(points, *others, metres=units.metres_per_unit(cloud)).scaled(z_scale)
+        return cls(points, intensities, normals, units.metres_per_unit(cloud)).scaled(z_scale)
 
     def scaled(self, z_scale: float) -> "Cloud":
         if z_scale == 1:

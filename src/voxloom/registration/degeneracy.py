@@ -13,8 +13,8 @@ import numpy as np
 
 from voxloom.registration import costs, rigid
 from voxloom.registration.correspondences import Level, Sample
-from voxloom.registration.pyramid import NEIGHBORS, Surface, from_host, to_host
 from voxloom.registration.solver import units
+from voxloom.registration.surface import NEIGHBORS, Surface, from_host, to_host
 from voxloom.registration.system import Cost, System
 from voxloom.runtime.dispatch import Buffer
 

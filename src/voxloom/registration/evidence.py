@@ -14,8 +14,9 @@ from voxloom.registration.clouds import side_by_side
 from voxloom.registration.correspondences import Level
 from voxloom.registration.icp import Loop, State
 from voxloom.registration.options import Robust
-from voxloom.registration.pyramid import Pyramid, Surface, from_host, to_host
+from voxloom.registration.pyramid import Pyramid
 from voxloom.registration.solver import Constraints
+from voxloom.registration.surface import Surface, from_host, to_host
 from voxloom.registration.system import Cost
 
 PARALLEL = 0.85

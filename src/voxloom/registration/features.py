@@ -11,7 +11,8 @@ from voxloom.neighbors.search import list_owners, within
 from voxloom.neighbors.tree import L2
 from voxloom.primitives import CSR, Adjacency, spmm
 from voxloom.registration.options import as_length
-from voxloom.registration.pyramid import Pyramid, finite_rows
+from voxloom.registration.pyramid import Pyramid
+from voxloom.registration.surface import finite_rows
 from voxloom.runtime.buffers import cast, namespace
 from voxloom.runtime.dispatch import Buffer, Kernel
 
@@ -94,7 +95,8 @@ def describe(cloud: Pyramid, size: float) -> Buffer:
     surface = cloud.at(size)
     if surface.descriptors is None:
         # The breadth of the support matters more than its detail, so a quarter of the points stand for it.
-        coarse, parts = cloud.at(2 * size), []
+        coarse = cloud.at(2 * size)
+        parts: list[Buffer] = []
         normals = surface.normals[surface.nearest(coarse.points)[:, 0]]
         options: dict[str, Any] = {"max_neighbors": MAX_ROWS, "metric": L2, "ordered": False}
         for first in range(0, len(surface), _BLOCK):

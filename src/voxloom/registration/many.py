@@ -13,9 +13,9 @@ from voxloom.registration.clouds import Cloud, as_prepared, pyramid_of, read_clo
 from voxloom.registration.graph import MAX_NODES, Forest, PoseGraph, solve_robustly
 from voxloom.registration.options import AXES, RobustOption, as_locks, is_auto
 from voxloom.registration.pairwise import register
-from voxloom.registration.pyramid import to_host
 from voxloom.registration.results import Registration, Status
 from voxloom.registration.search import affinities
+from voxloom.registration.surface import to_host
 
 _NEAREST = 6  # partners that each scan is refined against, of those that its pose makes it overlap
 _LIKEST = 3  # partners that it is searched against, of those that look most like it

@@ -14,7 +14,8 @@ import numpy as np
 from voxloom.registration import rigid
 from voxloom.registration.clouds import PreparedCloud, pyramid_of
 from voxloom.registration.features import BINS, describe, nearest_features
-from voxloom.registration.pyramid import BASE_RUNG, Pyramid, from_host, to_host
+from voxloom.registration.pyramid import BASE_RUNG, Pyramid
+from voxloom.registration.surface import from_host, to_host
 from voxloom.runtime.dispatch import Kernel
 
 # consistent_matches(matches float32 (12, K), *, slack, partners) -> int32 (K, partners), for K >= partners

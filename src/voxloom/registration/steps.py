@@ -11,9 +11,10 @@ from voxloom.registration import costs, rigid
 from voxloom.registration.clouds import Cloud, check_colors, read_cloud, read_clouds, rigid_pose, stored_pose
 from voxloom.registration.correspondences import Matcher, as_matches, finite_pairs
 from voxloom.registration.options import ROBUST_SCALE, RobustOption, as_lambda, as_length, as_method, as_robust
-from voxloom.registration.pyramid import Pyramid, Surface, finite_rows, unit_rows
+from voxloom.registration.pyramid import Pyramid
 from voxloom.registration.results import Evaluation, Step
 from voxloom.registration.solver import euler_step, gauss_newton, units
+from voxloom.registration.surface import Surface, finite_rows, unit_rows
 from voxloom.registration.system import Cost, linearize, pose_graph_information
 
 

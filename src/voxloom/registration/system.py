@@ -8,7 +8,7 @@ import numpy as np
 from voxloom.frameworks import framework_of
 from voxloom.registration import costs
 from voxloom.registration.options import Robust
-from voxloom.registration.pyramid import Surface
+from voxloom.registration.surface import Surface
 from voxloom.runtime.dispatch import Buffer, Kernel
 
 # sum_pairs(source (N, 3), target (M, 3), matches (N,) int32, source_normals, target_normals, source_colors (N, 4),

@@ -4,7 +4,7 @@ import math
 
 from voxloom.frameworks import framework_of
 from voxloom.registration.features import fpfh, nearest_features
-from voxloom.registration.pyramid import Surface
+from voxloom.registration.surface import Surface
 from voxloom.runtime.buffers import arange, namespace
 from voxloom.runtime.dispatch import Buffer
 

@@ -11,8 +11,9 @@ from voxloom.frameworks import framework_of
 from voxloom.registration import costs, rigid
 from voxloom.registration.correspondences import Matcher
 from voxloom.registration.options import Robust
-from voxloom.registration.pyramid import Pyramid, Surface
+from voxloom.registration.pyramid import Pyramid
 from voxloom.registration.solver import euler_step
+from voxloom.registration.surface import Surface
 from voxloom.registration.system import Cost, System, linearize
 from voxloom.runtime.buffers import namespace
 from voxloom.runtime.dispatch import Buffer

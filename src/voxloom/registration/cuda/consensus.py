@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from voxloom.registration.cuda.sums import dot, plus
+from voxloom.registration.cuda.formulas import dot, plus
 from voxloom.runtime.launch import cdiv, cuda_kernel
 
 _TILE = tl.constexpr(32)

@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from voxloom.registration.cuda.sums import cross, dot, plus, row, tangent_slope
+from voxloom.registration.cuda.formulas import cross, dot, plus, row, tangent_slope
 from voxloom.registration.features import ANGLE_BORDERS, BINS
 from voxloom.runtime.launch import cdiv, cuda_kernel
 

@@ -5,7 +5,7 @@ import triton.language as tl
 
 from voxloom.neighbors.cuda.walk import load_four, nearest_one
 from voxloom.neighbors.tree import BOX_VALUES
-from voxloom.registration.cuda.sums import plus, rotated
+from voxloom.registration.cuda.formulas import plus, rotated
 from voxloom.runtime.launch import cdiv, cuda_kernel
 
 _BLOCK = 32

@@ -7,7 +7,7 @@ import numpy as np
 
 from voxloom.compat.open3d.pipelines.registration._problems import as_pairs, as_surface
 from voxloom.registration import rigid
-from voxloom.registration.pyramid import Surface
+from voxloom.registration.surface import Surface
 
 
 class CorrespondenceChecker:

@@ -12,8 +12,8 @@ from voxloom.compat.open3d.pipelines.registration._features import correspondenc
 from voxloom.compat.open3d.pipelines.registration._problems import as_surface, usable_pairs
 from voxloom.registration import costs, rigid
 from voxloom.registration.options import Robust
-from voxloom.registration.pyramid import Surface
 from voxloom.registration.solver import gauss_newton
+from voxloom.registration.surface import Surface
 from voxloom.registration.system import Cost, linearize
 
 _FEWEST_PAIRS = 10

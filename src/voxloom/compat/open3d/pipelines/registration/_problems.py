@@ -12,8 +12,8 @@ from voxloom.compat.open3d.pipelines.registration._losses import robust_of
 from voxloom.neighbors import estimate_normals
 from voxloom.registration import costs, rigid
 from voxloom.registration.clouds import read_cloud
-from voxloom.registration.pyramid import Surface
 from voxloom.registration.solver import best_rotation, gauss_newton
+from voxloom.registration.surface import Surface
 from voxloom.registration.system import Cost, System, linearize
 
 

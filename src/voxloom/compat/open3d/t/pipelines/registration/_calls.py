@@ -17,7 +17,7 @@ from voxloom.compat.open3d.t.pipelines.registration._estimators import (
 )
 from voxloom.frameworks import framework_of
 from voxloom.registration import costs
-from voxloom.registration.pyramid import Surface
+from voxloom.registration.surface import Surface
 from voxloom.registration.system import Cost, pose_graph_information
 
 
