@@ -32,9 +32,9 @@ def describe(points: torch.Tensor) -> Iterator[torch.Tensor]:
     z = points[:, 2:]
     for size in _SHAPE_CELLS:
         cells = voxel_pool(points, None, size)
-        shapes = torch.cat([_shape(near, size) for near in _neighborhoods(cells.points, cells.points)])[cells.inverse]
-        yield shapes[:, :5]
-        yield _soften(z - shapes[:, 5:])
+        shapes = torch.cat([_shape(near, size) for near in _neighborhoods(cells.points, cells.points)])
+        yield shapes[cells.inverse, :5]
+        yield _soften(z - shapes[cells.inverse, 5:])
     for size in _COLUMN_CELLS:
         columns = voxel_pool(points * points.new_tensor([1, 1, 0]), torch.cat([z, -z], 1), size, reduce="min")
         lowest, highest = columns.features[:, :1], -columns.features[:, 1:]
@@ -73,4 +73,4 @@ def _shape(near: torch.Tensor, size: float) -> torch.Tensor:
 
 def _soften(heights: torch.Tensor) -> torch.Tensor:
     """Compress heights, so that a kerb and a roof both show."""
-    return (10 * heights).asinh() / 2
+    return (10 * heights).asinh_().div_(2)
