@@ -103,6 +103,8 @@ def check_output(path: Path | None, inputs: Iterable[Path | None], overwrite: bo
     if not overwrite and path.exists():
         problem = "this is also an input" if identities([path]) & identities(inputs) else "this file exists already"
         raise ValueError(f"{path}: {problem}. Choose another name, or pass --overwrite to replace it.")
+    if path.exists() and not os.access(path, os.W_OK):
+        raise ValueError(f"{path}: this file is read-only. Choose another name.")
     if cloud:
         from voxloom.io.files import suffix_of
 
