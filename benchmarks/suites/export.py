@@ -53,7 +53,7 @@ def case(name: str, *, native: bool = False, device: str = "cpu", dtype: torch.d
         if isinstance(layer, torch.nn.BatchNorm1d):
             layer.momentum = 1.0
     with torch.no_grad():
-        network(tensor(slice(None, 5000)))
+        network(tensor(slice(None)))
     network.eval()
     inputs = features, indices[:, 1:].contiguous(), indices[:, 0].contiguous()
     return Case(network, tensor(slice(1000)), inputs, call)
@@ -78,8 +78,10 @@ def _session(case: Case) -> Job:
 
 def _onnx_rows(name: str) -> Iterator[Row]:
     ours, spconv = case(name), _spconv()
-    session, peer = _session(ours), NETWORKS[name](spconv).eval()
+    session, peer = _session(ours), NETWORKS[name](spconv)
     peer.load_state_dict(ours.network.state_dict())
+    for layer in peer.modules():  # in eval mode, spconv's convolutions refuse a bias on the CPU
+        layer.training = not isinstance(layer, torch.nn.BatchNorm1d)
 
     def agree(result: Any, theirs: torch.Tensor, who: str) -> None:
         _agree(result, _on_one_thread(peers[who]) if who == "spconv" else theirs)

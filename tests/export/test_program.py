@@ -120,6 +120,7 @@ def halved(x):
     ("function", "error", "cause"),
     [
         (lambda x: x.features * 2 if x.features.shape[0] > 20 else x.features, ValueError, "branches on a row count"),
+        (lambda x: x.features * 2 if x.features.shape[0] != 77 else x.features, ValueError, "branches on a row count"),
         (lambda x: x.features * 2 if halved(x).shape[0] > 20 else x.features, ValueError, "reads a row count"),
         (lambda x: x.features / len(x.features), ValueError, "works only for the rows"),
         (lambda x: vl.farthest_points(x.features[:, :3], 2), NotImplementedError, "operator farthest"),

@@ -18,7 +18,7 @@ import voxloom.voxel  # noqa: F401 (the three define the operators)
 from voxloom.frameworks import Array, Op, framework_of
 from voxloom.frameworks.op import OPS
 from voxloom.frameworks.torch.kernels import run, run_apart
-from voxloom.frameworks.torch.library import with_tuples
+from voxloom.frameworks.torch.library import as_options
 from voxloom.runtime.torch_internals import trace_as_nonzero
 from voxloom.runtime.versions import require_version
 
@@ -27,7 +27,7 @@ require_version("torch", "voxloom.export", "2.11")
 NAMESPACE = "voxloom_v1"
 
 _SITES = "Tensor coords, Tensor batch, Tensor? index"
-_WINDOW = "int[] kernel, int[] stride, int[] padding, int[] dilation"
+_WINDOW = "int[] kernel_shape, int[] stride, int[] padding, int[] dilation"
 _GRID = "float[] size, float[] origin, int[]? shape, float[]? upper, bool reciprocal, bool reverse_axes"
 _LISTS = "Tensor? splits, Tensor columns"
 
@@ -37,7 +37,7 @@ SCHEMAS = {
     "plan_submanifold": (f"{_SITES}, *, {_WINDOW}", 1),
     "plan_onto": (f"{_SITES}, Tensor target_coords, Tensor target_batch, Tensor? target_index, *, {_WINDOW}", 1),
     "plan_generated": (f"{_SITES}, *, {_WINDOW}, bool transposed, int[]? shape, int? capacity", 4),
-    "find_sites": (f"{_SITES}, Tensor queries, Tensor? query_batch, *, int[] kernel", 1),
+    "find_sites": (f"{_SITES}, Tensor queries, Tensor? query_batch, *, int[] kernel_shape", 1),
     "reverse_taps": ("Tensor table, Tensor source", 1),
     "schedule_taps": ("Tensor table, *, bool lean", 1),
     "transpose_csr": ("Tensor columns, Tensor? splits, Tensor source", 3),
@@ -116,7 +116,7 @@ def _define(op: Op, arguments: str, outputs: int) -> None:
     has_lists = "[]" in arguments
 
     def compute(*arrays: Array, **options: Any) -> Any:
-        options = with_tuples(options) if has_lists else options
+        options = as_options(options) if has_lists else options
         if torch.is_grad_enabled() and any(array is not None and array.requires_grad for array in arrays):
             results = _Inference.apply(op, options, *arrays)
         else:
@@ -125,7 +125,7 @@ def _define(op: Op, arguments: str, outputs: int) -> None:
 
     def describe(*arrays: Array, **options: Any) -> Any:
         context, count, results = torch.library.get_ctx(), None, []
-        for place, (shape, dtype) in enumerate(op.specs(framework_of(arrays[0]), arrays, with_tuples(options))):
+        for place, (shape, dtype) in enumerate(op.specs(framework_of(arrays[0]), arrays, as_options(options))):
             if (op.name, place) in _OPAQUE and shape[0] is None:
                 shape = (context.new_dynamic_size(),)
             elif any(size is None for size in shape):

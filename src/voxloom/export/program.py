@@ -1,5 +1,6 @@
 """Tracing a network, planning included, for any number of rows."""
 
+import itertools
 import operator
 from collections.abc import Container
 from typing import Any
@@ -113,5 +114,15 @@ def _guarded_rows(program: ExportedProgram, interface: Interface) -> dict[str, s
         name: str(guard.sloc)
         for name, size in free_rows(program, interface).items()
         for guard in size.node.shape_env.guards
-        if size.node.expr.free_symbols & size.node.shape_env.replace(guard.expr).free_symbols
+        if _may_fail(size.node.shape_env.replace(guard.expr), size.node.expr)
     }
+
+
+def _may_fail(condition: Any, size: Any) -> bool:
+    """Whether a SymPy condition on a size fails somewhere near its own numbers. PyTorch notes some that never do."""
+    if not condition.free_symbols & size.free_symbols:
+        return False
+    numbers = [abs(int(atom)) for atom in condition.atoms() if atom.is_Integer]
+    trials = {max(number + step, 2) for number in (2, 2**20, *numbers) for step in (-1, 0, 1)}
+    choices = itertools.product(*[[(symbol, trial) for trial in trials] for symbol in condition.free_symbols])
+    return not all(map(condition.subs, choices))

@@ -158,5 +158,10 @@ def kernel_map(source: Lattice, target: Lattice, region: Region, transposed: boo
     cube = taps.table.unflatten(0, region.kernel)
     if region.cross:
         return Taps.from_table(torch.stack([cube[place] for place in region.places()]), source.sites._batch)
-    table = cube.permute(*reversed(range(len(unit))), -1).flatten(0, -2).contiguous()
+    axes = range(len(unit))[::-1]
+    if is_exporting():  # PyTorch 2.11 cannot tell that the other way suits every row count
+        order = torch.arange(taps.table.shape[0], device=cube.device).view(region.kernel).permute(*axes)
+        table = taps.table.index_select(0, order.flatten())
+    else:
+        table = cube.permute(*axes, -1).flatten(0, -2).contiguous()
     return Taps.from_table(table, source.sites._batch, symmetric=taps.symmetric)

@@ -11,6 +11,7 @@ from torch.export import ExportedProgram
 from voxloom.export.onnx import convolution, lists, planners, voxels
 from voxloom.export.onnx.values import OPSET
 from voxloom.export.operators import NAMESPACE, SCHEMAS
+from voxloom.frameworks.torch.library import as_options
 
 _TRANSLATIONS = {
     name: getattr(module, name)
@@ -49,7 +50,7 @@ def translate(program: ExportedProgram, input_names: Sequence[str], output_names
 
 def _untyped(translation: Callable[..., Any]) -> Callable[..., Any]:
     """PyTorch would read the annotations as ONNX types."""
-    return lambda *arrays, **options: translation(*arrays, **options)
+    return lambda *arrays, **options: translation(*arrays, **as_options(options))
 
 
 def _refusal(what: str) -> NotImplementedError:

@@ -28,6 +28,9 @@ _TYPES = {int: "int", float: "float", bool: "bool", str: "str", tuple[int, ...]:
 _SCHEMA_TYPES: dict[Any, str] = {Spec: "Tensor", **_TYPES}
 _SCHEMA_TYPES |= {kind | None: f"{name}?" for kind, name in _SCHEMA_TYPES.items()}
 
+_KEYWORDS = {"kernel": "kernel_shape"}  # Inductor takes a keyword of that name for its own
+_OPTIONS = {keyword: option for option, keyword in _KEYWORDS.items()}
+
 _library = torch.library.Library("voxloom", "FRAGMENT")
 _defined: set[str] = set()
 _lock = threading.Lock()
@@ -35,7 +38,7 @@ _lock = threading.Lock()
 
 def registered(op: Op, arrays: Sequence[Array], options: dict[str, Any]) -> tuple[Array, ...]:
     """Call an operator through PyTorch's dispatcher."""
-    options = (op.shapes.__kwdefaults__ or {}) | options
+    options = {_KEYWORDS.get(key, key): value for key, value in ((op.shapes.__kwdefaults__ or {}) | options).items()}
     if is_exporting():
         namespace, name = _stored(op.name)
         tensors = list(arrays[: op.arity])
@@ -54,9 +57,11 @@ def is_exporting() -> bool:
     return (is_dynamo_compiling() or dispatch_modes() > 0) and _export_under_way()
 
 
-def with_tuples(options: dict[str, Any]) -> dict[str, Any]:
-    """Options as they were before the dispatcher turned tuples into lists."""
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in options.items()}
+def as_options(keywords: dict[str, Any]) -> dict[str, Any]:
+    """A registered operator's keywords as its `Op` takes them. The dispatcher has turned tuples into lists."""
+    return {
+        _OPTIONS.get(key, key): tuple(value) if isinstance(value, list) else value for key, value in keywords.items()
+    }
 
 
 def schema(op: Op) -> str:
@@ -68,7 +73,7 @@ def schema(op: Op) -> str:
         if parameter.kind == parameter.KEYWORD_ONLY and "*" not in arguments:
             arguments.append("*")
         default = "=None" if parameter.default is None and "*" not in arguments else ""
-        arguments.append(f"{_SCHEMA_TYPES[parameter.annotation]} {name}{default}")
+        arguments.append(f"{_SCHEMA_TYPES[parameter.annotation]} {_KEYWORDS.get(name, name)}{default}")
     outputs = get_args(signature.return_annotation)
     if set(outputs) != {Spec}:
         raise TypeError(f"{op.name}: the shape rule returns {signature.return_annotation}. List a Spec per output.")
@@ -112,7 +117,7 @@ def _define(op: Op) -> None:
 
     def restored(arrays: Sequence[Array], options: dict[str, Any]) -> tuple[Sequence[Array], dict[str, Any]]:
         """The dispatcher leaves out the last arrays if they are None."""
-        return (*arrays, *[None] * (inputs - len(arrays))), with_tuples(options)
+        return (*arrays, *[None] * (inputs - len(arrays))), as_options(options)
 
     def returned(results: Sequence[Array]) -> Any:
         return results[0] if len(results) == 1 else tuple(results)
