@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+from torch.nn.utils import parametrize
 
 import voxloom as vl
 from tests.sparse.reference import assert_same_with_gradients, random_tensor
@@ -84,12 +86,38 @@ def test_a_norm_with_hooks_is_called_and_sees_no_padding(norm):
     torch.testing.assert_close((seen[0][: len(expected)], y.features[: len(expected)]), (expected, expected.relu()))
 
 
-def test_a_subclass_keeps_its_own_forward():
-    class Negated(SubMConv):
-        def forward(self, x):
-            return -super().forward(x)
+def test_a_norm_inside_a_dense_layer_sees_no_padding():
+    x = random_tensor(np.random.default_rng(0), (6, 6), 2, "cpu")
+    dense = nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3)).double()
+    torch.testing.assert_close(Sequential(dense)(x.pad(99)).features[: len(x.sites)], dense(x.features))
 
-    x, layer = random_tensor(np.random.default_rng(0), (6, 6), 2, "cpu"), Negated(2, 2, ndim=2).double()
+
+def test_a_wrapper_is_given_what_the_layer_inside_it_takes():
+    x = random_tensor(np.random.default_rng(0), (6, 6), 2, "cpu")
+    net, linear = vl.nn.SparseUNet(2, 2, channels=(2, 2), ndim=2).double(), nn.Linear(2, 2).double()
+    parametrize.register_parametrization(linear, "weight", Doubling())
+    expected = linear(net(x).features)
+    net.encoder[0][0] = checkpoint_wrapper(net.encoder[0][0])
+    torch.testing.assert_close(Sequential(net, checkpoint_wrapper(linear))(x).features, expected)
+
+
+class Negating:
+    def forward(self, x):
+        return -super().forward(x)
+
+
+class NegatedByMixin(Negating, SubMConv):
+    pass
+
+
+class Negated(SubMConv):
+    def forward(self, x):
+        return -super().forward(x)
+
+
+@pytest.mark.parametrize("kind", [Negated, NegatedByMixin])
+def test_a_subclass_keeps_its_own_forward(kind):
+    x, layer = random_tensor(np.random.default_rng(0), (6, 6), 2, "cpu"), kind(2, 2, ndim=2).double()
     expected = -vl.subm_conv(x, layer.weight, layer.bias).features
     torch.testing.assert_close(Sequential(layer, ReLU())(x).features, expected.relu())
 

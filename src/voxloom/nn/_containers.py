@@ -68,6 +68,10 @@ def run(layers: Reversible[Any], x: SparseTensor, *onto: Any) -> Any:
 
 
 def _takes_features(layer: nn.Module) -> bool:
-    """Whether a layer is PyTorch's own, and holds none that is not."""
-    ours = not type(layer).forward.__module__.startswith("torch.")
-    return not ours and (not isinstance(layer, nn.Sequential) or all(map(_takes_features, layer)))
+    """Whether a layer is PyTorch's own, and holds none that is not, as the wrapper of a checkpoint or compiler may."""
+    if not type(layer).forward.__module__.startswith("torch."):
+        return False
+    for name, part in children(layer).items():
+        if part is not None and name != "parametrizations" and not _takes_features(part):
+            return False
+    return True

@@ -35,7 +35,7 @@ class Fusible:
     """A layer that a `Chain` need not call: a container, or one whose `_fuse(x, chain, *args)` stands for a call.
 
     Attributes:
-        _fuses: The type of sparse tensor for which that holds. A subclass with its own `forward` has none.
+        _fuses: The type of sparse tensor for which that holds. A subclass that changes `forward` has none.
         _layers: Of a container, a method that gives the steps that it would run on an input.
     """
 
@@ -44,7 +44,8 @@ class Fusible:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if "forward" in vars(cls) and "_fuses" not in vars(cls):
+        nearest = next(vars(base) for base in cls.__mro__ if "forward" in vars(base) or "_fuses" in vars(base))
+        if "_fuses" not in nearest:
             cls._fuses = ()
 
 

@@ -7,7 +7,7 @@ from torch import nn
 
 from voxloom.primitives import Norm
 from voxloom.primitives.batch_norm import COUNT, MEAN, VARIANCE, batch_norm
-from voxloom.runtime.torch_internals import BatchNormBase, is_transforming, own_tensors
+from voxloom.runtime.torch_internals import BatchNormBase, children, is_transforming, own_tensors
 
 
 def fixed_statistics(norm: nn.Module, x: torch.Tensor, channels: int) -> Norm | None:
@@ -48,13 +48,17 @@ def add_and_rectify(y: torch.Tensor, residual: torch.Tensor | None, relu: bool) 
     return y.relu() if relu else y
 
 
+def uses_batch_statistics(layer: Any) -> bool:
+    return isinstance(layer, BatchNormBase) and (layer.training or layer.running_mean is None)
+
+
 def on_real_rows(layer: nn.Module, x: torch.Tensor, batch: torch.Tensor | None, call: Any = nn.Module.__call__) -> Any:
-    """Call a layer of PyTorch's on features. One that takes statistics over the rows is not shown any padding."""
-    counts_rows = isinstance(layer, BatchNormBase) and (layer.training or layer.running_mean is None)
+    """Call a layer of PyTorch's on features. If it is or holds a batch norm, that sees no padding."""
+    counts_rows = any(map(uses_batch_statistics, layer.modules())) if children(layer) else uses_batch_statistics(layer)
     if not counts_rows or batch is None or (real := batch >= 0).all():
         return call(layer, x)
     y = call(layer, x[real])
-    return y.new_zeros(x.shape).index_put((real,), y)
+    return y.new_zeros(len(x), *y.shape[1:]).index_put((real,), y)
 
 
 def _fit(arrays: tuple[Any, ...], device: torch.device, channels: int) -> bool:

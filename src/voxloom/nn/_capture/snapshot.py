@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 from voxloom.nn._capture.watcher import Refusal
-from voxloom.runtime.torch_internals import BatchNormBase, any_global_hook, unobserved, version
+from voxloom.nn._normalization import uses_batch_statistics
+from voxloom.runtime.torch_internals import any_global_hook, unobserved, version
 
 
 class Snapshot:
@@ -47,7 +48,7 @@ class Snapshot:
             name = f"its layer {name}" if name else "it"
             if not unobserved(layer):
                 raise Refusal(f"{name} has hooks, which a graph would not run")
-            if isinstance(layer, BatchNormBase) and (layer.training or layer.running_mean is None):
+            if uses_batch_statistics(layer):
                 raise Refusal(f"{name} normalises by the statistics of each batch")
         if self.outdated() or self._count_edits() != self._versions:
             raise Refusal("a call changes its attributes, buffers or inputs")
