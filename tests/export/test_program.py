@@ -86,6 +86,12 @@ def test_clouds_are_free_unless_stated():
         free(features, coords * 0, batch)
 
 
+@pytest.mark.parametrize("size", [None, 1])
+def test_a_moved_example_states_its_clouds_as_before(size):
+    example = vl.SparseTensor(*cloud(50, clouds=1)[:2], batch_size=size)
+    assert example.to("meta").sites._states_clouds is (size is not None)
+
+
 def test_a_saved_program_still_runs():
     """It is `SubMConv(1, 1, 3, ndim=1)` of ones and no bias, then `SparseMaxPool(2)`. Never make it again."""
     script = f"""

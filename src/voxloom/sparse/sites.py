@@ -86,7 +86,9 @@ class Sites(plans.CoordinateMap):
         require_torch("to", self._coords)
         if self._coords.new_empty(0, device=device).device == self._coords.device:
             return self
-        return flattening.moved(self, lambda array: array.to(device, non_blocking=non_blocking))
+        moved = flattening.moved(self, lambda array: array.to(device, non_blocking=non_blocking))
+        moved._states_clouds = getattr(self, "_states_clouds", True)
+        return moved
 
     def __reduce__(self) -> tuple[Any, ...]:
         return flattening.unflatten, flattening.flatten(self)[::-1]
