@@ -68,9 +68,9 @@ class _Convolution(Fusible, nn.Module):
         weight: Any = own_tensors(self)[0].get("weight")  # None if it is pruned or parametrised
         bias, dtype = self.bias, None
         if type(x) is SparseTensor and self.groups == 1:
-            features, coords = x._features, x._sites._coords
-            if type(coords) is torch.Tensor and coords.shape[1] == len(self._shape) - 2:
-                dtype = usual_type(features, coords, weight, bias, self._shape, self.in_channels, self.out_channels)
+            features, coords, shape = x._features, x._sites._coords, self._shape
+            if type(coords) is torch.Tensor and coords.shape[1] == len(shape) - 2:
+                dtype = fast_path_dtype(features, coords, weight, bias, shape, self.in_channels, self.out_channels)
         if dtype is None:
             features, weight = self._checked(x)
         else:
@@ -96,8 +96,8 @@ class _Convolution(Fusible, nn.Module):
         return prepare(name, x._features, weight, self.bias, self.groups)
 
 
-def usual_type(
-    x: Any, sites: torch.Tensor, weight: Any, bias: Any, shape: tuple[int, ...], inputs: int, outputs: int
+def fast_path_dtype(
+    x: Any, sites: torch.Tensor, weight: Any, bias: Any, shape: tuple[int, ...], c_in: int, c_out: int
 ) -> torch.dtype | None:
     """The type in which to convolve operands that plainly fit; None for any others, which need `prepare`.
 
@@ -106,9 +106,9 @@ def usual_type(
     if is_dynamo_compiling() or type(x) is not torch.Tensor or weight is None or weight.shape != shape:
         return None
     device, dtype = x.device, x.dtype
-    if x.shape != (sites.shape[0], inputs) or weight.device != device or sites.device != device or dtype not in FLOATS:
+    if x.shape != (sites.shape[0], c_in) or weight.device != device or sites.device != device or dtype not in FLOATS:
         return None
-    if bias is not None and (bias.shape != (outputs,) or bias.device != device or bias.dtype is not weight.dtype):
+    if bias is not None and (bias.shape != (c_out,) or bias.device != device or bias.dtype is not weight.dtype):
         return None
     if any_autocast():
         mixed = x.is_cuda and torch.is_autocast_enabled("cuda") and weight.dtype is torch.float32 and dtype.itemsize < 8

@@ -35,7 +35,7 @@ class ConvNormAct(Sequential):
 
 
 class BasicBlock(Residual):
-    """Two submanifold layers, and a shortcut that is projected if the width changes. Checkpoints fix their names."""
+    """Two submanifold layers, and a shortcut that is projected if the channels change. Checkpoints fix their names."""
 
     def __init__(self, in_channels: int, out_channels: int, ndim: int) -> None:
         nn.Module.__init__(self)
@@ -60,8 +60,8 @@ class SparseUNet(nn.Module):
     Args:
         in_channels: Features per input site.
         out_channels: Values per output site, such as one logit per class.
-        channels: The width of each level on the way down, finest first.
-        up_channels: The width of each level on the way up, coarsest first, one fewer. By default as on the way down.
+        channels: The channels of each level on the way down, finest first.
+        up_channels: The channels of each level on the way up, coarsest first, one fewer. By default as on the way down.
         blocks: Residual blocks per level, each way.
         ndim: The number of axes.
 
@@ -93,18 +93,18 @@ class SparseUNet(nn.Module):
         in_channels = as_integer("SparseUNet", "in_channels", in_channels, 1)
         blocks, ndim = as_integer("SparseUNet", "blocks", blocks, 1, 64), as_integer("SparseUNet", "ndim", ndim, 1, 4)
 
-        def stage(inputs: int, outputs: int) -> Sequential:
-            return Sequential(*[BasicBlock(outputs if block else inputs, outputs, ndim) for block in range(blocks)])
+        def stage(c_in: int, c_out: int) -> Sequential:
+            return Sequential(*[BasicBlock(c_out if block else c_in, c_out, ndim) for block in range(blocks)])
 
-        def unit(layer: Any, inputs: int, outputs: int, size: int, **options: int) -> ConvNormAct:
-            return ConvNormAct.of(layer(inputs, outputs, size, **options, bias=False, ndim=ndim))
+        def conv(layer: Any, c_in: int, c_out: int, size: int, **options: int) -> ConvNormAct:
+            return ConvNormAct.of(layer(c_in, c_out, size, **options, bias=False, ndim=ndim))
 
         self._halve = make_window("SparseUNet", ndim, 2, 2, 0, 1)
-        self.stem = Sequential(*[unit(SubMConv, width, down[0], 3) for width in (in_channels, down[0])])
-        self.down = nn.ModuleList(unit(SparseConv, width, width, 2, stride=2) for width in down[:-1])
+        self.stem = Sequential(*[conv(SubMConv, c, down[0], 3) for c in (in_channels, down[0])])
+        self.down = nn.ModuleList(conv(SparseConv, c, c, 2, stride=2) for c in down[:-1])
         self.encoder = nn.ModuleList(stage(a, b) for a, b in zip(down, down[1:]))  # noqa: RUF007
-        self.up = nn.ModuleList(unit(SparseConvTranspose, a, b, 2, stride=2) for a, b in zip((down[-1], *up), up))
-        self.decoder = nn.ModuleList(stage(width + skip, width) for width, skip in zip(up, down[-2::-1]))
+        self.up = nn.ModuleList(conv(SparseConvTranspose, a, b, 2, stride=2) for a, b in zip((down[-1], *up), up))
+        self.decoder = nn.ModuleList(stage(c + skip, c) for c, skip in zip(up, down[-2::-1]))
         self.head = Linear((*down, *up)[-1], as_integer("SparseUNet", "out_channels", out_channels, 1))
 
     def plan(self, sites: Sites, *, capacities: Sequence[int] | None = None) -> Sites:

@@ -49,7 +49,7 @@ def conv(
     framework = framework_of(x)
     mean, variance, scale, shift, eps = norm or _NO_NORM
     if not framework.tracks(x, weight, bias, scale, shift, residual):
-        # For one use, the kernel is quicker without a schedule, so it gets one only if a planner has seen a reuse.
+        # For one use, the kernel is quicker without a schedule, so it gets one only if the map has been reused.
         arrays = x, weight, taps.table, taps.layouts.get("schedule"), bias, mean, variance, scale, shift, residual
         return framework.apply(_fused_conv, arrays, {"groups": groups, "mirror": False, "eps": eps, "relu": relu})[0]
     plan = _layouts(taps, pairs=framework.tracks(weight), backward=framework.tracks(x))
@@ -98,9 +98,9 @@ def _input_gradient(g: Array, weight: Array, plan: _Layouts, options: dict[str, 
     if groups == 1:
         transposed = framework.permute(weight, (0, 2, 1))
     else:
-        taps, inputs, outputs = weight.shape
-        split = framework.reshape(weight, (taps, inputs, groups, outputs // groups))
-        transposed = framework.reshape(framework.permute(split, (0, 3, 2, 1)), (taps, -1, groups * inputs))
+        taps, c_in, c_out = weight.shape
+        split = framework.reshape(weight, (taps, c_in, groups, c_out // groups))
+        transposed = framework.reshape(framework.permute(split, (0, 3, 2, 1)), (taps, -1, groups * c_in))
     if plan.reversed_table is None:
         return _conv(g, transposed, *plan, groups=groups, mirror=not mirror)[0]
     return _conv(g, transposed, *plan[3:], *plan[:3], groups=groups, mirror=mirror)[0]

@@ -123,8 +123,8 @@ def prepare(caller: str, features: Array, weight: Array, bias: Array, groups: in
     """Check a convolution's operands. Returns the features and a (K, Cin / groups, Cout) weight, of one type."""
     framework = common_framework(caller, features=features, weight=weight, bias=bias)
     groups = as_integer(caller, "groups", groups, 1)
-    *kernel, inputs, outputs = weight.shape
-    if inputs * groups != features.shape[1] or outputs % groups or not inputs or not outputs:
+    *kernel, c_in, c_out = weight.shape
+    if c_in * groups != features.shape[1] or c_out % groups or not c_in or not c_out:
         raise ValueError(
             f"{caller}: weight has shape {tuple(weight.shape)}, for features of {features.shape[1]} channels and "
             f"groups={groups}. Pass (*kernel, Cin / groups, Cout), where Cin and Cout are positive multiples of groups."
@@ -135,7 +135,7 @@ def prepare(caller: str, features: Array, weight: Array, bias: Array, groups: in
             "Use fewer channels, or a smaller kernel."
         )
     if bias is not None:
-        check_array(caller, "bias", framework, bias, (outputs,), FLOAT_TYPES)
+        check_array(caller, "bias", framework, bias, (c_out,), FLOAT_TYPES)
     types, mixed = (framework.dtype(features), framework.dtype(weight)), framework.autocast_dtype(features)
     if mixed is not None and "float64" not in types and types[1] in FLOAT_TYPES:
         features, weight = framework.astype(features, mixed), framework.astype(weight, mixed)
@@ -143,4 +143,4 @@ def prepare(caller: str, features: Array, weight: Array, bias: Array, groups: in
         raise TypeError(
             f"{caller}: features has type {types[0]}, but weight has type {types[1]}. Convert one, or use autocast."
         )
-    return features, framework.reshape(weight, (math.prod(kernel), inputs, outputs))
+    return features, framework.reshape(weight, (math.prod(kernel), c_in, c_out))

@@ -149,11 +149,9 @@ def _conv_vjp(call: Call, g: Array, needed: Sequence[bool]) -> tuple[Array, Arra
 
 
 def _conv_weight_vjp(call: Call, dw: Array, needed: Sequence[bool]) -> tuple[Array, Array]:
-    x, _, *links = call.inputs
-    dx = _input_gradient(call, call.inputs[1], dw) if needed[0] else None
-    return dx, convolve(call.options["caller"], x, dw, WeightedLists.of(*links), call.options["scratch"]) if needed[
-        1
-    ] else None
+    (x, g, *links), caller, scratch = call.inputs, call.options["caller"], call.options["scratch"]
+    dx = _input_gradient(call, g, dw) if needed[0] else None
+    return dx, _conv(x, dw, *links, caller=caller, scratch=scratch)[0] if needed[1] else None
 
 
 def _conv_shapes(

@@ -20,7 +20,7 @@ SUBMANIFOLD, GENERATED, ONTO, FROM = "submanifold", "generated", "onto", "from"
 
 
 class CoordinateMap:
-    """The inside of `Sites`: arrays that never change, and a cache of what has been planned on them.
+    """The base of `Sites`: arrays that never change, and a cache of what has been planned on them.
 
     Attributes:
         _coords: (M, D) int32.

@@ -48,8 +48,8 @@ def sparse_pool(
     framework, counts = framework_of(x.features), None
     if reduce == "mean":
         counts = framework.astype(framework.sum(framework.astype(taps.table >= 0, "int32"), 0), "int32")
-    edges = taps.adjacency(reversible=framework.tracks(x.features))
-    return trusted_tensor(reduce_rows(x.features, edges, reduce, counts), sites)
+    adjacency = taps.adjacency(reversible=framework.tracks(x.features))
+    return trusted_tensor(reduce_rows(x.features, adjacency, reduce, counts), sites)
 
 
 def global_pool(x: SparseTensor, *, reduce: str = "max") -> Array:

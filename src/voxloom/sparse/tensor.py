@@ -192,8 +192,8 @@ class SparseTensor:
         sites = self._sites._coords, self._sites._batch, self._sites._last_cloud
         cell_rows, cells = rows.dense_cells(*sites, shape=shape, batch_size=self.batch_size)
         clouds, channels, volume = framework.rows(cell_rows), self._features.shape[1], math.prod(shape)
-        edges = Adjacency(CSR(None, framework.reshape(cell_rows, (-1, 1))), cells, CSR(None, cells[:, None]))
-        grid = framework.reshape(spmm(self._features, None, edges), (clouds, volume, channels))
+        adjacency = Adjacency(CSR(None, framework.reshape(cell_rows, (-1, 1))), cells, CSR(None, cells[:, None]))
+        grid = framework.reshape(spmm(self._features, None, adjacency), (clouds, volume, channels))
         flat = framework.reshape(framework.permute(grid, (0, 2, 1)), (clouds, channels * volume))  # now contiguous
         return framework.reshape(flat, (clouds, channels, *shape))
 
@@ -240,7 +240,7 @@ class SparseTensor:
         indices = coo.indices()
         return cls(coo.values(), indices[1:].T, batch=indices[0], shape=coo.shape[1:-1], batch_size=coo.shape[0])
 
-    # What the fuser asks of any library's tensor, and then what `parts` does.
+    # What any library's sparse tensor offers to `nn._fusion`, and to capture and export (see `sparse.parts`).
 
     _with = with_features
 

@@ -8,7 +8,7 @@ import torch
 
 from voxloom.frameworks import framework_of
 from voxloom.nn._capture.watcher import Refusal
-from voxloom.runtime.torch_internals import tree_flatten
+from voxloom.runtime.torch_internals import multiplies_in_tf32, tree_flatten
 from voxloom.sparse.parts import Parts, is_sparse
 
 CONSTANTS = Number, str, bytes, type(None), torch.dtype, torch.device
@@ -35,7 +35,7 @@ class Arguments:
             for at, parts in self.parts.items()
         }
         self.tensors = [*(parts.features for parts in self.parts.values()), *filter(torch.is_tensor, self.leaves)]
-        settings = torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda"), _matmul_precision()
+        settings = torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda"), multiplies_in_tf32()
         self.kind = self.structure, settings, *map(self._kind_of, range(len(self.leaves)))
 
     def launch_eagerly(self) -> bool:
@@ -71,8 +71,3 @@ class Arguments:
         if torch.is_tensor(leaf):
             return leaf.shape, leaf.dtype, leaf.device
         return type(leaf), leaf if isinstance(leaf, CONSTANTS) else None
-
-
-def _matmul_precision() -> Any:
-    matmul = torch.backends.cuda.matmul
-    return getattr(matmul, "fp32_precision", None) or matmul.allow_tf32

@@ -12,7 +12,7 @@ from voxloom.compat.spconv.core import ConvAlgo
 from voxloom.compat.spconv.pytorch._maps import IndiceData, WindowLayer
 from voxloom.compat.spconv.pytorch.core import SparseConvTensor, expand_nd, require_sparse
 from voxloom.frameworks.checks import as_integer, check_choice
-from voxloom.nn._convolution import usual_type
+from voxloom.nn._convolution import fast_path_dtype
 from voxloom.nn._fusion import NO_EPILOGUE, Chain, Epilogue, Fusible
 from voxloom.primitives import conv
 from voxloom.sparse.convolution import prepare
@@ -130,7 +130,7 @@ class SparseConvolution(Fusible, WindowLayer):
         require_sparse(self, input)
         x, weight, bias, inputs, outputs = input._features, self.weight, self.bias, self.in_channels, self.out_channels
         shape = outputs, *self.kernel_size, inputs
-        dtype = None if self.conv1x1 else usual_type(x, input._rows.column, weight, bias, shape, inputs, outputs)
+        dtype = None if self.conv1x1 else fast_path_dtype(x, input._rows.column, weight, bias, shape, inputs, outputs)
         if dtype is not None:
             return (
                 x if x.dtype is dtype else x.to(dtype),
