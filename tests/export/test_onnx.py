@@ -22,7 +22,7 @@ def exported(network, example, folder):
     return lambda *arrays: session.run(None, {name: array.numpy() for name, array in zip(names, arrays, strict=True)})
 
 
-@pytest.mark.parametrize("kind", networks.KINDS)
+@pytest.mark.parametrize("kind", ["windows", "spconv", "minkowski"])  # the example has a SparseUNet
 def test_any_cloud(kind, tmp_path):
     make, wrap, clouds = networks.KINDS[kind]
     network = make()

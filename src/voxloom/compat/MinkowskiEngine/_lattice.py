@@ -32,7 +32,7 @@ def unique_rows(rows: Tensor) -> tuple[Tensor, Tensor]:
         raise ValueError(f"MinkowskiEngine: coordinates has shape {tuple(rows.shape)}. Pass 1 to 4 axes.")
     grid = Grid((1.0,) * cells.size(1), (0.0,) * cells.size(1))
     groups = group_points("MinkowskiEngine", framework_of(rows), cells.double(), batch, grid)
-    firsts, order = groups.members.columns[groups.members.splits[:-1]].long().sort()
+    firsts, order = groups.members.columns.index_select(0, groups.members.splits[:-1]).long().sort()
     places = torch.empty_like(order).scatter_(0, order, torch.arange(order.shape[0], device=rows.device))
     return firsts, places[groups.inverse]
 
