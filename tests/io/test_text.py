@@ -301,3 +301,39 @@ def test_longitude_and_latitude_stay_known_as_such(tmp_path):
     cloud = vl.read(tmp_path / "b.xyz")
     assert cloud.points.tolist() == [[8.5, 47.3, 400]] and units.in_degrees(cloud)
     assert "longitude" in written(tmp_path / "c.ply", cloud)
+
+
+@pytest.mark.parametrize(
+    ("text", "ratio"),
+    [
+        ("Northing (m),Easting (m),Elevation (ft)\n1.5,2.5,3.5\n", 0.3048),
+        ("X [ft] Y [ft] Z [m]\n1.5 2.5 3.5\n", 1 / 0.3048),
+        ("id;x;y;z\n;m;m;US ft\n1;1,5;2,5;3,5\n", 1200 / 3937),
+        ("x (ft),y (ft),z (ft),depth (m)\n1.5,2.5,3.5,1\n", 1),
+    ],
+)
+def test_the_units_in_a_header_are_followed(tmp_path, text, ratio):
+    cloud = vl.read(saved(tmp_path, "a.csv", text))
+    written(tmp_path / "a.las", cloud)
+    for found in (cloud, vl.read(tmp_path / "a.las")):
+        assert found.points[0, 2] == pytest.approx(3.5) and (found.crs is None) == (ratio == 1)
+        np.testing.assert_allclose(units.axis_scale(found), [1, 1, ratio])
+
+
+@pytest.mark.parametrize("header", ["x (deg),y (deg),z (m)", "x,y,z\n°,°,m"])
+def test_a_header_may_say_that_x_and_y_are_degrees(tmp_path, header):
+    assert units.in_degrees(vl.read(saved(tmp_path, "a.csv", f"{header}\n8.5,47.5,400\n")))
+
+
+def test_unnamed_tables_that_are_no_rows_of_x_y_z_are_refused(tmp_path):
+    points, counter = np.random.default_rng(0).random((40, 3)) * (50, 50, 1), np.arange(40)
+    tables = {
+        "looks like times": np.c_[345_600 + counter / 1000, points],
+        "looks like point numbers": np.c_[counter + 1, points[:, :2] + (500_000, 4_000_000)],
+        "each point seems to be a column": points.T,
+    }
+    for message, table in tables.items():
+        for save, name in ((np.savetxt, "a.txt"), (np.save, "a.npy")):
+            save(tmp_path / name, table)
+            with pytest.raises(ValueError, match=message):
+                vl.read(tmp_path / name)

@@ -36,6 +36,16 @@ def as_wkt(system: Any) -> str:
         return system.to_wkt()
 
 
+def local(plane: tuple[str, float], height: tuple[str, float]) -> str:
+    """Return WKT that states nothing but two units, each given by its name and its length in metres."""
+    across, up = (f'UNIT["{name}",{metres!r}]' for name, metres in (plane, height))
+    return (
+        f'COMPD_CS["local, with heights in {height[0]}",'
+        f'LOCAL_CS["local",LOCAL_DATUM["local",0],{across},AXIS["Easting",EAST],AXIS["Northing",NORTH]],'
+        f'VERT_CS["height",VERT_DATUM["unknown",2005],{up},AXIS["Height",UP]]]'
+    )
+
+
 def describe(crs: str) -> str:
     """Return a coordinate system's name, code and unit."""
     system = parse(crs)

@@ -19,7 +19,10 @@ def _rises(values: np.ndarray) -> bool:
 
 
 def _doubt(columns: np.ndarray) -> str | None:
-    """Return what the first of four or more columns looks like, if x, y and z may as well come after it."""
+    """Return what the first column looks like, if the coordinates may as well come after it."""
+    if len(columns) == 3:  # as in a list of numbered points in plan
+        numbered = _rises(columns[0]) and (np.diff(columns[0]) == 1).all()
+        return "point numbers" if numbered and abs(columns[1:]).min() > max(2e4, 10 * columns[0, -1]) else None
     first, second, third, fourth = columns[:4]
     if _whole(first) and (first >= 0).all():
         if not _whole(second):
@@ -31,7 +34,7 @@ def _doubt(columns: np.ndarray) -> str | None:
             return "point numbers"
     if abs(third).min() > max(2e4, 100 * abs(first).max()):  # the third is a northing, not a height
         return "point numbers"
-    if first.min() > max(1e8, 100 * abs(columns[1:3]).max()):
+    if first.min() > max(2e4 if _rises(first) else 1e8, 100 * abs(columns[1:3]).max()):
         return "times"
     # Points may be sorted by x, as along a profile or in a grid. Their fourth column is then an intensity.
     ordered = _rises(second) or 2 * len(np.unique(second)) <= len(second)
@@ -76,11 +79,16 @@ def guess_names(parts: Sequence[np.ndarray], source: Source) -> list[str]:
     """Name columns from a sample of their rows. Those whose meaning is open are called `column_N`."""
     if len(parts) < 3:
         raise ValueError(f"it has {len(parts)} column(s), and a point needs three: x, y and z.")
+    if 3 <= len(parts[0]) <= 7 and len(parts) > 32:
+        raise ValueError(
+            f"it has {len(parts[0])} rows of {len(parts):,} values, so each point seems to be a column. Save it "
+            "transposed; or if the rows are points, name the columns with `columns` (--columns)."
+        )
     numbers = next((at for at, part in enumerate(parts) if part.dtype.kind not in "iuf"), len(parts))
     plain = [*AXES, *(f"column_{number}" for number in range(4, len(parts) + 1))]
     with np.errstate(all="ignore"):
         names = (_customary(parts) if numbers == len(parts) else None) or plain
-        if numbers > 3 and (names[3] not in (COLORS[0], NORMALS[0]) or names[-1] == "intensity"):
+        if numbers == 3 or (numbers > 3 and (names[3] not in (COLORS[0], NORMALS[0]) or names[-1] == "intensity")):
             leading = np.array(parts[: min(numbers, 5)], np.float64)
             leading = leading[:, np.isfinite(leading).all(0)]
             if leading.shape[1] > 1 and (doubt := _doubt(leading)):

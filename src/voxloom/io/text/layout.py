@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from voxloom.cloud.names import simplified
 from voxloom.io.fields import AXIS_WORDS, position_names
 from voxloom.io.request import Source
 from voxloom.io.text.dialect import COMMENT, Dialect, restored
+from voxloom.io.text.units import stated_unit
 from voxloom.io.unnamed import NAME_THEM
 
 CUSTOMARY = ("intensity", "classification", "label", "ring", "alpha", "confidence", "curvature", "gps_time")
@@ -21,6 +23,7 @@ class Layout(NamedTuple):
     width: int
     least: int  # the cells that a row must have; remarks at its end may be absent
     axes: list[int]  # the columns of x, y and z
+    units: Sequence[str] = ("", "", "")  # theirs, as far as the header gives them
 
 
 def is_count(cells: list[str]) -> bool:
@@ -146,4 +149,9 @@ def find(lines: list[str], dialect: Dialect, source: Source) -> Layout:
     if (dialect.delimiter == " " or source.columns) and all(len(row) < len(names) for row in rows[start:]):
         least = len(names)
     axes = [names.index(name) for name in positions]
-    return Layout(start, found and found[1], names, len(names), min(max(least, max(axes) + 1), len(names)), axes)
+    least = min(max(least, max(axes) + 1), len(names))
+    if not found:
+        return Layout(start, None, names, len(names), least, axes)
+    own, below = dict(enumerate(header)), dict(enumerate(rows[at + 1] if start > at + 1 else ()))
+    units = [stated_unit(own.get(axis, names[axis]), lines[at], below.get(axis, "")) for axis in axes]
+    return Layout(start, header, names, len(names), least, axes, units)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import cache, partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import chardet
 import numpy as np
@@ -17,7 +17,7 @@ from voxloom.io import numerals
 from voxloom.io.fields import AXES, COLORS, NORMALS, named
 from voxloom.io.records import MAX_HEADER, MAX_VALUES
 from voxloom.io.request import Columns, Source, Table
-from voxloom.io.text import dialect, layout, rows
+from voxloom.io.text import dialect, layout, rows, units
 from voxloom.io.text.cells import Types
 from voxloom.io.unnamed import guess_names
 from voxloom.runtime.buffers import TEXT
@@ -85,7 +85,8 @@ def tables(source: Source) -> list[Table]:
         raise ValueError("it is empty, without even a count of points.")
     if shape.width > MAX_VALUES:
         raise ValueError(f"it has {shape.width:,} columns, and the limit is {MAX_VALUES:,}. Put one point on a line.")
-    types, metadata = Types(shape, source), dict[str, tuple[str, ...]]()
+    types, crs = Types(shape, source), units.coordinate_system(shape.units)
+    metadata: dict[str, Any] = {"degrees": True} if units.are_degrees(shape.units) else {}
 
     def converted() -> Iterator[list[np.ndarray]]:
         with opened() as file:
@@ -117,4 +118,4 @@ def tables(source: Source) -> list[Table]:
         _check_last_row(parts)
 
     count = round(source.path.stat().st_size * len(head) / (sum(map(len, head)) or 1)) - shape.start
-    return [Table(count, blocks, metadata=metadata, color_scale=1 if source.suffix == ".xyzrgb" else 255)]
+    return [Table(count, blocks, crs, metadata, color_scale=1 if source.suffix == ".xyzrgb" else 255)]
