@@ -157,3 +157,25 @@ def test_real_scanner_files(data):
     points = vl.read(data / "stations/multiple-and-transform.ptx").points  # the same four points, stated in two ways
     np.testing.assert_allclose(points[:4], points[4:], rtol=0, atol=1e-6)
     assert vl.read(data / "stations/1.2-with-color.ptx").colors.shape == (1065, 3)
+
+
+def test_a_remark_in_place_of_a_coordinate_system_does_not_stop_a_conversion(tmp_path):
+    pytest.importorskip("pye57")
+    vl.write(tmp_path / "a.e57", vl.PointCloud(np.eye(3), crs="site grid"))
+    assert "'site grid'" in written(tmp_path / "a.las", vl.read(tmp_path / "a.e57"))
+    np.testing.assert_allclose(vl.read(tmp_path / "a.las").points, np.eye(3), atol=1e-6)
+
+
+def test_written_stations_share_their_limits_of_intensity(tmp_path):
+    source = e57(tmp_path / "a.e57", (ONE_POINT | {"intensity": [7]}, {}), (ONE_POINT | {"intensity": [900]}, {}))
+    vl.write(tmp_path / "b.e57", vl.read(source))
+    with pytest.importorskip("pye57").E57(str(tmp_path / "b.e57")) as file:
+        headers = map(file.get_header, range(2))
+        assert [(header.intensityMinimum, header.intensityMaximum) for header in headers] == [(7, 900)] * 2
+
+
+def test_float_attributes_of_a_binary_ply_file_reach_e57(tmp_path):
+    pytest.importorskip("pye57")
+    vl.write(tmp_path / "a.ply", vl.PointCloud(np.eye(3), attributes={"intensity": np.float32([0.5, 1, 2])}))
+    vl.write(tmp_path / "a.e57", vl.read(tmp_path / "a.ply"))
+    assert lists(vl.read(tmp_path / "a.e57"))["intensity"] == [0.5, 1, 2]

@@ -30,9 +30,10 @@ FIELDS = {
 def buffers(image: Any, types: Mapping[str, np.dtype], rows: int) -> tuple[dict[str, np.ndarray], Any]:
     """Return an array for each field, and the library's view of them.
 
-    Integers pass as "q": pye57 takes NumPy's usual code for int64, "l", to have 32 bits.
+    Integers pass as "q": pye57 takes NumPy's usual code for int64, "l", to have 32 bits. Floats pass by their
+    code too, since it refuses a type that spells out its byte order.
     """
-    arrays = {name: np.zeros(rows, dtype if dtype.kind == "f" else "q") for name, dtype in types.items()}
+    arrays = {name: np.zeros(rows, dtype.char if dtype.kind == "f" else "q") for name, dtype in types.items()}
     views = libe57.VectorSourceDestBuffer()
     for name, array in arrays.items():
         views.append(libe57.SourceDestBuffer(image, name, array, rows, True, True))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from voxloom.cloud.crs import parse
 from voxloom.cloud.motion import rotation_matrix
 from voxloom.io.clouds import BLOCK
 from voxloom.io.e57.library import FIELDS, buffers, libe57
@@ -120,7 +121,11 @@ def tables(source: Source) -> list[Table]:
         root = image.root()
         crs = _value(root, "coordinateMetadata", "").strip() or None
         pictures = root.isDefined("images2D") and len(root["images2D"])
-        metadata = {"lost": {"the pictures of the E57 file"}} if pictures else {}
+        lost = {"the pictures of the E57 file"} if pictures else set()
+        if crs and parse(crs) is None:  # some scanners put a remark there, such as "local"
+            lost.add(f"the E57 file's remark {crs[:80]!r} on its coordinates")
+            crs = None
+        metadata = {"lost": lost} if lost else {}
         for number in range(len(root["data3D"]) if root.isDefined("data3D") else 0):
             scan = root["data3D"][number]
             nodes = {node.elementName(): node for node in libe57.StructureNode(scan["points"].prototype())}

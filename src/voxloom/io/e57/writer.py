@@ -95,7 +95,8 @@ def _moved(cloud: PointCloud, T: np.ndarray) -> PointCloud:
     return replace(cloud, points=cloud.points.astype(np.float64)).transform(T)
 
 
-def _write_scan(image: Any, clouds: Clouds, fields: Fields, name: str, pose: np.ndarray) -> None:
+def _write_scan(image: Any, clouds: Clouds, fields: Fields, name: str, pose: np.ndarray, intensities: Any) -> None:
+    """Programs shade a station by its limits of intensity, so `intensities` has those of all stations."""
     if not np.array_equal(pose, np.eye(4)):
         clouds = clouds.changed(partial(_moved, T=np.linalg.inv(pose)))
     types = {field: values(clouds.head).dtype for field, values in fields.items()}
@@ -114,8 +115,8 @@ def _write_scan(image: Any, clouds: Clouds, fields: Fields, name: str, pose: np.
         },
         "cartesianBounds": limits(**dict(zip(AXES, clouds.bounds.T.tolist()))),
     }
-    if "intensity" in fields:
-        scan["intensityLimits"] = limits(intensity=clouds.span(fields["intensity"]))
+    if intensities:
+        scan["intensityLimits"] = limits(intensity=intensities)
     if "colorRed" in fields:
         scan["colorLimits"] = limits(**{FIELDS[name]: (0, np.iinfo(types["colorRed"]).max) for name in COLORS})
     if "rowIndex" in fields and "columnIndex" in fields:
@@ -137,6 +138,7 @@ def write(target: Target, clouds: Clouds) -> None:
     elif stations is None and "stations" in clouds.head.metadata and clouds.count:
         target.lose("needs the points in the order of `scan` to keep {}", ["the stations apart"])
     fields, system = _fields(target, clouds, attributes), clouds.head.crs or ""
+    intensities = clouds.span(fields["intensity"]) if "intensity" in fields else None
     image = libe57.ImageFile(str(target.path), "w")
     try:
         for prefix, address in {"": libe57.E57_V1_0_URI, **EXTENSIONS}.items():
@@ -156,10 +158,10 @@ def write(target: Target, clouds: Clouds) -> None:
         for name, value in root.items():
             image.root().set(name, _node(image, value))
         if stations is None:
-            _write_scan(image, clouds, fields, "scan", np.eye(4))
+            _write_scan(image, clouds, fields, "scan", np.eye(4), intensities)
         for number in stations or ():
             part = clouds.only(then(attribute("scan"), np.equal, number))
-            _write_scan(image, part, fields, *_name_and_pose(clouds, number))
+            _write_scan(image, part, fields, *_name_and_pose(clouds, number), intensities)
         image.close()
     except libe57.E57Exception as error:
         with target.path.open("ab") as file:  # the library does not say why a write failed, but the system will
