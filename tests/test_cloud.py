@@ -177,3 +177,14 @@ def test_withheld_points_are_found_under_any_programs_name():
     assert not full_cloud().withheld().any()
     for name in ("withheld", "scalar_Withheld_Flag"):
         assert full_cloud().with_attribute(name, np.float32([0, 1, 0])).withheld().tolist() == [False, True, False]
+
+
+def test_concatenate_changes_no_value():
+    def cloud(values, **metadata):
+        return vl.PointCloud(np.zeros((len(values), 3)), attributes={"t": np.array(values)}, metadata=metadata)
+
+    assert vl.PointCloud.concatenate([cloud([2**60]), cloud([0.5])]).attributes["t"].tolist() == [2**60, 0.5]
+    with pytest.raises(ValueError, match=f"cannot hold {2**60 + 1}"):
+        vl.PointCloud.concatenate([cloud([2**60 + 1]), cloud([0.5])])
+    with pytest.raises(ValueError, match="0 is no data in one cloud and a value in another"):
+        vl.PointCloud.concatenate([cloud([0, 5], no_data={"t": 0}), cloud([0, 255], no_data={"t": 255})])

@@ -331,3 +331,27 @@ def test_real_surveys(data):
     assert units.axis_scale(vl.read(data / "aerial/autzen-bmx-2023.las"))[2] == pytest.approx(US_FOOT)
     with laspy.open(path := data / "aerial/one_stream.laz") as file:
         np.testing.assert_allclose(vl.read(path).points.max(0), file.header.maxs)
+
+
+@pytest.mark.parametrize("point_format", [1, 3])
+def test_a_survey_without_colours_takes_them_at_full_depth(tmp_path, point_format):
+    blank = laspy.create(point_format=point_format)
+    blank.x = blank.y = blank.z = np.arange(2.0)
+    blank.write(tmp_path / "a.las")
+    cloud = vl.read(tmp_path / "a.las")
+    vl.write(tmp_path / "b.las", cloud)
+    assert not laspy.read(tmp_path / "b.las").header.vlrs
+    vl.write(tmp_path / "b.ply", vl.PointCloud(np.eye(3), colors=np.eye(3)))
+    painted, joined = dataclasses.replace(cloud, colors=np.ones((2, 3))), [cloud, vl.read(tmp_path / "b.ply")]
+    for given in (painted, joined) if point_format == 1 else (painted,):
+        written(tmp_path / "b.las", given)
+        assert laspy.read(tmp_path / "b.las").red.max() == 65535
+
+
+def test_joining_two_kinds_of_gps_time_is_named(tmp_path):
+    las = laspy.read(survey(tmp_path / "week.las"))
+    las.header.global_encoding.gps_time_type = laspy.header.GpsTimeType.STANDARD
+    las.write(tmp_path / "standard.las")
+    week, standard = vl.read(tmp_path / "week.las"), vl.read(tmp_path / "standard.las")
+    assert "seconds of the week" in written(tmp_path / "a.las", [week, standard])
+    assert not written(tmp_path / "a.las", [week, week])

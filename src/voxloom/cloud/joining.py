@@ -27,6 +27,14 @@ def rearranged(metadata: Mapping[str, Any]) -> dict[str, Any]:
     return kept | {"lost": {*metadata.get("lost", ()), "the faces of the mesh"}} if "mesh" in metadata else kept
 
 
+def _clocks_differ(first: Any, second: Any) -> bool:
+    """Whether two LAS headers count GPS time in different ways."""
+    if first is None or second is None or first is second:
+        return False
+    timed = [header for header in (first, second) if "gps_time" in header.point_format.dimension_names]
+    return len({header.global_encoding.gps_time_type for header in timed}) > 1
+
+
 def joined_metadata(first: Mapping[str, Any], rows: int, second: Mapping[str, Any]) -> dict[str, Any]:
     """Return the metadata of so many rows with the `first`, followed by rows with the `second`."""
     follows = second.get("start") == first.get("start", 0) + rows
@@ -42,6 +50,8 @@ def joined_metadata(first: Mapping[str, Any], rows: int, second: Mapping[str, An
         joined["color_scale"] = second.get("color_scale", 255)
     if not np.array_equal(getattr(first.get("las"), "scales", 0), getattr(second.get("las"), "scales", 0)):
         joined["rescaled"] = True
+    if _clocks_differ(first.get("las"), second.get("las")):
+        lost.add("the fact that some of its GPS times are seconds of the week, and others standard time")
     if "no_data" in joined:
         joined["no_data"] = {**second.get("no_data", {}), **first.get("no_data", {})}
     return joined | {"lost": lost} if lost else joined
@@ -57,6 +67,17 @@ def _common_type(name: str, parts: Sequence[Array]) -> Any:
     return types.pop() if len(types) == 1 else np.result_type(*types)
 
 
+def _check_exact(name: str, integers: np.ndarray) -> None:
+    """Refuse to join 64-bit integers, such as times in nanoseconds, as floats that would round them."""
+    with np.errstate(invalid="ignore"):
+        rounded = integers[integers.astype(np.float64).astype(integers.dtype) != integers]
+    if rounded.size:
+        raise ValueError(
+            f"concatenate: {name!r} is {integers.dtype} in only some of the clouds, and the float64 that would suit "
+            f"them all cannot hold {rounded[0]}. Give it one type in every cloud."
+        )
+
+
 def _column(name: str, parts: Sequence[Array | None], counts: Sequence[int], blank: Any = None) -> Array | None:
     """Join one array of each cloud, with `blank`, or else NaN or zero, in the rows of those that lack it."""
     present = [part for part in parts if part is not None]
@@ -70,6 +91,8 @@ def _column(name: str, parts: Sequence[Array | None], counts: Sequence[int], bla
             if blank is not None or part.dtype.kind == "f":
                 part[...] = np.nan if blank is None else blank
             part = part if framework.name == "NumPy" else framework.from_buffer(part, present[0])
+        elif isinstance(part, np.ndarray) and part.dtype.kind in "iu" and np.dtype(dtype).kind == "f":
+            _check_exact(name, part)
         filled.append(part if isinstance(part, np.ndarray) else framework.astype(part, str(dtype)))
     return framework.concat(filled, 0)
 
@@ -79,8 +102,13 @@ def _with_no_data(cloud: "PointCloud", name: str, value: Any) -> Array | None:
     values = cloud.attributes.get(name)
     if values is None or np.array_equal(cloud.no_data.get(name, value), value):
         return values
-    framework = framework_of(values)
-    return framework.from_buffer(np.where(cloud.missing(name), np.asarray(value), framework.to_numpy(values)), values)
+    framework, gaps = framework_of(values), cloud.missing(name)
+    marked = np.where(gaps, np.asarray(value), framework.to_numpy(values))
+    if ((marked == value) & ~gaps).any():
+        raise ValueError(
+            f"concatenate: in {name!r}, {value} is no data in one cloud and a value in another. Rename one."
+        )
+    return framework.from_buffer(marked, values)
 
 
 def joined(clouds: Sequence["PointCloud"]) -> dict[str, Any]:

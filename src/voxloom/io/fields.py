@@ -102,7 +102,8 @@ def color_scale(blocks: Callable[[], Iterable[Columns]], least: int) -> int | No
     """Return the value of a saturated channel, or None if there are no colours. It reads no more blocks than it must.
 
     Integers are out of the first of 1, 255 and 65535 that holds them and is at least `least`. So are floats, unless
-    most of them are fractions of 1: a few that overshoot must not darken the rest.
+    most of them are fractions of 1: a few that overshoot must not darken the rest. Wide integers that are all zero,
+    as in a LAS file that has yet to be coloured, show no depth and give 0.
     """
     top, floats = 0.0, False
     for columns in blocks():
@@ -123,6 +124,8 @@ def color_scale(blocks: Callable[[], Iterable[Columns]], least: int) -> int | No
         channels = (columns[name] for columns in blocks() for name in names or ())
         if sum(((part > 0) & (part < 1)).sum() - (part >= 1 + OVERSHOOT).sum() for part in channels) > 0:
             return 1
+    if not (top or floats):
+        return 0
     top = top if floats else max(top, least)
     return next((scale for scale, most in ((1, 1 + OVERSHOOT), (255, 256), (65535, 65536)) if top <= most), None)
 
@@ -138,9 +141,9 @@ def assemble(columns: Columns, table: Table, scale: int | None) -> PointCloud:
     points, normals, colors = _vectors([rest.pop(name) for name in axes]), None, None
     if names := _find(numeric, _NORMALS):
         normals = _vectors([rest.pop(name) for name in names])
-    if scale and (names := _find(numeric, _COLORS)):
+    if scale is not None and (names := _find(numeric, _COLORS)):
         parts = [rest.pop(name) for name in names]
-        colors = _vectors(parts) if scale == 1 else stacked(parts, np.float32, scale)
-        metadata["color_scale"] = scale
+        colors = _vectors(parts) if scale == 1 else stacked(parts, np.float32, scale or 1)
+        metadata |= {"color_scale": scale} if scale else {}
     attributes = {name: _owned(values) for name, values in rest.items()}
     return PointCloud(points, normals=normals, colors=colors, attributes=attributes, crs=table.crs, metadata=metadata)

@@ -1,6 +1,7 @@
 """Puts colours, normals and attributes into a point format's own fields, or else into extra ones."""
 
 import re
+from operator import attrgetter
 from typing import Any
 
 import laspy
@@ -113,10 +114,13 @@ def _declare(header: Any, kept: Fields, added: dict[str, np.ndarray], no_data: d
 
 def _colors(target: Target, header: Any, clouds: Clouds) -> Fields:
     """Many files keep 8-bit colours in these 16-bit fields. They stay so; others get the full range."""
-    narrow = "las" in clouds.head.metadata and clouds.head.metadata.get("color_scale") == 255
+    metadata = clouds.head.metadata
+    had_colors = "las" in metadata and "red" in metadata["las"].point_format.standard_dimension_names
+    narrow = had_colors and metadata.get("color_scale") == 255
     colors = color_fields(target, clouds, 255 if narrow else 65535)
     header.vlrs[:] = [record for record in header.vlrs if (record.user_id, record.record_id) != codec.DEEP_COLORS]
-    if colors and not narrow and not any(field(cloud).max() > 256 for cloud in clouds for field in colors.values()):
+    peaks = (field(cloud).max() for cloud in clouds for field in colors.values())
+    if colors and not narrow and all(peak <= 256 for peak in peaks) and clouds.span(attrgetter("colors"))[1] > 0:
         header.vlrs.append(laspy.VLR(*codec.DEEP_COLORS, "Colours are 16-bit"))
     return colors
 

@@ -18,7 +18,7 @@ def _off_grid(clouds: Clouds, scales: np.ndarray, offsets: np.ndarray) -> np.nda
     found = np.zeros(3, bool)
     for cloud in clouds:
         for axis in np.flatnonzero(~found):
-            steps = (cloud.points[:, axis] - offsets[axis]) / scales[axis]
+            steps = np.subtract(cloud.points[:, axis], offsets[axis], dtype=np.float64) / scales[axis]
             found[axis] = abs(np.rint(steps) - steps).max() > 0.01
     return found
 

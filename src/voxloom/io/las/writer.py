@@ -84,7 +84,8 @@ def _packed(header: Any, points: np.ndarray, columns: Columns) -> Any:
     for start in range(0, len(points), _ROWS):
         rows = slice(start, start + _ROWS)
         for axis, name in enumerate("XYZ"):
-            block.array[name][rows] = np.rint((points[rows, axis] - header.offsets[axis]) / header.scales[axis])
+            shifted = np.subtract(points[rows, axis], header.offsets[axis], dtype=np.float64)
+            block.array[name][rows] = np.rint(shifted / header.scales[axis])
         for name, values in columns.items():
             block.array[name][rows] = values[rows]
     return block
