@@ -204,8 +204,11 @@ def test_downsample_refuses_what_has_no_meaning(tmp_path):
         assert "--voxel-size" in refused("downsample", "a.ply", "b.ply", "--voxel-size", size)
 
 
-@pytest.mark.parametrize(("stop", "output"), [(signal.SIGINT, "out/b.laz"), (signal.SIGTERM, "out/b.csv")])
+@pytest.mark.parametrize(
+    ("stop", "output"), [(signal.SIGINT, "out/b.laz"), (signal.SIGTERM, "out/b.csv"), (signal.SIGHUP, "out/b.csv")]
+)
 def test_an_interrupted_write_leaves_no_file(stop, output):
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # or else the command inherits what nohup has set
     vl.write("a.ply", np.random.default_rng(0).random((2_000_000, 3), np.float32))
     with writing("out", "convert", "a.ply", output) as process:
         process.send_signal(stop)

@@ -162,3 +162,9 @@ def test_bad_input_gets_one_line():
     assert "1 poses for 2 scans" in refused("merge", "scans", "--init", "one.txt")
     assert "absent.ply" in refused("merge", "scans", "absent.ply")
     assert "roll and pitch" in refused("merge", "scans", "--lock", "x", "--device", "cpu")
+
+
+def test_a_scan_that_the_site_replaces_is_part_of_it():
+    save(SITE.scans)
+    assert merge("scans", "-o", "scans/c.ply", "--overwrite").exit_code == 0
+    assert_allclose(vl.read("scans/c.ply").points, WHOLE, atol=0.01)

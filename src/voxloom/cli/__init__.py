@@ -49,6 +49,8 @@ for _name in COMMANDS:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and exit with its status."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind as for Ctrl-C, removing scratch files
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # nohup has it ignored
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name in a file may be beyond the terminal's encoding
     words = list(sys.argv[1:] if arguments is None else arguments)

@@ -69,7 +69,7 @@ def command(
 
     tables = [] if output is None else [output.with_suffix(suffix) for suffix in (".poses.json", ".links.csv")]
     # A folder of scans may also hold their rough poses, and what an earlier run wrote.
-    others = identities([output, *tables, init])
+    others = identities([*tables, init, output if tables and tables[0].exists() else None])
     paths = [path for path in expand(inputs) if path in inputs or not identities([path]) & others]
     check_output(output, [*paths, init], overwrite)
     for path in (*tables, plot):
