@@ -118,6 +118,8 @@ def align_automatically(
         state, sample = _best_trial(loop, trials, constraints, hasty=give_up is not None)
     if give_up is not None and state.status != Status.NO_OVERLAP and give_up(sample, trials[-1], state.pose):
         return replace(state, status=Status.UNRELIABLE), trials[-1]
+    if give_up is not None and state.status == Status.MAX_ITERATIONS:  # the trial was cut short, but is worth finishing
+        state = loop.refine(state, constraints, trials[-1], len(trials) - 1)
     number = len(coarse)
     while state.status != Status.NO_OVERLAP:
         coarser, sample = sample, _sample(level, state)

@@ -26,7 +26,7 @@ from voxloom.runtime.dispatch import Kernel
 _consistent_matches = Kernel("consistent_matches", "voxloom.registration.{}.consensus")
 
 _MATCHES = 2048
-_VOXELS = (300, 3800, 400_000)  # the least and the best for the smaller cloud, and the most for the larger
+_VOXELS = (300, 3800, 1_600_000)  # the least and the best for the smaller cloud, and the most for the larger
 _STEPS = 3  # sizes to an octave. They are the same for all clouds, so that one cloud's descriptors serve many pairs
 _TOLERANCE = 1.1  # in voxels
 _SLACK = 0.3
