@@ -48,6 +48,10 @@ class _Convolution(Fusible, nn.Module):
         self.bias = nn.Parameter(torch.empty(self.out_channels)) if bias else None
         self.reset_parameters()
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._shape = *self._window.kernel, self.in_channels // self.groups, self.out_channels  # 0.1.0 saved none
+
     def reset_parameters(self) -> None:
         """Draw the parameters as PyTorch's dense convolutions do: uniform within ±1 / √fan-in."""
         bound = 1 / math.sqrt(self.weight.numel() / self.out_channels)

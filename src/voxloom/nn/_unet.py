@@ -107,6 +107,12 @@ class SparseUNet(nn.Module):
         self.decoder = nn.ModuleList(stage(c + skip, c) for c, skip in zip(up, down[-2::-1]))
         self.head = Linear((*down, *up)[-1], as_integer("SparseUNet", "out_channels", out_channels, 1))
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if vars(self).pop("_near", None):  # saved by 0.1.0, whose stages were lists
+            for stage in self.stem, *self.encoder, *self.decoder:
+                stage.__class__ = Sequential
+
     def plan(self, sites: Sites, *, capacities: Sequence[int] | None = None) -> Sites:
         """Plan every kernel map now, so that a call on these sites only applies them. Returns `sites`.
 

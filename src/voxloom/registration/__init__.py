@@ -1,4 +1,4 @@
-"""Rigid registration of point clouds by ICP."""
+"""Rigid registration of point clouds: a search from any start, ICP, and a verdict."""
 
 from voxloom.registration.clouds import PreparedCloud
 from voxloom.registration.depth import cloud_from_depth

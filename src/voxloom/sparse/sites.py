@@ -93,6 +93,12 @@ class Sites(plans.CoordinateMap):
     def __reduce__(self) -> tuple[Any, ...]:
         return flattening.unflatten, flattening.flatten(self)[::-1]
 
+    @classmethod
+    def _unflatten(cls, layout: Any, children: Any) -> "Sites":
+        """Load sites that 0.1.0 pickled. Their maps are planned again when they are needed."""
+        (shape, batch_size, *_), (coords, batch, *_) = layout, children
+        return cls(coords, batch=batch, shape=shape, batch_size=batch_size)
+
     def find(self, coords: Array, *, batch: Array = None) -> Array:
         """The row of each of some voxels, or -1 where there is no such site. Returns (N,) int64.
 

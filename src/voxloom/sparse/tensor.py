@@ -84,6 +84,9 @@ class SparseTensor:
     def batch_size(self) -> int | None:
         return self._sites.batch_size
 
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        self._features, self._sites = state[1]["_features"], state[1]["_sites"]  # 0.1.0 pickled a third slot
+
     def __repr__(self) -> str:
         channels = getattr(self._features, "shape", "?")[-1]  # frameworks print trees of placeholders
         return f"SparseTensor(channels={channels}, sites={self._sites})"

@@ -17,14 +17,14 @@ class Rows:
 
     def __init__(self, indices: torch.Tensor | None, distinct: Any = None) -> None:
         self._indices, self._distinct = indices, distinct
-        self.column = distinct.sites._batch if indices is None else indices
+        self._column = distinct.sites._batch if indices is None else indices
         self._stamp: Any = None
-        self.device = self.column.device
+        self.device = self._column.device
 
     @property
     def count(self) -> int:
         """Unlike `len`, this may be symbolic."""
-        return self.column.shape[0]
+        return self._column.shape[0]
 
     @property
     def indices(self) -> torch.Tensor:

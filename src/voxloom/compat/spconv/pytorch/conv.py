@@ -130,7 +130,7 @@ class SparseConvolution(Fusible, WindowLayer):
         require_sparse(self, input)
         x, weight, bias, inputs, outputs = input._features, self.weight, self.bias, self.in_channels, self.out_channels
         shape = outputs, *self.kernel_size, inputs
-        dtype = None if self.conv1x1 else fast_path_dtype(x, input._rows.column, weight, bias, shape, inputs, outputs)
+        dtype = None if self.conv1x1 else fast_path_dtype(x, input._rows._column, weight, bias, shape, inputs, outputs)
         if dtype is not None:
             return (
                 x if x.dtype is dtype else x.to(dtype),
