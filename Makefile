@@ -7,8 +7,13 @@ PYTEST := $(BIN)/pytest -q
 PEERS := $(patsubst tests/peers/%/,%,$(sort $(dir $(wildcard tests/peers/*/test_*.py))))
 # These ask for NumPy 1, and for other builds of Open3D and OpenCV than the tests use.
 OPENMMLAB := mmcv-lite==2.1.0 mmengine==0.10.7 mmdet==3.3.0 mmdet3d==1.4.0 nuscenes-devkit==1.2.0 lyft-dataset-sdk==0.0.8
+UV := $(BIN)/uv --quiet
+FLOORS := $(VENV)-floors
+FLOOR_TESTS := frameworks/test_suite.py nn/test_layers.py compat/test_spconv.py cli/test_files.py cli/test_register.py \
+	io/test_arrays.py io/test_las.py io/test_pcd.py io/test_stations.py segmentation/test_model_file.py test_cloud.py \
+	runtime/test_torch_internals.py primitives/test_tiles.py
 
-.PHONY: demo test lint test-peers test-bounds test-wheel bench docs
+.PHONY: demo test lint test-peers test-bounds test-wheel test-floors bench docs
 
 demo: $(VENV)/.demo
 	$(BIN)/voxloom demo
@@ -38,6 +43,16 @@ test-bounds: $(VENV)/.dev
 test-wheel: $(VENV)/.dev
 	$(PYTEST) tests/installation
 
+# PyTorch 2.5 brings an older Triton than the GPU kernels need. Where pyenv keeps Python 3.10, the variable selects it.
+test-floors: $(BIN)/uv
+	PYENV_VERSION=3.10 $(UV) venv --clear --python 3.10 $(FLOORS)
+	$(UV) pip compile --python $(FLOORS) --resolution lowest-direct --upgrade pyproject.toml \
+		--extra torch --extra e57 --extra dask --output-file $(FLOORS)/lowest.txt
+	$(UV) pip install --python $(FLOORS) -r $(FLOORS)/lowest.txt -e . hypothesis pytest-timeout pytest-xdist scipy shapely
+	$(UV) pip install --python $(FLOORS) --no-deps triton==3.6.0
+	VOXLOOM_DATA= $(FLOORS)/bin/pytest -q -n 2 --dist loadfile -k "not triton and not doctor_compiles" \
+		$(addprefix tests/,$(FLOOR_TESTS))
+
 bench: $(VENV)/.peers
 	$(BIN)/python -m benchmarks --save
 	$(BIN)/python -m benchmarks.report
@@ -47,6 +62,9 @@ docs: $(VENV)/.dev
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
+
+$(BIN)/uv: | $(BIN)/pip
+	$(BIN)/pip install --quiet uv
 
 $(VENV)/.demo: pyproject.toml | $(BIN)/pip
 	$(INSTALL) -e ".[torch]"

@@ -7,6 +7,7 @@ from scipy.spatial.transform import Rotation
 
 import voxloom as vl
 from voxloom.cloud import units
+from voxloom.runtime.buffers import device_of
 
 TURN = np.array([[0.0, -1, 0, 10], [1, 0, 0, 20], [0, 0, 1, 30], [0, 0, 0, 1]])
 
@@ -28,7 +29,7 @@ def test_methods_keep_the_framework_and_everything_that_they_do_not_change(place
     cloud = full_cloud(convert)
     changed = cloud.transform(convert(TURN)).with_attribute("ring", convert(np.arange(3))).select([2, 0])
     assert type(changed.points) is type(cloud.points)
-    assert (changed.points.dtype, changed.points.device) == (cloud.points.dtype, cloud.points.device)
+    assert (changed.points.dtype, device_of(changed.points)) == (cloud.points.dtype, device_of(cloud.points))
     changed = changed.numpy()
     assert changed.points.tolist() == [[2, 27, 39], [8, 21, 33]]
     assert changed.normals.tolist() == [[0, 0, 1], [0, 1, 0]]

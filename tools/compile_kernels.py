@@ -103,8 +103,8 @@ def compile_launch(target: str, module: str, name: str, types: list[str | None],
     return triton.compile(source, target=gpu, options=options)
 
 
-def spilled_bytes(kernel: Any) -> int:
-    """What each thread keeps in memory for want of registers."""
+def stack_bytes(kernel: Any) -> int:
+    """What each thread keeps in memory: spilled registers, and some 32 bytes for a sine."""
     from triton import knobs
 
     if "amdgcn" in kernel.asm:
@@ -128,8 +128,8 @@ def count_failures(target: str, lines: list[str]) -> int:
             failed += 1
             print(f"FAILED on {target}: {line}\n{error}\n{error.__cause__ or ''}")
             continue
-        if spilled := spilled_bytes(kernel):
-            print(f"Spills {spilled} bytes on {target}: {line}")
+        if (stack := stack_bytes(kernel)) > 64:
+            print(f"Spills {stack} bytes on {target}: {line}")
     kernels = {tuple(json.loads(line)[:2]) for line in lines}
     print(f"{target}: compiled {len(lines) - failed} of {len(lines)} variants of {len(kernels)} kernels")
     return failed
