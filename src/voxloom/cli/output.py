@@ -8,7 +8,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from typing import Any
 
@@ -108,7 +108,8 @@ def progress(description: str, total: int | None = None) -> Iterator[Bar]:
     console = Console(stderr=True)
     label, remark = (TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[remark]}"))
     columns = (label, BarColumn(), TaskProgressColumn(), remark)
-    with Progress(
+    display = Progress(
         *columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal
-    ) as display:
+    )
+    with nullcontext() if display.disable else display:  # older versions of Rich end with a blank line regardless
         yield Bar(display, description, total)
