@@ -57,6 +57,7 @@ def reported(command: Callable[..., None]) -> Callable[..., None]:
     def run(*args: Any, **kwargs: Any) -> None:
         try:
             with warnings.catch_warnings():
+                warnings.simplefilter("ignore", DeprecationWarning)  # one library telling another
                 warnings.showwarning = lambda message, *_, **__: note(f"warning: {' '.join(str(message).split())}")
                 command(*args, **kwargs)
             sys.stdout.flush()
