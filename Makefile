@@ -9,7 +9,8 @@ PEERS := $(patsubst tests/peers/%/,%,$(sort $(dir $(wildcard tests/peers/*/test_
 OPENMMLAB := mmcv-lite==2.1.0 mmengine==0.10.7 mmdet==3.3.0 mmdet3d==1.4.0 nuscenes-devkit==1.2.0 lyft-dataset-sdk==0.0.8
 UV := $(BIN)/uv --quiet
 FLOORS := $(VENV)-floors
-FLOOR_TESTS := frameworks/test_suite.py nn/test_layers.py compat/test_spconv.py cli/test_files.py cli/test_register.py \
+FLOOR_TESTS := frameworks/test_suite.py nn/test_layers.py compat/test_spconv.py compat/test_mmcv_points.py \
+	cli/test_files.py cli/test_register.py cli/test_train.py voxel/test_pooling.py registration/test_graph.py \
 	io/test_arrays.py io/test_las.py io/test_pcd.py io/test_stations.py segmentation/test_model_file.py test_cloud.py \
 	runtime/test_torch_internals.py primitives/test_tiles.py
 

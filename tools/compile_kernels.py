@@ -84,7 +84,10 @@ def compile_launch(target: str, module: str, name: str, types: list[str | None],
     from triton._utils import canonicalize_dtype
     from triton.backends.compiler import GPUTarget
 
-    function = getattr(importlib.import_module(module), name).function
+    home = importlib.import_module(module)
+    function = getattr(home, name).function
+    if name == "_look_up":  # the interpreter's far larger block would take minutes to compile
+        constants["BLOCK"] = home._BLOCK
     options = {key: constants.pop(key) for key in OPTIONS if key in constants}
     fixed = {key: tl.dtype(value["tl"]) if isinstance(value, dict) else value for key, value in constants.items()}
     fixed = {key: tuple(value) if isinstance(value, list) else value for key, value in fixed.items()}
