@@ -26,7 +26,9 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version: |
+            3.10
+            3.11
           cache: pip
       - run: .ci/run
 
