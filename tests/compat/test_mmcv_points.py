@@ -184,7 +184,7 @@ def test_many_small_clouds_take_one_search():
         ops.three_nn(points, points), ops.furthest_point_sample(points, 9), ops.ball_query(0, 1, 9, points, points)
         torch.cuda.synchronize()
     ours = {event.key: event.count for event in profile.key_averages() if event.key.startswith("_")}
-    assert ours == {"_search": 1, "_sample_all": 1, "_scan": 1}
+    assert ours == {"_search": 1, "_sample": 1, "_scan": 1}
 
 
 XYZ, COUNTS = torch.zeros(2, 4, 3), torch.tensor([3, 2])

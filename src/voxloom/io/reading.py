@@ -127,7 +127,8 @@ def read_chunks(path: str | os.PathLike[str], rows: int = CHUNK_ROWS, **options:
     >>> import voxloom as vl
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     vl.write(path := pathlib.Path(folder, "cloud.laz"), np.zeros((5, 3)))
-    ...     [len(chunk) for chunk in vl.read_chunks(path, rows=2)]
+    ...     sizes = [len(chunk) for chunk in vl.read_chunks(path, rows=2)]
+    >>> sizes
     [2, 2, 1]
     """
     check_rows(rows)
