@@ -33,5 +33,9 @@ class TestJax(suite.Tangents):
         elif variables:
             self.check(case, compiled(*variables))
             suite.check_gradients(case, jax.jit(self.grad(self.energy(case)))(*variables))
+        elif name == "box_nms":  # its size follows from the constants, so they cannot be traced
+            self.check(case, compiled())
+            with pytest.raises(ValueError, match="size depends on the data"):
+                jax.jit(case.call)(*constants)
         else:
             self.check(case, jax.jit(case.call)(*constants))
