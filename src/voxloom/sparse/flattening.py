@@ -10,13 +10,15 @@ from voxloom.primitives import Taps
 from voxloom.runtime.dispatch import Buffer
 from voxloom.sparse.plans import GENERATED, SUBMANIFOLD, CoordinateMap, Plan, verify
 
+_GIVEN = ("given batch",)  # in the cache of rebuilt sites: `tf.function` refuses an argument whose arrays change
+
 
 def flatten(sites: CoordinateMap, *, maps: bool = True) -> tuple[list[Any], Any]:
     """The parts that mean the same on every device. Indexes and the kernels' own layouts are rebuilt on demand."""
     if sites._pending is not _check_rebuilt:  # those may hold placeholders, and will be checked where they are used
         verify(sites)
     keys = tuple(sorted((key for key in [*sites._cache] if maps and key[0] in (SUBMANIFOLD, GENERATED)), key=repr))
-    children = [sites._coords, sites._batch, sites._last_cloud]
+    children = [sites._coords, sites._batch if maps else sites._cache.get(_GIVEN, sites._batch), sites._last_cloud]
     for key in keys:
         children += sites._cache[key].sites, sites._cache[key].taps.table
     return children, (type(sites), sites._shape, sites._batch_size, keys)
@@ -56,7 +58,7 @@ def _check_rebuilt(sites: CoordinateMap) -> None:
         rows = batch if outputs is None else outputs._batch
         (table,) = _check_table(taps.table, batch, rows, taps=math.prod(key[1].kernel))
         sites._cache[key] = Plan(outputs, Taps.from_table(table, batch, symmetric=taps.symmetric))
-    sites._batch = batch
+    sites._cache[_GIVEN], sites._batch = sites._batch, batch
 
 
 def _checked(name: str, numbers: Buffer, fits: bool, end: int) -> tuple[Buffer]:
