@@ -3,7 +3,7 @@ import pytest
 
 import voxloom as vl
 from voxloom.segmentation import evaluate
-from voxloom.segmentation.labels import as_codes, labels_of, read_labels
+from voxloom.segmentation.labels import as_codes, labels_of, read_labels, truth_attribute, with_labels
 
 
 def test_semantickitti_files_lose_their_object_numbers(tmp_path):
@@ -84,3 +84,12 @@ def test_scores_match_sets_of_rows():
 def test_nothing_to_score():
     score = evaluate([1, 2], [0, 0])
     assert np.isnan(score.accuracy) and score.iou == {}
+
+
+def test_displaced_predictions_are_no_truth_after_las_has_cut_their_names(tmp_path):
+    cloud, labels = vl.PointCloud(np.eye(3)), np.array([2, 6, 2], np.uint8)
+    for _ in range(2):
+        cloud = with_labels(cloud, "classification", [2, 6], labels, np.ones(3, np.float32))
+    with pytest.warns(UserWarning, match="original_classification_confid"):
+        vl.write(tmp_path / "twice.las", cloud)
+    assert truth_attribute(vl.read(tmp_path / "twice.las")) is None

@@ -55,7 +55,8 @@ def confidence_of(name: str) -> str:
 
 
 def is_predicted(cloud: PointCloud, name: str) -> bool:
-    return meaning(confidence_of(name)) in map(meaning, cloud.attributes)
+    spellings = {confidence_of(name), confidence_of(name)[:31]} - {name}  # LAS cuts names short
+    return not set(map(meaning, spellings)).isdisjoint(map(meaning, cloud.attributes))
 
 
 def truth_attribute(cloud: PointCloud) -> str | None:
