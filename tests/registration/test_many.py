@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import voxloom as vl
 from tests.registration import scenes, sites
 from voxloom.registration import many
-from voxloom.registration.clouds import pyramid_of
+from voxloom.registration.prepared import pyramid_of
 
 SITE = sites.dunes(2, 2)
 STRANGER = sites.dunes(1, seed=1).scans[0]

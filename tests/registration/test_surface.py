@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.registration.reference import on
 from voxloom.frameworks import framework_of
-from voxloom.registration.clouds import read_cloud
 from voxloom.registration.correspondences import Level, Sample
+from voxloom.registration.prepared import read_cloud
 from voxloom.registration.pyramid import Pyramid
 from voxloom.registration.surface import Surface, to_host
 

@@ -8,7 +8,7 @@ from voxloom.frameworks import Array, common_framework, framework_of
 from voxloom.frameworks.base import INTEGER_TYPES
 from voxloom.frameworks.checks import check_array
 from voxloom.registration import costs
-from voxloom.registration.clouds import check_one_device
+from voxloom.registration.prepared import check_one_device
 from voxloom.registration.surface import Surface, finite_rows, to_host
 from voxloom.runtime.buffers import namespace
 from voxloom.runtime.dispatch import Buffer, Kernel

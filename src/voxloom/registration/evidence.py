@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from voxloom.registration import costs, rigid
-from voxloom.registration.clouds import side_by_side
 from voxloom.registration.correspondences import Level
 from voxloom.registration.icp import Loop, State
 from voxloom.registration.options import Robust
+from voxloom.registration.prepared import side_by_side
 from voxloom.registration.pyramid import Pyramid
 from voxloom.registration.solver import Constraints
 from voxloom.registration.surface import Surface, from_host, to_host

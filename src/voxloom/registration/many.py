@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from voxloom.registration import rigid
-from voxloom.registration.clouds import Cloud, as_prepared, pyramid_of, read_clouds, rigid_pose, stored_pose
 from voxloom.registration.graph import MAX_NODES, Forest, PoseGraph, solve_robustly
 from voxloom.registration.options import AXES, RobustOption, as_locks, is_auto
 from voxloom.registration.pairwise import register
+from voxloom.registration.prepared import Cloud, as_prepared, pyramid_of, read_clouds, rigid_pose, stored_pose
 from voxloom.registration.results import Registration, Status
 from voxloom.registration.search import affinities
 from voxloom.registration.surface import to_host

@@ -9,7 +9,6 @@ import numpy as np
 
 from voxloom.frameworks.checks import as_integer
 from voxloom.registration import costs, degeneracy, rigid
-from voxloom.registration.clouds import PreparedCloud, check_colors, prepare_pair, read_clouds, rigid_pose, stored_pose
 from voxloom.registration.correspondences import Level, Sample
 from voxloom.registration.icp import Loop, State, measure
 from voxloom.registration.multiscale import GiveUp, align_as_given, align_automatically, given_levels
@@ -23,6 +22,14 @@ from voxloom.registration.options import (
     as_robust,
     check_levels,
     is_auto,
+)
+from voxloom.registration.prepared import (
+    PreparedCloud,
+    check_colors,
+    prepare_pair,
+    read_clouds,
+    rigid_pose,
+    stored_pose,
 )
 from voxloom.registration.pyramid import Pyramid
 from voxloom.registration.results import Progress, Registration, Status

@@ -12,8 +12,8 @@ from itertools import combinations
 import numpy as np
 
 from voxloom.registration import rigid
-from voxloom.registration.clouds import PreparedCloud, pyramid_of
 from voxloom.registration.features import BINS, describe, nearest_features
+from voxloom.registration.prepared import PreparedCloud, pyramid_of
 from voxloom.registration.pyramid import BASE_RUNG, Pyramid
 from voxloom.registration.surface import from_host, to_host
 from voxloom.runtime.dispatch import Kernel

@@ -8,9 +8,9 @@ from voxloom.frameworks import Array, framework_of
 from voxloom.frameworks.checks import check_same_rows
 from voxloom.neighbors.arguments import squared_limit
 from voxloom.registration import costs, rigid
-from voxloom.registration.clouds import Cloud, check_colors, read_cloud, read_clouds, rigid_pose, stored_pose
 from voxloom.registration.correspondences import Matcher, as_matches, finite_pairs
 from voxloom.registration.options import ROBUST_SCALE, RobustOption, as_lambda, as_length, as_method, as_robust
+from voxloom.registration.prepared import Cloud, check_colors, read_cloud, read_clouds, rigid_pose, stored_pose
 from voxloom.registration.pyramid import Pyramid
 from voxloom.registration.results import Evaluation, Step
 from voxloom.registration.solver import euler_step, gauss_newton, units

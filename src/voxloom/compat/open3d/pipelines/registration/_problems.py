@@ -11,7 +11,7 @@ from voxloom.compat.open3d import _icp
 from voxloom.compat.open3d.pipelines.registration._losses import robust_of
 from voxloom.neighbors import estimate_normals
 from voxloom.registration import costs, rigid
-from voxloom.registration.clouds import read_cloud
+from voxloom.registration.prepared import read_cloud
 from voxloom.registration.solver import best_rotation, gauss_newton
 from voxloom.registration.surface import Surface
 from voxloom.registration.system import Cost, System, linearize

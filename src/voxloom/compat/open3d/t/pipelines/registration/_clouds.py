@@ -8,7 +8,7 @@ import numpy as np
 from voxloom.cloud import PointCloud
 from voxloom.frameworks import framework_of
 from voxloom.frameworks.lookup import find_framework
-from voxloom.registration.clouds import check_one_device, read_cloud
+from voxloom.registration.prepared import check_one_device, read_cloud
 from voxloom.registration.surface import Surface
 from voxloom.runtime.dispatch import Buffer
 from voxloom.voxel import voxel_pool
