@@ -109,8 +109,7 @@ def sparse_conv_transpose(
 
 def _kernel_size(caller: str, x: SparseTensor, weight: Array) -> tuple[Any, ...]:
     check_tensor(caller, x, planning=True)
-    if getattr(weight, "is_nested", False) or not hasattr(weight, "shape"):
-        common_framework(caller, weight=weight)  # says what is wrong with it
+    common_framework(caller, weight=weight)
     if len(weight.shape) != x.sites.ndim + 2:
         raise ValueError(
             f"{caller}: weight has shape {tuple(weight.shape)}, but x has {x.sites.ndim} axes. "
