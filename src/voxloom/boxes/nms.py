@@ -3,10 +3,10 @@
 import math
 import numbers
 
-from voxloom.boxes.arguments import MODES, check_rows, widened
+from voxloom.boxes.arguments import MODES
 from voxloom.frameworks import Array, Op, Spec, common_framework
 from voxloom.frameworks.base import FLOAT_TYPES
-from voxloom.frameworks.checks import check_array, check_choice, check_same_rows
+from voxloom.frameworks.checks import check_array, check_choice, check_matrix, check_same_rows
 from voxloom.runtime.buffers import namespace, stable_order
 from voxloom.runtime.dispatch import Buffer, Kernel
 
@@ -49,7 +49,7 @@ def box_nms(boxes: Array, scores: Array, threshold: float, *, batch: Array = Non
     """
     caller = "box_nms"
     framework = common_framework(caller, boxes=boxes, scores=scores, batch=batch)
-    check_rows(caller, framework, "boxes", boxes, 7, batch=batch)
+    check_matrix(caller, framework, "boxes", boxes, 7, batch=batch)
     check_array(caller, "scores", framework, scores, ("N",), FLOAT_TYPES)
     check_same_rows(caller, "scores", scores, "boxes", boxes)
     check_choice(caller, "mode", mode, MODES)
@@ -57,4 +57,4 @@ def box_nms(boxes: Array, scores: Array, threshold: float, *, batch: Array = Non
         raise TypeError(f"{caller}: threshold is {threshold!r}. Pass one number.")
     if not 0 <= threshold <= 1:
         raise ValueError(f"{caller}: threshold is {threshold}. Pass an IoU from 0 to 1.")
-    return _nms(*widened(framework, boxes), scores, batch, threshold=float(threshold), bev=mode == "bev")[0]
+    return _nms(framework.widened(boxes), scores, batch, threshold=float(threshold), bev=mode == "bev")[0]

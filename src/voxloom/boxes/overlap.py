@@ -8,10 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from voxloom.boxes.arguments import MODES, check_rows, widened
+from voxloom.boxes.arguments import MODES
 from voxloom.boxes.derivatives import overlap_partials
 from voxloom.frameworks import Array, Call, Op, Spec, common_framework, framework_of
-from voxloom.frameworks.checks import MAX_ROWS, check_choice, check_same_rows
+from voxloom.frameworks.base import compute_dtype
+from voxloom.frameworks.checks import MAX_ROWS, check_choice, check_matrix, check_same_rows
 from voxloom.primitives import CSR, Adjacency, spmm
 from voxloom.runtime.buffers import arange, cast, namespace
 from voxloom.runtime.dispatch import Buffer, Kernel
@@ -90,12 +91,13 @@ _overlap = Op("box_overlap", _intersect, _overlap_shapes, wrt=(0, 1), vjp=_overl
 
 def _compare(caller: str, a: Array, b: Array, mode: str, aligned: bool, *, iou: bool) -> Array:
     framework = common_framework(caller, a=a, b=b)
-    check_rows(caller, framework, "a", a, 7)
-    check_rows(caller, framework, "b", b, 7)
+    check_matrix(caller, framework, "a", a, 7)
+    check_matrix(caller, framework, "b", b, 7)
     check_choice(caller, "mode", mode, MODES)
     if aligned:
         check_same_rows(caller, "b", b, "a", a)
-    (values,) = _overlap(*widened(framework, a, b), bev=mode == "bev", iou=iou, aligned=bool(aligned))
+    dtype, options = compute_dtype(framework.dtype(a), framework.dtype(b)), {"iou": iou, "aligned": bool(aligned)}
+    (values,) = _overlap(framework.astype(a, dtype), framework.astype(b, dtype), bev=mode == "bev", **options)
     return framework.astype(values, framework.dtype(a)) if framework.dtype(a) == framework.dtype(b) else values
 
 

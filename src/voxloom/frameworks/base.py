@@ -19,6 +19,11 @@ FLOAT_TYPES = ("float32", "float64", *HALF_TYPES)
 INTEGER_TYPES = ("int64", "int32", "int16", "int8", "uint8", "uint16", "uint32", "uint64")
 
 
+def compute_dtype(*dtypes: str) -> str:
+    """The type in which floats of these types are measured, weighted and summed. Half types widen to float32."""
+    return "float64" if "float64" in dtypes else "float32"
+
+
 class Spec(NamedTuple):
     """The shape and element type of an array. A size is None where only the data can tell it."""
 
@@ -87,6 +92,10 @@ class Framework(ABC):
     def flaw(self, array: Array) -> str | None:
         """Why this is no plain dense array, and the cure; None if it is one."""
         return None
+
+    def widened(self, array: Array) -> Array:
+        """An array of floats in its `compute_dtype`."""
+        return self.astype(array, compute_dtype(self.dtype(array)))
 
     def reshape(self, array: Array, shape: Sequence[Any]) -> Array:
         return array.reshape(shape)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from voxloom.frameworks.base import Array, Framework
+from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES, Array, Framework
 from voxloom.frameworks.lookup import find_framework, framework_of
 
 MAX_ROWS = 2**31 - 2**16
@@ -47,6 +47,22 @@ def check_same_rows(caller: str, name: str, array: Array, other_name: str, other
         raise ValueError(
             f"{caller}: {name} has {rows} rows, but {other_name} has {wanted}. Pass one row for each of those."
         )
+
+
+def check_matrix(caller: str, framework: Framework, name: str, array: Array, width: int, **batch: Array) -> None:
+    """Require (N, width) floats, such as points or boxes, with an integer label for each row if there is a batch."""
+    check_array(caller, name, framework, array, ("N", width), FLOAT_TYPES)
+    for batch_name, labels in batch.items():
+        if labels is not None:
+            check_array(caller, batch_name, framework, labels, ("N",), INTEGER_TYPES)
+            check_same_rows(caller, batch_name, labels, name, array)
+
+
+def check_both_batched(caller: str, batch: Array, others: str, other_batch: Array) -> None:
+    """Require labels for both the points and the `others`, or for neither."""
+    if (batch is None) != (other_batch is None):
+        has, lacks = (others, "points") if batch is None else ("points", others)
+        raise ValueError(f"{caller}: the {has} have a batch, but the {lacks} have none. Pass one for both, or neither.")
 
 
 def check_choice(caller: str, name: str, value: Any, choices: Sequence[str]) -> None:

@@ -7,33 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from voxloom.frameworks import Array, Framework
-from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES
-from voxloom.frameworks.checks import MAX_ROWS, check_array, check_same_rows
+from voxloom.frameworks.checks import MAX_ROWS
 
 _HUGE = 1e308  # stands for integers that no float holds
-
-
-def search_dtype(dtype: str) -> str:
-    """The type in which distances between points of `dtype` are computed."""
-    return "float64" if dtype == "float64" else "float32"
-
-
-def check_cloud(
-    caller: str, framework: Framework, name: str, points: Array, batch_name: str = "", batch: Array = None
-) -> None:
-    """Require (N, 3) floats, with an integer label for each row if there are any."""
-    check_array(caller, name, framework, points, ("N", 3), FLOAT_TYPES)
-    if batch is not None:
-        check_array(caller, batch_name, framework, batch, ("N",), INTEGER_TYPES)
-        check_same_rows(caller, batch_name, batch, name, points)
-
-
-def check_both_batched(caller: str, batch: Array, query_batch: Array) -> None:
-    """Require labels for both points and queries, or for neither."""
-    if (batch is None) != (query_batch is None):
-        has, lacks = ("queries", "points") if batch is None else ("points", "queries")
-        raise ValueError(f"{caller}: the {has} have a batch, but the {lacks} have none. Pass one for both, or neither.")
 
 
 def as_length(caller: str, name: str, value: Any) -> float:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from voxloom.frameworks import Array, Framework, array_tree, common_framework, framework_of
-from voxloom.frameworks.checks import MAX_ROWS, as_integer
-from voxloom.neighbors.arguments import as_length, check_both_batched, check_cloud, search_dtype
+from voxloom.frameworks.base import compute_dtype
+from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_both_batched, check_matrix
+from voxloom.neighbors.arguments import as_length
 from voxloom.neighbors.distances import differentiable
 from voxloom.neighbors.search import find_nearest, find_within
 from voxloom.neighbors.tree import NO_TREE, plan_tree
@@ -72,10 +73,10 @@ class PointIndex:
 
     def __init__(self, points: Array, *, batch: Array = None) -> None:
         framework = common_framework("PointIndex", points=points, batch=batch)
-        check_cloud("PointIndex", framework, "points", points, "batch", batch)
+        check_matrix("PointIndex", framework, "points", points, 3, batch=batch)
         self._dtype = framework.dtype(points)
         self._may_move = framework.name in ("JAX", "TensorFlow")  # they carry trees of arrays between devices
-        points = framework.astype(points, search_dtype(self._dtype))
+        points = framework.widened(points)
         # A sum is a copy that gradients pass through, and that outlives a JAX array that is donated.
         self._points = points + 0 if self._may_move or framework.tracks(points) else framework.copy(points)
         self._batch = None if batch is None else framework.copy(batch)
@@ -129,9 +130,9 @@ class PointIndex:
 
     def _checked(self, caller: str, queries: Array, batch: Array) -> Array:
         framework = common_framework(caller, points=self._points, queries=queries, batch=batch)
-        check_cloud(caller, framework, "queries", queries, "batch", batch)
-        check_both_batched(caller, self._batch, batch)
-        return framework.astype(queries, search_dtype(self._dtype))
+        check_matrix(caller, framework, "queries", queries, 3, batch=batch)
+        check_both_batched(caller, self._batch, "queries", batch)
+        return framework.astype(queries, compute_dtype(self._dtype))
 
     def _finished(self, distances: Array, indices: Array, splits: Array, queries: Array) -> Array:
         framework = framework_of(distances)

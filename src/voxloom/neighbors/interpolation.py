@@ -3,14 +3,20 @@
 import math
 
 from voxloom.frameworks import Array, Op, Spec, common_framework
-from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES
-from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array, check_same_rows
-from voxloom.neighbors.arguments import as_length, check_both_batched, check_cloud, search_dtype
+from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES, compute_dtype
+from voxloom.frameworks.checks import (
+    MAX_ROWS,
+    as_integer,
+    check_array,
+    check_both_batched,
+    check_matrix,
+    check_same_rows,
+)
+from voxloom.neighbors.arguments import as_length
 from voxloom.neighbors.search import find_nearest
 from voxloom.neighbors.tree import NO_TREE
 from voxloom.primitives import Adjacency, spmm
 from voxloom.primitives.adjacency import CSR, edge_count
-from voxloom.primitives.matmul import weight_dtype
 from voxloom.runtime.dispatch import Kernel
 
 
@@ -59,14 +65,14 @@ def interpolate(
     framework = common_framework(
         caller, points=points, features=features, queries=queries, batch=batch, query_batch=query_batch
     )
-    check_cloud(caller, framework, "points", points, "batch", batch)
-    check_cloud(caller, framework, "queries", queries, "query_batch", query_batch)
-    check_both_batched(caller, batch, query_batch)
+    check_matrix(caller, framework, "points", points, 3, batch=batch)
+    check_matrix(caller, framework, "queries", queries, 3, query_batch=query_batch)
+    check_both_batched(caller, batch, "queries", query_batch)
     layout = ("N", "C")[: len(getattr(features, "shape", ())) or 2]
     check_array(caller, "features", framework, features, layout, FLOAT_TYPES + INTEGER_TYPES)
     check_same_rows(caller, "features", features, "points", points)
     k, power = as_integer(caller, "k", k, 1, MAX_ROWS), as_length(caller, "power", power)
-    dtype, real = framework.dtype(features), search_dtype(framework.dtype(points))
+    dtype, real = framework.dtype(features), compute_dtype(framework.dtype(points))
     if dtype in INTEGER_TYPES and k > 1:
         raise TypeError(
             f"{caller}: features has type {dtype}, and k is {k}. Pass k=1 to copy the nearest point's labels, or "
@@ -74,7 +80,7 @@ def interpolate(
         )
     arrays = framework.astype(queries, real), framework.astype(points, real), query_batch, batch, *NO_TREE
     found = find_nearest(*arrays, k=k, max_distance=math.inf, root=False, may_move=False)
-    weights, columns = _weights(*found, power=power, dtype=weight_dtype(dtype))
+    weights, columns = _weights(*found, power=power, dtype=compute_dtype(dtype))
     x = features[:, None] if len(layout) == 1 else features
     if dtype in INTEGER_TYPES:
         x, weights = x if dtype == "int32" else framework.astype(x, "int64"), None

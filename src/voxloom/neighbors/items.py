@@ -7,14 +7,12 @@ import math
 from collections.abc import Sequence
 
 from voxloom.frameworks import Array, Call, Op, Spec, common_framework, framework_of
-from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES
+from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES, compute_dtype
 from voxloom.frameworks.checks import MAX_ROWS, check_array, check_same_rows
-from voxloom.neighbors.arguments import search_dtype
 from voxloom.neighbors.search import find_nearest
 from voxloom.neighbors.tree import NO_TREE
 from voxloom.primitives import CSR, Adjacency, spmm
 from voxloom.primitives.adjacency import NO_CSR
-from voxloom.primitives.matmul import weight_dtype
 from voxloom.runtime.buffers import cast, namespace
 from voxloom.runtime.dispatch import Buffer, Kernel
 
@@ -39,7 +37,7 @@ def item_clouds(caller: str, **clouds: Array) -> list[Array]:
     (first_name, first), *others = clouds.items()
     for name, cloud in others:  # the sizes may be unknown while tracing
         check_same_rows(caller, name, cloud, first_name, first)
-    return [framework.astype(cloud, search_dtype(framework.dtype(first))) for cloud in clouds.values()]
+    return [framework.astype(cloud, compute_dtype(framework.dtype(first))) for cloud in clouds.values()]
 
 
 def nearest_in_items(points: Array, queries: Array, k: int, root: bool) -> tuple[Array, Array]:
@@ -88,7 +86,7 @@ def item_edges(caller: str, features: Array, indices: Array, weights: Array) -> 
         check_array(caller, "weights", framework, weights, [_size(indices, axis) for axis in range(3)], FLOAT_TYPES)
         weights = framework.reshape(framework.stop_gradient(weights), (-1,))
         check_same_rows(caller, "weights", weights, "indices", framework.reshape(indices, (-1,)))
-        weights = framework.astype(weights, weight_dtype(framework.dtype(features)))
+        weights = framework.astype(weights, compute_dtype(framework.dtype(features)))
     return _rows(indices, features, caller=caller)[0], weights
 
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from voxloom.frameworks import Array, Framework, Op, Spec, common_framework
 from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES
-from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array, check_same_rows
+from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array, check_matrix, check_same_rows
 from voxloom.frameworks.lookup import find_framework
-from voxloom.neighbors.arguments import as_length, check_cloud, search_dtype, squared_limit
+from voxloom.neighbors.arguments import as_length, squared_limit
 from voxloom.neighbors.tree import plan_tree
 from voxloom.runtime.dispatch import Buffer, Kernel
 
@@ -71,10 +71,10 @@ def estimate_normals(
     """
     caller = "estimate_normals"
     framework = common_framework(caller, points=points, batch=batch)
-    check_cloud(caller, framework, "points", points, "batch", batch)
+    check_matrix(caller, framework, "points", points, 3, batch=batch)
     k, dtype = as_integer(caller, "k", k, 1, MAX_ROWS), framework.dtype(points)
     max_distance = as_length(caller, "max_distance", max_distance)
-    points = framework.astype(points, search_dtype(dtype))
+    points = framework.widened(points)
     viewpoints = None if viewpoint is None else _viewpoints(caller, framework, viewpoint, points)
     (normals,) = _fit_normals(points, viewpoints, *plan_tree(points, batch), k=k, max_distance=max_distance)
     return framework.astype(normals, dtype)

@@ -8,9 +8,8 @@ import numpy as np
 
 from voxloom.frameworks import Array, Op, Spec, common_framework, framework_of
 from voxloom.frameworks.base import INTEGER_TYPES
-from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array
+from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array, check_matrix
 from voxloom.frameworks.lookup import find_framework
-from voxloom.neighbors.arguments import check_cloud, search_dtype
 from voxloom.runtime.buffers import arange, cast, full, namespace
 from voxloom.runtime.dispatch import Buffer, Kernel
 
@@ -174,8 +173,8 @@ def farthest_points(
     """
     caller = "farthest_points"
     framework = common_framework(caller, points=points, batch=batch)
-    check_cloud(caller, framework, "points", points, "batch", batch)
-    points = framework.astype(points, search_dtype(framework.dtype(points)))
+    check_matrix(caller, framework, "points", points, 3, batch=batch)
+    points = framework.widened(points)
     starts = None if start is None else _per_cloud("start", start, points)
     if isinstance(count, Sequence) or len(getattr(count, "shape", ())):
         return _farthest_each(points, batch, starts, _per_cloud("count", count, points))[0]

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 
 from voxloom.frameworks import Array, Op, Spec, common_framework
-from voxloom.frameworks.base import INTEGER_TYPES
-from voxloom.frameworks.checks import MAX_ROWS, as_integer, as_integers, check_array, check_same_rows
-from voxloom.neighbors.arguments import as_length, check_cloud, check_pairs, search_dtype, squared_limit
+from voxloom.frameworks.base import INTEGER_TYPES, compute_dtype
+from voxloom.frameworks.checks import MAX_ROWS, as_integer, as_integers, check_array, check_matrix, check_same_rows
+from voxloom.neighbors.arguments import as_length, check_pairs, squared_limit
 from voxloom.runtime.buffers import cast
 from voxloom.runtime.dispatch import Buffer, Kernel
 
@@ -65,11 +65,11 @@ def voxel_query(
     """
     caller = "voxel_query"
     framework = common_framework(caller, points=points, table=table, queries=queries, cells=cells)
-    check_cloud(caller, framework, "points", points)
-    check_cloud(caller, framework, "queries", queries)
+    check_matrix(caller, framework, "points", points, 3)
+    check_matrix(caller, framework, "queries", queries, 3)
     check_array(caller, "table", framework, table, ("B", "X", "Y", "Z"), ("int32", "int64"))
     check_array(caller, "cells", framework, cells, ("Q", 4), INTEGER_TYPES)
     check_same_rows(caller, "cells", cells, "queries", queries)
     count, reach = as_integer(caller, "count", count, 1, MAX_ROWS), as_integers(caller, "reach", reach, 3, 0)
-    clouds = [framework.astype(cloud, search_dtype(framework.dtype(points))) for cloud in (queries, points)]
+    clouds = [framework.astype(cloud, compute_dtype(framework.dtype(points))) for cloud in (queries, points)]
     return _voxel_query(*clouds, cells, table, count=count, reach=reach, radius=as_length(caller, "radius", radius))[0]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from voxloom.frameworks import Array, Call, Op, Spec, framework_of
-from voxloom.primitives.matmul import weight_dtype
+from voxloom.frameworks.base import compute_dtype
 from voxloom.runtime.dispatch import Kernel
 
 MEAN, INVERSE, GAIN, SHIFT, VARIANCE, COUNT = range(6)
@@ -105,7 +105,7 @@ def _shapes(
     momentum: float,
     relu: bool,
 ) -> tuple[Spec, Spec]:
-    return x, Spec((COUNT + 1, x.shape[1]), weight_dtype(x.dtype))
+    return x, Spec((COUNT + 1, x.shape[1]), compute_dtype(x.dtype))
 
 
 def _backward_shapes(

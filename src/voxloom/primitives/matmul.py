@@ -3,13 +3,9 @@
 from collections.abc import Sequence
 
 from voxloom.frameworks import Array, Call, Op, Spec, framework_of
+from voxloom.frameworks.base import compute_dtype
 from voxloom.primitives.adjacency import CSR, NO_CSR, Adjacency, edge_count, output_rows
 from voxloom.runtime.dispatch import Kernel
-
-
-def weight_dtype(dtype: str) -> str:
-    """The type of the edge weights that go with features of `dtype`."""
-    return "float64" if dtype == "float64" else "float32"
 
 
 def spmm(x: Array, weights: Array, edges: Adjacency, *, counts: Array = None) -> Array:
@@ -17,7 +13,7 @@ def spmm(x: Array, weights: Array, edges: Adjacency, *, counts: Array = None) ->
 
     Args:
         x: (N, C) floats, or int32 or int64 for a plain sum.
-        weights: (E,) of `weight_dtype`, or None for ones.
+        weights: (E,) of `compute_dtype`, or None for ones.
         edges: The plan.
         counts: (M,) int32, instead of weights: y[i] is divided by max(counts[i], 1).
     """
@@ -73,7 +69,7 @@ def _sddmm_shapes(
     reversed_columns: Spec | None = None,
     reversed_edge_ids: Spec | None = None,
 ) -> tuple[Spec]:
-    return (Spec((edge_count(columns),), weight_dtype(x.dtype)),)
+    return (Spec((edge_count(columns),), compute_dtype(x.dtype)),)
 
 
 def _sddmm_vjp(call: Call, dw: Array, needed: Sequence[bool]) -> tuple[Array, Array]:

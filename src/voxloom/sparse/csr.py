@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from voxloom.frameworks import Array, Call, Op, Spec, common_framework, framework_of
-from voxloom.frameworks.base import FLOAT_TYPES
+from voxloom.frameworks.base import FLOAT_TYPES, compute_dtype
 from voxloom.frameworks.checks import as_integer, check_array, check_same_rows
 from voxloom.primitives.adjacency import CSR, output_rows
-from voxloom.primitives.matmul import weight_dtype
 from voxloom.runtime.dispatch import Buffer
 from voxloom.sparse import csr_blocks
 from voxloom.sparse.convolution import prepare
@@ -114,12 +113,13 @@ def checked_operands(caller: str, features: Array, weight: Array, bias: Array) -
 def as_scale(scale: Array, x: Array) -> Array:
     """An importance as a constant, of the type that scales rows of `x`."""
     framework = framework_of(x)
-    return None if scale is None else framework.astype(framework.stop_gradient(scale), weight_dtype(framework.dtype(x)))
+    dtype = compute_dtype(framework.dtype(x))
+    return None if scale is None else framework.astype(framework.stop_gradient(scale), dtype)
 
 
 def normalized(caller: str, links: WeightedLists, x: Array, scratch: int) -> WeightedLists:
     """Divide each output by the sum of its edge scales."""
-    options = {"caller": caller, "dtype": weight_dtype(framework_of(x).dtype(x)), "scratch": scratch}
+    options = {"caller": caller, "dtype": compute_dtype(framework_of(x).dtype(x)), "scratch": scratch}
     return links._replace(output_total=_totals(*links.csr[:2], links.edge_scale, **options)[0])
 
 

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 from voxloom.frameworks import Array, Op, Spec, common_framework
-from voxloom.frameworks.base import FLOAT_TYPES
+from voxloom.frameworks.base import FLOAT_TYPES, compute_dtype
 from voxloom.frameworks.checks import as_floats, check_array
 from voxloom.primitives import CSR, Adjacency, spmm
-from voxloom.primitives.matmul import weight_dtype
 from voxloom.runtime.buffers import cast, namespace
 from voxloom.runtime.dispatch import Buffer
 from voxloom.sparse import plans
@@ -48,12 +47,12 @@ def devoxelize(
     size = as_floats("devoxelize", "voxel_size", voxel_size, axes, positive=True)
     corners, fractions = _locate(points, voxel_size=size, origin=as_floats("devoxelize", "origin", origin, axes))
     table = plans.find(x.sites, corners, batch, (2,) * axes)
-    columns, weights = _weigh(table, fractions, dtype=weight_dtype(framework.dtype(x.features)))
+    columns, weights = _weigh(table, fractions, dtype=compute_dtype(framework.dtype(x.features)))
     return spmm(x.features, weights, Adjacency(CSR(None, columns), x.features))
 
 
 def _locate_shapes(points: Spec, *, voxel_size: tuple[float, ...], origin: tuple[float, ...]) -> tuple[Spec, Spec]:
-    return Spec(points.shape, "int32"), Spec(points.shape, weight_dtype(points.dtype))
+    return Spec(points.shape, "int32"), Spec(points.shape, compute_dtype(points.dtype))
 
 
 def _lowest_corners(points: Buffer, *, voxel_size: Sequence[float], origin: Sequence[float]) -> tuple[Buffer, Buffer]:

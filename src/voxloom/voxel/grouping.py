@@ -3,8 +3,7 @@
 from typing import Any, Literal, NamedTuple
 
 from voxloom.frameworks import Array, Framework, Op, Spec, common_framework
-from voxloom.frameworks.base import FLOAT_TYPES, HALF_TYPES, INTEGER_TYPES
-from voxloom.frameworks.checks import check_array, check_same_rows
+from voxloom.frameworks.checks import check_array, check_matrix, check_same_rows
 from voxloom.primitives.adjacency import CSR, Adjacency
 from voxloom.primitives.reduction import FEATURE_TYPES
 from voxloom.runtime.dispatch import Buffer, Kernel
@@ -51,26 +50,18 @@ GroupSpecs = tuple[Spec, Spec, Spec, Spec, Spec, Spec, Spec]
 def check_cloud(caller: str, points: Array, features: Array, batch: Array) -> Framework:
     """Check the arrays that describe a cloud, and return their framework."""
     framework = common_framework(caller, points=points, features=features, batch=batch)
-    check_array(caller, "points", framework, points, ("N", 3), FLOAT_TYPES)
+    check_matrix(caller, framework, "points", points, 3, batch=batch)
     if features is not None:
         check_array(caller, "features", framework, features, ("N", "C")[: len(features.shape) or 2], FEATURE_TYPES)
         check_same_rows(caller, "features", features, "points", points)
-    if batch is not None:
-        check_array(caller, "batch", framework, batch, ("N",), INTEGER_TYPES)
-        check_same_rows(caller, "batch", batch, "points", points)
     return framework
-
-
-def widened(framework: Framework, array: Array) -> Array:
-    """The array in float32, if it is of a half type."""
-    return framework.astype(array, "float32") if framework.dtype(array) in HALF_TYPES else array
 
 
 def group_points(
     caller: str, framework: Framework, points: Array, batch: Array, grid: Grid, *, means: bool = False
 ) -> Groups:
     """Sort points into the cells of a grid. Those that are not finite, or lie outside it, are skipped."""
-    return Groups.of(*_group(widened(framework, points), batch, caller=caller, means=means, **grid._asdict()))
+    return Groups.of(*_group(framework.widened(points), batch, caller=caller, means=means, **grid._asdict()))
 
 
 def group_specs(points: Spec, means: bool) -> GroupSpecs:

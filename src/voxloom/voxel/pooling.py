@@ -11,7 +11,7 @@ from voxloom.primitives import gather, reduction, segment_max
 from voxloom.primitives.adjacency import output_rows
 from voxloom.runtime.dispatch import KERNELS, Buffer, Kernel
 from voxloom.voxel.grid import Grid
-from voxloom.voxel.grouping import Groups, check_cloud, group_points, group_specs, sort_into_voxels, widened
+from voxloom.voxel.grouping import Groups, check_cloud, group_points, group_specs, sort_into_voxels
 
 REDUCTIONS = ("mean", "sum", "max", "min", "nearest", "majority")
 POSITIONS = ("mean", "center", "nearest")
@@ -138,7 +138,7 @@ def voxel_positions(
     """Return each voxel's position and, if that or `find_nearest` needs it, the row nearest to its centre."""
     nearest = None
     if find_nearest or position == "nearest":
-        (nearest,) = _nearest_to_center(widened(framework, points), centres, *groups.members[:2], groups.inverse)
+        (nearest,) = _nearest_to_center(framework.widened(points), centres, *groups.members[:2], groups.inverse)
     if position == "center":
         return framework.astype(centres, framework.dtype(points)), nearest
     return reduce_groups(framework, points, groups, position, nearest), nearest

@@ -9,7 +9,7 @@ from voxloom.frameworks.checks import MAX_ROWS, as_floats, as_integer
 from voxloom.primitives import gather
 from voxloom.runtime.dispatch import Buffer, Kernel
 from voxloom.voxel.grid import Grid, boxed_grid
-from voxloom.voxel.grouping import check_cloud, widened
+from voxloom.voxel.grouping import check_cloud
 
 MAX_POINTS = 2**20
 
@@ -102,7 +102,7 @@ def fill_voxels(
     max_voxels = MAX_ROWS if max_voxels is None else as_integer(caller, "max_voxels", max_voxels, 0, 2**63 - 1)
     caps = {"max_points": max_points, "max_voxels": min(max_voxels, MAX_ROWS), "first_seen": first_seen}
     slots, inverse, coords, clouds, counts = _plan(
-        widened(framework, points), batch, caller=caller, **caps, **grid._asdict()
+        framework.widened(points), batch, caller=caller, **caps, **grid._asdict()
     )
     (filled,) = _fill(features[:, None] if len(features.shape) == 1 else features, slots, counts, max_points=max_points)
     filled = framework.reshape(filled, (framework.rows(counts), max_points, *features.shape[1:]))

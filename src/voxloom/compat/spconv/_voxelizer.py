@@ -8,7 +8,6 @@ from voxloom.compat._detectors import detector_grid, detector_voxels
 from voxloom.frameworks import Array, framework_of
 from voxloom.runtime.buffers import arange
 from voxloom.voxel import Voxels
-from voxloom.voxel.grouping import widened
 
 
 class Voxelizer:
@@ -42,6 +41,6 @@ class Voxelizer:
         if not empty_mean:
             return voxels
         framework, counts = framework_of(scan), voxels.counts[:, None, None]
-        means = framework.astype(widened(framework, voxels.features).sum(1)[:, None] / counts, framework.dtype(scan))
+        means = framework.astype(framework.widened(voxels.features).sum(1)[:, None] / counts, framework.dtype(scan))
         used = arange(slots, counts)[:, None] < counts
         return replace(voxels, features=framework.where(used, voxels.features, means))

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from voxloom.frameworks import Op, Spec, common_framework
 from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array, check_choice
-from voxloom.neighbors.arguments import search_dtype
 from voxloom.neighbors.items import item_clouds
 from voxloom.neighbors.sampling import farthest, farthest_in_matrix
 from voxloom.runtime.buffers import cast, device_of, full, namespace, stable_order, to_device
@@ -70,7 +69,7 @@ def furthest_point_sample_with_dist(points_dist: Tensor, num_points: int) -> Ten
     framework = common_framework(caller, points_dist=points_dist)
     size = points_dist.shape[1] if points_dist.ndim == 3 else "N"
     check_array(caller, "points_dist", framework, points_dist, ("B", size, size), FLOAT_TYPES)
-    distances = framework.astype(points_dist, search_dtype(framework.dtype(points_dist)))
+    distances = framework.widened(points_dist)
     return _furthest(distances, count=_count(caller, num_points, distances), matrix=True)[0]
 
 

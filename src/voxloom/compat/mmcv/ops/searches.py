@@ -6,8 +6,9 @@ from torch import Tensor
 from voxloom.compat._pointnet2 import first_in_balls
 from voxloom.compat.mmcv.ops._stacks import check_counts, stacked_spans
 from voxloom.frameworks import Op, Spec, common_framework
-from voxloom.frameworks.checks import as_integer
-from voxloom.neighbors.arguments import as_length, check_cloud, search_dtype
+from voxloom.frameworks.base import compute_dtype
+from voxloom.frameworks.checks import as_integer, check_matrix
+from voxloom.neighbors.arguments import as_length
 from voxloom.neighbors.items import item_clouds, nearest_in_items
 from voxloom.runtime.dispatch import Buffer
 
@@ -78,8 +79,8 @@ def ball_query(
     counts = {"xyz_batch_cnt": xyz_batch_cnt, "center_xyz_batch_cnt": center_xyz_batch_cnt}
     framework = common_framework(caller, xyz=xyz, center_xyz=center_xyz, **counts)
     check_counts(caller, framework, **counts)
-    check_cloud(caller, framework, "xyz", xyz)
-    check_cloud(caller, framework, "center_xyz", center_xyz)
-    clouds = [framework.astype(cloud, search_dtype(framework.dtype(xyz))) for cloud in (center_xyz, xyz)]
+    check_matrix(caller, framework, "xyz", xyz, 3)
+    check_matrix(caller, framework, "center_xyz", center_xyz, 3)
+    clouds = [framework.astype(cloud, compute_dtype(framework.dtype(xyz))) for cloud in (center_xyz, xyz)]
     (spans,) = _spans(xyz, xyz_batch_cnt, center_xyz, center_xyz_batch_cnt)
     return first_in_balls(*clouds, spans, count=count, min_radius=0.0, max_radius=radii[1])[0]

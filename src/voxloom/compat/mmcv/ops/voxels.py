@@ -11,7 +11,7 @@ from voxloom.frameworks.checks import check_array, check_choice, check_same_rows
 from voxloom.runtime.buffers import cast, namespace
 from voxloom.runtime.dispatch import Buffer
 from voxloom.voxel.grid import Axes, Grid
-from voxloom.voxel.grouping import Groups, group_points, widened
+from voxloom.voxel.grouping import Groups, group_points
 from voxloom.voxel.pooling import reduce_groups
 
 __all__ = ["DynamicScatter", "Voxelization", "dynamic_scatter", "voxelization"]
@@ -34,7 +34,7 @@ def voxelization(
     if -1 not in (max_points, max_voxels):
         voxels = detector_voxels(caller, points, grid, max_points, max_voxels)
         return voxels.features, voxels.coords, voxels.counts
-    points = widened(check_scan(caller, points, grid), points)
+    points = check_scan(caller, points, grid).widened(points)
     return _locate(points, size=grid.size, origin=grid.origin, shape=grid.shape)[0]
 
 

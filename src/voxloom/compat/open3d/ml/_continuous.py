@@ -6,9 +6,8 @@ from voxloom.compat.open3d.ml._constants import as_constant
 from voxloom.compat.open3d.ml._conv import Convolution
 from voxloom.compat.open3d.ml._filter_taps import INTERPOLATIONS, MAPPINGS, filter_taps
 from voxloom.frameworks import Array, common_framework
-from voxloom.frameworks.base import FLOAT_TYPES
+from voxloom.frameworks.base import FLOAT_TYPES, compute_dtype
 from voxloom.frameworks.checks import check_array, check_choice, check_same_rows
-from voxloom.neighbors.arguments import search_dtype
 from voxloom.primitives import CSR
 from voxloom.sparse import csr
 
@@ -87,7 +86,7 @@ def _apply(
     check_choice(caller, "interpolation", options["interpolation"], tuple(INTERPOLATIONS))
     if len(call.shape) != 5:
         raise ValueError(f"{caller}: filters has shape {call.shape}. Pass (depth, height, width, Cin, Cout).")
-    dtype = search_dtype(framework.dtype(inputs))
+    dtype = compute_dtype(framework.dtype(inputs))
 
     def constant(name: str, array: Array, *shape: int | str) -> Array:
         array = as_constant(caller, name, framework, array, call.x, dtype)

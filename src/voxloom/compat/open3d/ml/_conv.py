@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from voxloom.frameworks import Array, Op, Spec, common_framework, framework_of
-from voxloom.frameworks.base import FLOAT_TYPES
+from voxloom.frameworks.base import FLOAT_TYPES, compute_dtype
 from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array
 from voxloom.frameworks.lookup import find_framework
-from voxloom.primitives.matmul import weight_dtype
 from voxloom.runtime.buffers import cast, full
 from voxloom.runtime.dispatch import Buffer
 from voxloom.sparse import csr, csr_blocks
@@ -225,7 +224,7 @@ def _input_totals_forward(x: Buffer, splits: Buffer, sums: Buffer, *, caller: st
 
 
 def _input_totals_shapes(x: Spec, splits: Spec, sums: Spec | None, *, caller: str) -> tuple[Spec]:
-    return (Spec(x.shape[:1], weight_dtype(x.dtype)),)
+    return (Spec(x.shape[:1], compute_dtype(x.dtype)),)
 
 
 def _invert_forward(splits: Buffer, index: Buffer, count: Buffer, payload: Buffer) -> tuple[Buffer, Buffer, Buffer]:

@@ -11,7 +11,7 @@ from voxloom.frameworks import Array, Op, Spec, common_framework
 from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES
 from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array
 from voxloom.neighbors import items
-from voxloom.neighbors.arguments import as_length, search_dtype
+from voxloom.neighbors.arguments import as_length
 from voxloom.neighbors.sampling import farthest
 from voxloom.runtime.buffers import cast, full, namespace
 from voxloom.runtime.dispatch import Buffer
@@ -81,7 +81,7 @@ def trilinear_devoxelize(coords: Array, features: Array, resolution: int, is_tra
     side = as_integer(caller, "resolution", resolution, 1, _MAX_RESOLUTION)
     check_array(caller, "coords", framework, coords, ("B", 3, "N"), FLOAT_TYPES)
     check_array(caller, "features", framework, features, ("B", "C", side, side, side), FLOAT_TYPES)
-    corners = _corners(framework.astype(coords, search_dtype(framework.dtype(coords))), side=side)
+    corners = _corners(framework.widened(coords), side=side)
     flat = framework.reshape(features, (framework.rows(features), features.shape[1], side**3))
     outputs = items.weighted_gather(caller, flat, *(framework.permute(array, (0, 2, 1)) for array in corners))
     if not is_training:

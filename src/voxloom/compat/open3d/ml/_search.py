@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from voxloom.frameworks import Array, Op, Spec, common_framework
-from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES
-from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array, check_choice, check_same_rows
+from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES, compute_dtype
+from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array, check_choice, check_matrix, check_same_rows
 from voxloom.frameworks.lookup import find_framework
 from voxloom.neighbors import tree
-from voxloom.neighbors.arguments import as_length, check_cloud, search_dtype
+from voxloom.neighbors.arguments import as_length
 from voxloom.neighbors.search import list_owners, list_specs, within
 from voxloom.runtime.buffers import arange, cast, namespace
 from voxloom.runtime.dispatch import Buffer
@@ -125,8 +125,8 @@ def _run(
 ) -> SearchResult:
     named = {"points_row_splits": splits[0], "queries_row_splits": splits[1]}
     framework = common_framework(caller, points=points, queries=queries, radii=radii, **named)
-    check_cloud(caller, framework, "points", points)
-    check_cloud(caller, framework, "queries", queries)
+    check_matrix(caller, framework, "points", points, 3)
+    check_matrix(caller, framework, "queries", queries, 3)
     for name, vector in named.items():
         if vector is not None:
             check_array(caller, name, framework, vector, ("B + 1",), INTEGER_TYPES)
@@ -134,7 +134,7 @@ def _run(
     check_choice(caller, "metric", options["metric"], tuple(_METRICS))
     dtype = framework.dtype(points)
     real = [
-        array if array is None else framework.astype(array, search_dtype(dtype)) for array in (queries, points, radii)
+        array if array is None else framework.astype(array, compute_dtype(dtype)) for array in (queries, points, radii)
     ]
     distances, indices, row_splits = _search_op(*real[:2], splits[1], splits[0], real[2], caller=caller, **options)
     return SearchResult(framework.astype(indices, index_dtype), row_splits, framework.astype(distances, dtype))
@@ -206,7 +206,7 @@ def radius_search(
     caller, options = "radius_search", _flags(metric, ignore_query_point, return_distances)
     framework = common_framework(caller, radii=radii, queries=queries)
     check_array(caller, "radii", framework, radii, ("Q",), FLOAT_TYPES)
-    check_cloud(caller, framework, "queries", queries)
+    check_matrix(caller, framework, "queries", queries, 3)
     check_same_rows(caller, "radii", radii, "queries", queries)
     options.update(inclusive=False, normalize=bool(normalize_distances))
     return _run(caller, points, queries, (points_row_splits, queries_row_splits), radii, index_dtype, **options)
@@ -233,6 +233,6 @@ def build_spatial_hash_table(
     """Return a table with one cell for each item. The searches build a tree instead, and never read it."""
     caller = "build_spatial_hash_table"
     framework = common_framework(caller, points=points, points_row_splits=points_row_splits)
-    check_cloud(caller, framework, "points", points)
+    check_matrix(caller, framework, "points", points, 3)
     check_array(caller, "points_row_splits", framework, points_row_splits, ("B + 1",), INTEGER_TYPES)
     return HashTable(*_hash_table(points, points_row_splits))

@@ -12,14 +12,7 @@ from voxloom.neighbors import PointIndex
 from voxloom.primitives.reduction import FEATURE_TYPES
 from voxloom.runtime.dispatch import KERNELS, Buffer
 from voxloom.voxel.grid import Grid
-from voxloom.voxel.grouping import (
-    Groups,
-    GroupSpecs,
-    check_cloud,
-    group_specs,
-    sort_into_voxels,
-    widened,
-)
+from voxloom.voxel.grouping import Groups, GroupSpecs, check_cloud, group_specs, sort_into_voxels
 from voxloom.voxel.pooling import reduce_groups, voxel_positions
 
 _POSITIONS = {"average": "mean", "nearest_neighbor": "nearest", "center": "center"}
@@ -39,7 +32,7 @@ def _prepare_pooling(
     check_array(caller, "features", framework, features, ("N", "C"), FEATURE_TYPES)
     check_choice(caller, "position_fn", position_fn, list(_POSITIONS))
     check_choice(caller, "feature_fn", feature_fn, list(_REDUCTIONS))
-    points = widened(framework, positions)
+    points = framework.widened(positions)
     size = framework.reshape(
         as_constant(caller, "voxel_size", framework, voxel_size, points, framework.dtype(points)), (-1,)
     )
@@ -102,7 +95,7 @@ def voxel_pooling_grad(
     layout = ("M", "C" if features.shape[1] is None else features.shape[1])
     check_array(caller, "pooled_features_gradient", framework, gradient, layout, [framework.dtype(features)])
     check_same_rows(caller, "pooled_features_gradient", gradient, "pooled_positions", pooled_positions)
-    given, pooled = widened(framework, pooled_positions), widened(framework, pooled)
+    given, pooled = framework.widened(pooled_positions), framework.widened(pooled)
     plan = *groups.members[:2], groups.inverse, groups.coords, groups.counts
     return _spread(features, gradient, given, pooled, size, nearest, *plan, reduce=_REDUCTIONS[feature_fn])[0]
 

@@ -13,7 +13,7 @@ from voxloom.primitives.adjacency import output_rows
 from voxloom.runtime.buffers import arange, cast, namespace
 from voxloom.runtime.dispatch import Buffer
 from voxloom.voxel.grid import Grid
-from voxloom.voxel.grouping import Groups, sort_into_voxels, widened
+from voxloom.voxel.grouping import Groups, sort_into_voxels
 from voxloom.voxel.limits import within_cap
 
 _NO_CAP = 2**63 - 1
@@ -44,7 +44,7 @@ def voxelize(
         raise ValueError(
             f"{caller}: points has shape {tuple(points.shape)}. Pass 1 to {_MAX_AXES} coordinates a point."
         )
-    points = widened(framework, points)
+    points = framework.widened(points)
     given = {"voxel_size": voxel_size, "points_range_min": points_range_min, "points_range_max": points_range_max}
     box = [as_constant(caller, name, framework, v, points, framework.dtype(points)) for name, v in given.items()]
     width = min(as_integer(caller, "max_points_per_voxel", max_points_per_voxel, 0, _NO_CAP), MAX_ROWS)
