@@ -25,7 +25,7 @@ def test_searches():
     assert searched(ops.ball_query_cuda, 3, 4)[0] == [[0, 3, -1], [6, -1, -1]]
     order = torch.tensor([5, 3, 0, 4, 1, 2, 7, 6]).int()
     assert searched(ops.random_ball_query_cuda, 0, 6, order)[0] == [[3, 0, 4], [7, 6, -1]]
-    with pytest.raises(ValueError, match=r"offset is \[6, 9\], for 8 points"):
+    with pytest.raises(ValueError, match=r"offset.* sizes are \[6, 3\], for 8 rows"):
         searched(ops.knn_query_cuda, clouds=(*CLOUDS[:2], torch.tensor([6, 9]), CLOUDS[3]))
 
 

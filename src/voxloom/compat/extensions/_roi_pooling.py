@@ -9,7 +9,10 @@ from torch import Tensor
 from voxloom.boxes import box_points, sample_box_points
 from voxloom.boxes.arguments import points_and_boxes
 from voxloom.boxes.pooling import group_in_cells
-from voxloom.frameworks.checks import check_same_rows
+from voxloom.compat._stacks import ranks
+from voxloom.frameworks import common_framework
+from voxloom.frameworks.base import FLOAT_TYPES
+from voxloom.frameworks.checks import check_array, check_same_rows
 from voxloom.primitives import CSR, Adjacency, gather, spmm
 from voxloom.primitives.maxima import segment_argmax
 from voxloom.segments import segment_reduce
@@ -22,10 +25,20 @@ def with_margin(boxes: Tensor, margin: float) -> Tensor:
     return torch.cat([boxes[..., :3], boxes[..., 3:5] + 2 * margin, boxes[..., 5:]], -1)
 
 
+def flat_items(caller: str, points: Tensor, boxes: Tensor) -> dict[str, Tensor]:
+    """The arguments of a native operator, from `points` (B, N, 3) and `boxes` (B, M, 7)."""
+    framework = common_framework(caller, points=points, boxes=boxes)
+    check_array(caller, "points", framework, points, ("B", "N", 3), FLOAT_TYPES)
+    check_array(caller, "boxes", framework, boxes, (len(points), "M", 7), FLOAT_TYPES)
+    items = torch.arange(len(points), device=points.device)
+    batch, box_batch = items.repeat_interleave(points.shape[1]), items.repeat_interleave(boxes.shape[1])
+    return {"points": points.flatten(0, 1), "boxes": boxes.flatten(0, 1), "batch": batch, "box_batch": box_batch}
+
+
 def _places(counts: Tensor) -> tuple[Tensor, Tensor]:
     """The cell of each listed point, and its column in the table of cells, whose first column is `counts`."""
     cells = torch.repeat_interleave(counts.long())
-    return cells, torch.arange(1, len(cells) + 1, device=cells.device) - torch.searchsorted(cells, cells)
+    return cells, ranks(cells) + 1
 
 
 @torch.no_grad()
@@ -72,8 +85,6 @@ def roipoint_forward(
     points: Tensor, boxes: Tensor, features: Tensor, pooled: Tensor, empty: Tensor, *, margin: float = 0.0
 ) -> None:
     """Fill `pooled`, (B, M, S, 3 + C), with the position and features of S points in each box, and flag empty ones."""
-    sources = torch.cat([points, features], 2)
-    for item, (cloud, rois) in enumerate(zip(points, with_margin(boxes, margin), strict=True)):
-        rows = sample_box_points(cloud, rois, pooled.shape[2])
-        pooled[item] = gather(sources[item], rows.flatten().int()).unflatten(0, rows.shape)
-        empty[item] = (rows < 0).all(1)
+    rows = sample_box_points(**flat_items("RoIPointPool3d", points, with_margin(boxes, margin)), count=pooled.shape[2])
+    pooled.copy_(gather(torch.cat([points, features], 2).flatten(0, 1), rows.flatten().int()).view_as(pooled))
+    empty.copy_((rows < 0).all(1).view_as(empty))

@@ -3,12 +3,14 @@
 Results go into the last arguments. The sizes that come first are ignored, since the tensors tell them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 import torch
 from torch import Tensor
+from torch.autograd.functional import vjp
 
+from voxloom.compat._stacks import stack_batch
 from voxloom.neighbors import PointIndex
 from voxloom.neighbors.sampling import sample_per_cloud
 from voxloom.segments import segment_reduce
@@ -18,21 +20,18 @@ _FAR = 1e10  # the squared distance of a missing neighbour
 _SAME = 1e-5  # up to this squared distance, a point is in any ball
 
 
-def _labels(offset: Tensor, rows: int) -> Tensor:
-    sizes = offset.long().diff(prepend=offset.new_zeros(1))
-    if min(listed := sizes.tolist(), default=0) < 0 or sum(listed) != rows:
-        raise ValueError(f"pointops: offset is {offset.tolist()}, for {rows} points. Pass where each cloud stops.")
-    return torch.repeat_interleave(sizes, output_size=rows)
+def _batch(offset: Tensor, rows: int) -> Tensor:
+    return stack_batch("pointops, reading an offset", offset.diff(prepend=offset.new_zeros(1)), rows)
 
 
 def _index(xyz: Tensor, offset: Tensor) -> PointIndex:
-    return PointIndex(xyz.detach(), batch=_labels(offset, len(xyz)))
+    return PointIndex(xyz.detach(), batch=_batch(offset, len(xyz)))
 
 
 def knn_query_cuda(
     m: int, nsample: int, xyz: Tensor, new_xyz: Tensor, offset: Tensor, new_offset: Tensor, idx: Tensor, dist2: Tensor
 ) -> None:
-    found = _index(xyz, offset).knn(new_xyz.detach(), nsample, batch=_labels(new_offset, len(new_xyz)))
+    found = _index(xyz, offset).knn(new_xyz.detach(), nsample, batch=_batch(new_offset, len(new_xyz)))
     idx.copy_(found.indices)
     dist2.copy_(found.distances).square_().clamp_(max=_FAR)
 
@@ -41,7 +40,7 @@ def _shells(
     low: float, high: float, xyz: Tensor, new_xyz: Tensor, offset: Tensor, new_offset: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The query, point and squared distance of each pair from `low` up to `high` apart, by query and nearest first."""
-    batch = _labels(new_offset, len(new_xyz))
+    batch = _batch(new_offset, len(new_xyz))
     found = _index(xyz, offset).radius(new_xyz.detach(), max(high, _SAME**0.5), batch=batch)
     squared = found.distances.square()
     kept = (squared <= _SAME) | ((found.distances >= low) & (found.distances < high))
@@ -74,8 +73,8 @@ def random_ball_query_cuda(m: int, nsample: int, min_radius: float, max_radius: 
 def farthest_point_sampling_cuda(
     b: int, n: int, xyz: Tensor, offset: Tensor, new_offset: Tensor, tmp: Tensor, idx: Tensor
 ) -> None:
-    counts = _labels(new_offset, len(idx)).bincount(minlength=len(offset))
-    batch = _labels(offset, len(xyz))
+    counts = _batch(new_offset, len(idx)).bincount(minlength=len(offset))
+    batch = _batch(offset, len(xyz))
     idx.copy_(sample_per_cloud(xyz.detach().float(), batch, None, counts, ceiling=_FAR, repeat=True)[0])
 
 
@@ -85,11 +84,8 @@ def _take(values: Tensor, idx: Tensor) -> Tensor:
     return rows.view(*idx.shape, *values.shape[1:])
 
 
-def _add_gradients(function: Callable[..., Tensor], inputs: Sequence[Tensor], seed: Tensor, *sums: Tensor) -> None:
-    with torch.enable_grad():
-        inputs = [tensor.detach().requires_grad_() for tensor in inputs]
-        gradients = torch.autograd.grad(function(*inputs), inputs, seed)
-    for total, gradient in zip(sums, gradients):
+def _add_gradients(function: Callable[..., Tensor], inputs: tuple[Tensor, ...], seed: Tensor, *sums: Tensor) -> None:
+    for total, gradient in zip(sums, vjp(function, inputs, seed)[1]):
         total.add_(gradient)
 
 

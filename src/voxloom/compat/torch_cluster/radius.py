@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from voxloom.compat.mmcv.ops import ball_query
+from voxloom.compat._stacks import ranks, stack_neighbors, stack_spans
 from voxloom.compat.torch_cluster._clouds import as_clouds, directed, distance_blocks, in_query_order
 from voxloom.frameworks.checks import as_integer
 from voxloom.neighbors import PointIndex
@@ -31,9 +31,7 @@ def radius(
     edges = _first_within(*as_clouds("radius", x, y, batch_x, batch_y), r, min(most + ignore_same_index, len(x)))
     if ignore_same_index:
         edges = edges[:, edges[0] != edges[1]]
-    queries = edges[0].contiguous()
-    places = torch.arange(len(queries), device=x.device) - torch.searchsorted(queries, queries)
-    return edges[:, places < min(most, len(x))]
+    return edges[:, ranks(edges[0].contiguous()) < min(most, len(x))]
 
 
 def _first_within(x: Tensor, y: Tensor, batch_x: Tensor, batch_y: Tensor, r: float, most: int) -> Tensor:
@@ -45,17 +43,15 @@ def _first_within(x: Tensor, y: Tensor, batch_x: Tensor, batch_y: Tensor, r: flo
             rows, columns = (near & (near.cumsum(1) <= most)).nonzero(as_tuple=True)
             blocks.append(torch.stack([queries[rows], points[columns]]))
         return in_query_order(blocks, x)
-    if most > _WIDEST or not math.isfinite(r) or bool((batch_x.diff() < 0).any() | (batch_y.diff() < 0).any()):
+    if most > _WIDEST or not 0 < r < math.inf or bool((batch_x.diff() < 0).any() | (batch_y.diff() < 0).any()):
         found = PointIndex(x, batch=batch_x).radius(y, r, batch=batch_y)
         keys = (torch.repeat_interleave(found.splits.diff()) * len(x) + found.indices)[found.distances < r].sort()[0]
         return torch.stack([keys // len(x), keys % len(x)])
     clouds = int(max(batch_x[-1], batch_y[-1])) + 1
-    counts = batch_x.bincount(minlength=clouds)
-    table = ball_query(0, r, most, x, y, counts, batch_y.bincount(minlength=clouds))
-    real = table > table[:, :1]  # a row is padded with its first entry, which is -1 if it has none
-    real[:, 0] = True
-    queries, places = (real & (table[:, :1] >= 0)).nonzero(as_tuple=True)
-    return torch.stack([queries, table[queries, places] + (counts.cumsum(0) - counts)[batch_y[queries]]])
+    counts = {"batch_x": batch_x.bincount(minlength=clouds), "batch_y": batch_y.bincount(minlength=clouds)}
+    table = stack_neighbors(x, y, stack_spans("radius", x, y, **counts), most, r)
+    queries, places = (table >= 0).nonzero(as_tuple=True)
+    return torch.stack([queries, table[queries, places]])
 
 
 def radius_graph(

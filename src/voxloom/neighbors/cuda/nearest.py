@@ -28,7 +28,8 @@ from voxloom.runtime.launch import cuda_kernel
 
 LIST_SIZES = (1, 3, 8, 16, 20, 32)
 SCAN_UP_TO = 2048
-"""Clouds this small are scanned sooner than a tree is built."""
+"""Clouds this small are scanned sooner than a tree is built, unless there are many, with many queries each."""
+_FEW_QUERIES = 128
 
 LONGEST_LIST = 4096
 """Rounds take time as the square of a list's length, at worst, so the CPU's kernels find any longer list."""
@@ -52,7 +53,8 @@ def nearest(
         return on_host(shared.nearest, queries, points, query_batch, batch, *NO_TREE, k=k, limit=limit)
     found: Tree = tree
     if tree[0] is None:
-        small = batch is None and 0 < points.shape[-2] <= SCAN_UP_TO and queries.numel() * points.shape[-2] < 2**30
+        few_pairs = queries.shape[-2] <= _FEW_QUERIES or queries.numel() * points.shape[-2] < 2**30
+        small = batch is None and 0 < points.shape[-2] <= SCAN_UP_TO and few_pairs
         found = (points, None, points.new_empty(0, dtype=torch.int64)) if small else whole_tree(points, batch)
     shape = (*queries.shape[:-1], k)
     distances, indices = queries.new_empty(shape), queries.new_empty(shape, dtype=torch.int64)

@@ -2,9 +2,9 @@
 
 import torch
 from torch import Tensor
+from torch.autograd.functional import vjp
 from torch.nn.functional import logsigmoid, pad
 
-from voxloom.compat.extensions.mmcv._backward import fill_gradients
 from voxloom.compat.extensions.mmcv.knn import knn_forward
 from voxloom.compat.mmcv.ops import gather_points
 
@@ -35,9 +35,7 @@ def sigmoid_focal_loss_forward(
 def sigmoid_focal_loss_backward(
     input: Tensor, target: Tensor, weight: Tensor, grad_input: Tensor, gamma: float, alpha: float
 ) -> None:
-    fill_gradients(
-        [grad_input], lambda x: _focal_loss(x, target, weight, gamma, alpha), [input], torch.ones_like(input)
-    )
+    grad_input.copy_(vjp(lambda x: _focal_loss(x, target, weight, gamma, alpha).sum(), input)[1])
 
 
 def chamfer_distance_forward(
@@ -55,7 +53,8 @@ def chamfer_distance_backward(
     def distances(a: Tensor, b: Tensor) -> Tensor:
         return torch.cat([a.mT - gather_points(b.mT, idx1), b.mT - gather_points(a.mT, idx2)], 2).square().sum(1)
 
-    fill_gradients(grads, distances, [xyz1, xyz2], torch.cat([grad_dist1, grad_dist2], 1))
+    for result, gradient in zip(grads, vjp(distances, (xyz1, xyz2), torch.cat([grad_dist1, grad_dist2], 1))[1]):
+        result.copy_(gradient)
 
 
 def diff_iou_rotated_sort_vertices_forward(vertices: Tensor, mask: Tensor, num_valid: Tensor) -> Tensor:

@@ -4,9 +4,10 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.autograd.functional import vjp
 
 from voxloom.compat._pointnet2 import weighted_scatter
-from voxloom.compat.extensions.mmcv._backward import fill_gradients
+from voxloom.compat._stacks import stack_group
 from voxloom.compat.mmcv import ops
 from voxloom.neighbors.items import weighted_gather
 from voxloom.primitives import CSR, Adjacency, spmm
@@ -72,13 +73,13 @@ gather_points_forward, gather_points_backward = group_points_forward, group_poin
 def stack_group_points_forward(
     features: Tensor, counts: Tensor, idx: Tensor, idx_counts: Tensor, out: Tensor, **sizes: int
 ) -> None:
-    out.copy_(ops.grouping_operation(features, idx, counts, idx_counts))
+    out.copy_(stack_group(features, idx, counts, idx_counts).mT)
 
 
 def stack_group_points_backward(
     grad_out: Tensor, idx: Tensor, idx_counts: Tensor, counts: Tensor, grad_in: Tensor, **sizes: int
 ) -> None:
-    fill_gradients([grad_in], lambda x: ops.grouping_operation(x, idx, counts, idx_counts), [grad_in], grad_out)
+    grad_in.copy_(vjp(lambda x: stack_group(x, idx, counts, idx_counts), grad_in, grad_out.mT)[1])
 
 
 def _assign_scores(points: Tensor, centers: Tensor, scores: Tensor, knn_idx: Tensor) -> Tensor:
@@ -105,4 +106,6 @@ def assign_score_withk_forward(
 def assign_score_withk_backward(
     grad_out: Tensor, points: Tensor, centers: Tensor, scores: Tensor, knn_idx: Tensor, *grads: Tensor, **sizes: int
 ) -> None:
-    fill_gradients(grads, partial(_assign_scores, knn_idx=knn_idx), [points, centers, scores], grad_out)
+    _, gradients = vjp(partial(_assign_scores, knn_idx=knn_idx), (points, centers, scores), grad_out)
+    for result, gradient in zip(grads, gradients):
+        result.copy_(gradient)

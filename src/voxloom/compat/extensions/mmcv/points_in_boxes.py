@@ -8,10 +8,7 @@ from torch import Tensor
 
 from voxloom.boxes import box_points, points_in_boxes
 from voxloom.boxes.arguments import ROUNDING
-from voxloom.compat.extensions._roi_pooling import roiaware_backward, roiaware_forward, roipoint_forward
-from voxloom.frameworks import common_framework
-from voxloom.frameworks.base import FLOAT_TYPES
-from voxloom.frameworks.checks import check_array
+from voxloom.compat.extensions._roi_pooling import flat_items, roiaware_backward, roiaware_forward, roipoint_forward
 
 __all__ = [
     "points_in_boxes_all_forward",
@@ -32,29 +29,20 @@ def _centred(boxes: Tensor) -> Tensor:
     return boxes
 
 
-def _stacked(caller: str, points: Tensor, boxes: Tensor) -> dict[str, Tensor]:
-    """The arguments of a native operator, from `points` (B, N, 3) and `boxes` (B, M, 7)."""
-    framework = common_framework(caller, points=points, boxes=boxes)
-    check_array(caller, "points", framework, points, ("B", "N", 3), FLOAT_TYPES)
-    check_array(caller, "boxes", framework, boxes, (len(points), "M", 7), FLOAT_TYPES)
-    items = torch.arange(len(points), device=points.device)
-    return {
-        "points": points.flatten(0, 1),
-        "boxes": _centred(boxes).flatten(0, 1),
-        "batch": items.repeat_interleave(points.shape[1]),
-        "box_batch": items.repeat_interleave(boxes.shape[1]),
-    }
+def _flat(caller: str, points: Tensor, boxes: Tensor) -> dict[str, Tensor]:
+    arguments = flat_items(caller, points, boxes)
+    return arguments | {"boxes": _centred(arguments["boxes"])}
 
 
 def points_in_boxes_part(points: Tensor, boxes: Tensor) -> Tensor:
     """(B, N) int32: for each of `points` (B, N, 3), the first of `boxes` (B, M, 7) that holds it, or -1."""
-    rows = points_in_boxes(**_stacked("points_in_boxes_part", points, boxes))
+    rows = points_in_boxes(**_flat("points_in_boxes_part", points, boxes))
     return (rows % max(boxes.shape[1], 1)).where(rows >= 0, -1).view(points.shape[:2]).int()
 
 
 def points_in_boxes_all(points: Tensor, boxes: Tensor) -> Tensor:
     """(B, N, M) int32: 1 where one of `points` (B, N, 3) lies in one of `boxes` (B, M, 7)."""
-    found = box_points(**_stacked("points_in_boxes_all", points, boxes))
+    found = box_points(**_flat("points_in_boxes_all", points, boxes))
     owners = torch.repeat_interleave(found.splits.diff(), output_size=len(found.indices))
     inside = points.new_zeros((*points.shape[:2], boxes.shape[1]), dtype=torch.int32)
     inside.flatten(0, 1)[found.indices, owners % max(boxes.shape[1], 1)] = 1
@@ -83,10 +71,7 @@ def roiaware_pool3d_forward(
     roiaware_forward(_centred(rois), points, features, argmax, members, out, pool_method)
 
 
-def roiaware_pool3d_backward(
-    members: Tensor, argmax: Tensor, grad_out: Tensor, grad_in: Tensor, pool_method: int
-) -> None:
-    roiaware_backward(members, argmax, grad_out, grad_in, pool_method)
+roiaware_pool3d_backward = roiaware_backward
 
 
 def roipoint_pool3d_forward(points: Tensor, boxes: Tensor, features: Tensor, out: Tensor, empty: Tensor) -> None:

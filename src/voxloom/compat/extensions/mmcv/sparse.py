@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd.functional import vjp
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from voxloom.compat._distinct import Distinct
 from voxloom.compat._pairs import pairs_of_table, taps_of_pairs
-from voxloom.compat.extensions.mmcv._backward import fill_gradients
 from voxloom.primitives import Taps, conv, conv_weight, segment_max, spmm
 from voxloom.sparse.convolution import prepare
 
@@ -159,6 +159,4 @@ def indice_maxpool_forward(x: Tensor, pairs: Tensor, counts: Tensor, outputs: in
 
 
 def indice_maxpool_backward(x: Tensor, out: Tensor, grad_out: Tensor, pairs: Tensor, counts: Tensor) -> Tensor:
-    grad_in = torch.empty_like(x)
-    fill_gradients([grad_in], lambda x: indice_maxpool_forward(x, pairs, counts, len(out)), [x], grad_out)
-    return grad_in
+    return vjp(lambda x: indice_maxpool_forward(x, pairs, counts, len(out)), x, grad_out)[1]

@@ -1,8 +1,8 @@
 """Voxelising, and dynamic scatter."""
 
 from torch import Tensor
+from torch.autograd.functional import vjp
 
-from voxloom.compat.extensions.mmcv._backward import fill_gradients
 from voxloom.compat.mmcv.ops.voxels import scatter_with_groups, voxelization
 from voxloom.segments import segment_reduce
 
@@ -48,4 +48,4 @@ def dynamic_point_to_voxel_forward(feats: Tensor, coors: Tensor, reduce_type: st
 def dynamic_point_to_voxel_backward(
     grad_feats: Tensor, grad_out: Tensor, feats: Tensor, out: Tensor, voxels: Tensor, counts: Tensor, reduce_type: str
 ) -> None:
-    fill_gradients([grad_feats], lambda x: segment_reduce(x, voxels, len(out), reduce=reduce_type), [feats], grad_out)
+    grad_feats.copy_(vjp(lambda x: segment_reduce(x, voxels, len(out), reduce=reduce_type), feats, grad_out)[1])

@@ -6,19 +6,12 @@ short, an operator only says how long they must be, and OpenPCDet calls it again
 
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from voxloom.compat.extensions.openpcdet._arguments import ranks, stack_labels
-from voxloom.compat.mmcv.ops._stacks import stacked_spans
-from voxloom.frameworks import Op, Spec
-from voxloom.neighbors import PointIndex
-from voxloom.neighbors.arguments import check_pairs
-from voxloom.neighbors.search import ball_query
-from voxloom.neighbors.tree import L2, LINF
-from voxloom.runtime.buffers import cast, namespace
-from voxloom.runtime.dispatch import Buffer
+from voxloom.compat._stacks import ranks, stack_neighbors, stack_spans
+from voxloom.neighbors.items import item_clouds, nearest_in_items
 from voxloom.segments import segment_reduce
 
 __all__ = [
@@ -32,33 +25,13 @@ _BALL, _FIRST_IN_CELL = 1, 1  # the neighbor_type that is no cube, and the pooli
 _LONGEST_LIST, _FIRST_WIDTH = 1000, 128
 
 
-def _scan(
-    queries: Buffer, points: Buffer, query_counts: Buffer, counts: Buffer, *, width: int, limit: float, metric: int
-) -> tuple[Buffer]:
-    check_pairs(len(queries) * width)
-    spans = stacked_spans("vector_pool", points, counts, queries, query_counts)
-    (places,) = ball_query(queries, points, spans, count=width, low=0.0, high=limit, absent=-1, metric=metric)
-    found = places > places[:, :1]  # the padding repeats the first
-    found[:, 0] = True
-    return (namespace(places).where(found & (places[:, :1] >= 0), places + cast(spans[:, :1], "int32"), -1),)
-
-
-def _scan_shapes(
-    queries: Spec, points: Spec, query_counts: Spec, counts: Spec, *, width: int, limit: float, metric: int
-) -> tuple[Spec]:
-    return (Spec((queries.shape[0], width), "int32"),)
-
-
-_first_neighbors = Op("openpcdet_first_neighbors", _scan, _scan_shapes)
-
-
 def _neighbors(
     xyz: Tensor, counts: Tensor, new_xyz: Tensor, new_counts: Tensor, distance: float, neighbor_type: int, width: int
 ) -> Tensor:
     """(Q, width) rows of each query's first neighbours, padded with -1."""
-    metric, limit = (L2, np.square(np.float32(distance))) if neighbor_type == _BALL else (LINF, np.float32(distance))
-    clouds = new_xyz.float(), xyz.float(), new_counts, counts
-    return _first_neighbors(*clouds, width=width, limit=float(limit), metric=metric)[0]
+    spans = stack_spans("vector_pool", xyz, new_xyz, xyz_batch_cnt=counts, new_xyz_batch_cnt=new_counts)
+    shape = {"closed": True, "cube": neighbor_type != _BALL}
+    return stack_neighbors(xyz.float(), new_xyz.float(), spans, width, float(distance), **shape)
 
 
 def query_stacked_local_neighbor_idxs_wrapper_stack(
@@ -97,12 +70,15 @@ def query_three_nn_by_stacked_local_idxs_wrapper_stack(
     cells: int,
 ) -> None:
     """For each of a query's `centers`, find the three nearest in its list. The nearest stands in for missing ones."""
-    owners = torch.arange(m, device=xyz.device).repeat_interleave(cells)
-    index = PointIndex(xyz[lists], batch=stack_labels(start_len[:, 1], lists))
-    found = index.knn(centers.flatten(0, 1), 3, batch=owners)
-    places, distances = (x.where(found.indices >= 0, x[:, :1]) for x in (found.indices, found.distances))
-    idx.copy_(torch.nn.functional.pad(lists, (0, 1), value=-1)[places].view_as(idx))
-    dist2.copy_(distances.square().view_as(dist2))
+    starts, lengths = start_len.split(1, 1)
+    places = torch.arange(max(int(lengths.max()), 1) if m else 1, dtype=torch.int32, device=xyz.device)
+    table = pad(lists, (0, 1), value=-1)[(starts + places).where(places < lengths, -1)]
+    # Padded with NaN, the lists are equal items, which a GPU scans without building a tree.
+    points, queries = item_clouds("vector_pool", xyz=pad(xyz, (0, 0, 0, 1), value=torch.nan)[table], centers=centers)
+    squared, nearest = nearest_in_items(points, queries, 3, root=False)
+    found = squared < torch.inf
+    idx.copy_(table.gather(1, nearest.where(found, nearest[..., :1]).flatten(1).long()).view_as(idx))
+    dist2.copy_(squared.where(found, squared[..., :1]))
 
 
 @torch.no_grad()

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from voxloom.compat.extensions.openpcdet._arguments import ranks
+from voxloom.compat._stacks import ranks
 
 
 def forward(groups: Tensor, out: Tensor) -> None:

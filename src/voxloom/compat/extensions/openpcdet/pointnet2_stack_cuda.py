@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
+from voxloom.compat._stacks import ranks, stack_batch
 from voxloom.compat._unsupported import others_unsupported
 from voxloom.compat.extensions.mmcv import points as mmcv
-from voxloom.compat.extensions.openpcdet._arguments import after_sizes, ranks, stack_labels
+from voxloom.compat.extensions.openpcdet._arguments import after_sizes
 from voxloom.compat.extensions.openpcdet._vector_pool import *  # noqa: F403
 from voxloom.neighbors import PointIndex, voxel_query
 from voxloom.neighbors.sampling import sample_per_cloud
@@ -24,7 +25,7 @@ def stack_farthest_point_sampling_wrapper(
     xyz: Tensor, temp: Tensor, counts: Tensor, idx: Tensor, sample_counts: Tensor
 ) -> None:
     """Fill `idx` with rows of the whole stack. Ties fall as in a reduction over 1,024 threads, by mirrored bits."""
-    items = stack_labels(counts, xyz)
+    items = stack_batch("stack_farthest_point_sample", counts, len(xyz))
     threads = ranks(items)
     mirrored = sum((threads >> bit & 1) << _THREAD_BITS - 1 - bit for bit in range(_THREAD_BITS))
     order = ((items << _THREAD_BITS) + mirrored).argsort(stable=True)
@@ -76,8 +77,8 @@ def three_nn_wrapper(
     unknown: Tensor, unknown_counts: Tensor, known: Tensor, known_counts: Tensor, dist2: Tensor, idx: Tensor
 ) -> None:
     """Fill `idx` with rows of the whole stack. A missing neighbour is the item's first row, at distance inf."""
-    items = stack_labels(unknown_counts, unknown)
-    found = PointIndex(known, batch=stack_labels(known_counts, known)).knn(unknown, 3, batch=items)
+    items = stack_batch("three_nn", unknown_counts, len(unknown))
+    found = PointIndex(known, batch=stack_batch("three_nn", known_counts, len(known))).knn(unknown, 3, batch=items)
     firsts = (known_counts.cumsum(0) - known_counts).clamp(max=len(known) - 1)
     dist2.copy_(found.distances.square())
     idx.copy_(found.indices.where(found.indices >= 0, firsts[items, None]))

@@ -3,15 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from voxloom.compat.mmcv.ops._stacks import check_counts, stacked_spans
+from voxloom.compat._stacks import stack_group
 from voxloom.compat.mmcv.ops.searches import ball_query, knn
-from voxloom.frameworks import Op, Spec, common_framework
-from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES
+from voxloom.frameworks import common_framework
+from voxloom.frameworks.base import INTEGER_TYPES
 from voxloom.frameworks.checks import check_array
 from voxloom.neighbors.items import weighted_gather
-from voxloom.primitives import gather
-from voxloom.runtime.buffers import cast, namespace
-from voxloom.runtime.dispatch import Buffer
 
 
 def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
@@ -29,19 +26,6 @@ def gather_points(features: Tensor, indices: Tensor) -> Tensor:
     return weighted_gather(caller, features, indices[..., None])
 
 
-def _stacked_rows(indices: Buffer, features: Buffer, counts: Buffer, index_counts: Buffer) -> tuple[Buffer]:
-    xp, spans = namespace(indices), stacked_spans("grouping_operation", features, counts, indices, index_counts)
-    rows = cast(indices, "int64") + spans[:, :1]
-    return (cast(xp.where((rows >= spans[:, :1]) & (rows < spans[:, 1:]), rows, -1), "int32"),)
-
-
-def _row_shapes(indices: Spec, features: Spec, counts: Spec, index_counts: Spec) -> tuple[Spec]:
-    return (Spec(indices.shape, "int32"),)
-
-
-_rows = Op("mmcv_stacked_rows", _stacked_rows, _row_shapes, strided=(1,))
-
-
 def grouping_operation(
     features: Tensor,
     indices: Tensor,
@@ -53,17 +37,11 @@ def grouping_operation(
     With the two vectors of counts they are stacked, (N, C) and (P, S), and the result is (P, C, S). There an index
     outside its item gives zeros.
     """
+    if features_batch_cnt is not None or indices_batch_cnt is not None:
+        return stack_group(features, indices, features_batch_cnt, indices_batch_cnt).mT.contiguous()
     caller = "grouping_operation"
-    counts = {"features_batch_cnt": features_batch_cnt, "indices_batch_cnt": indices_batch_cnt}
-    framework = common_framework(caller, features=features, indices=indices, **counts)
-    if features_batch_cnt is None and indices_batch_cnt is None:
-        check_array(caller, "indices", framework, indices, ("B", "P", "S"), INTEGER_TYPES)
-        return weighted_gather(caller, features, indices.flatten(1)[..., None]).unflatten(2, indices.shape[1:])
-    check_counts(caller, framework, **counts)
-    check_array(caller, "features", framework, features, ("N", "C"), FLOAT_TYPES)
-    check_array(caller, "indices", framework, indices, ("P", "S"), INTEGER_TYPES)
-    (rows,) = _rows(indices, features, *counts.values())
-    return gather(features, rows.flatten()).unflatten(0, indices.shape).mT.contiguous()
+    check_array(caller, "indices", common_framework(caller, indices=indices), indices, ("B", "P", "S"), INTEGER_TYPES)
+    return weighted_gather(caller, features, indices.flatten(1)[..., None]).unflatten(2, indices.shape[1:])
 
 
 def _resampled(indices: Tensor) -> tuple[Tensor, Tensor]:

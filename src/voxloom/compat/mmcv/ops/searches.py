@@ -4,13 +4,12 @@ import torch
 from torch import Tensor
 
 from voxloom.compat._pointnet2 import first_in_balls
-from voxloom.compat.mmcv.ops._stacks import check_counts, stacked_spans
-from voxloom.frameworks import Op, Spec, common_framework
+from voxloom.compat._stacks import stack_spans
+from voxloom.frameworks import common_framework
 from voxloom.frameworks.base import compute_dtype
 from voxloom.frameworks.checks import as_integer, check_matrix
 from voxloom.neighbors.arguments import as_length
 from voxloom.neighbors.items import item_clouds, nearest_in_items
-from voxloom.runtime.dispatch import Buffer
 
 
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
@@ -36,17 +35,6 @@ def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool 
         clouds = {name: cloud.mT for name, cloud in clouds.items()}
     points, queries = item_clouds("knn", **clouds)
     return nearest_in_items(points, queries, as_integer("knn", "k", k, 1), root=False)[1].mT.contiguous()
-
-
-def _span_shapes(points: Spec, counts: Spec, queries: Spec, query_counts: Spec) -> tuple[Spec]:
-    return (Spec((queries.shape[0], 2), "int64"),)
-
-
-def _spans_forward(points: Buffer, counts: Buffer, queries: Buffer, query_counts: Buffer) -> tuple[Buffer]:
-    return (stacked_spans("ball_query", points, counts, queries, query_counts),)
-
-
-_spans = Op("mmcv_stacked_spans", _spans_forward, _span_shapes, strided=(0, 2))
 
 
 def ball_query(
@@ -76,11 +64,9 @@ def ball_query(
     if xyz_batch_cnt is None and center_xyz_batch_cnt is None:
         points, queries = item_clouds(caller, xyz=xyz, center_xyz=center_xyz)
         return first_in_balls(queries, points, None, count=count, min_radius=radii[0], max_radius=radii[1])[0]
-    counts = {"xyz_batch_cnt": xyz_batch_cnt, "center_xyz_batch_cnt": center_xyz_batch_cnt}
-    framework = common_framework(caller, xyz=xyz, center_xyz=center_xyz, **counts)
-    check_counts(caller, framework, **counts)
+    framework = common_framework(caller, xyz=xyz, center_xyz=center_xyz)
     check_matrix(caller, framework, "xyz", xyz, 3)
     check_matrix(caller, framework, "center_xyz", center_xyz, 3)
     clouds = [framework.astype(cloud, compute_dtype(framework.dtype(xyz))) for cloud in (center_xyz, xyz)]
-    (spans,) = _spans(xyz, xyz_batch_cnt, center_xyz, center_xyz_batch_cnt)
+    spans = stack_spans(caller, xyz, center_xyz, xyz_batch_cnt=xyz_batch_cnt, center_xyz_batch_cnt=center_xyz_batch_cnt)
     return first_in_balls(*clouds, spans, count=count, min_radius=0.0, max_radius=radii[1])[0]
