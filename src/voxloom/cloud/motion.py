@@ -85,7 +85,7 @@ def _moved_splats(attributes: Mapping[str, Array], linear: np.ndarray) -> dict[s
     views = np.random.default_rng(0).normal(size=(64, 3))
     views /= np.linalg.norm(views, axis=1, keepdims=True)
     for degree in range(1, degrees[count] + 1):
-        turn = np.linalg.lstsq(_harmonics(views @ linear.T / scale, degree), _harmonics(views, degree))[0]
+        turn = np.linalg.lstsq(_harmonics(views @ linear.T / scale, degree), _harmonics(views, degree), rcond=None)[0]
         for first in range(degree**2 - 1, count, count // 3):
             moved |= _mixed(attributes, [f"f_rest_{first + at}" for at in range(2 * degree + 1)], turn)
     return moved
