@@ -71,6 +71,7 @@ def test_float32_of_any_size_comes_back(tmp_path, suffix, encoding):
 
 @every_kind
 @pytest.mark.parametrize("count", [0, 1])
+@pytest.mark.filterwarnings("ignore:.*float64 would round")  # uint64 in text
 def test_no_point_and_one_point(tmp_path, suffix, encoding, count):
     written(path := tmp_path / f"cloud{suffix}", random_cloud(0, count), encoding=encoding)
     assert vl.read(path).points.shape == (count, 3)
@@ -78,6 +79,7 @@ def test_no_point_and_one_point(tmp_path, suffix, encoding, count):
 
 @every_kind
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.filterwarnings("ignore:.*float64 would round")  # uint64 in text
 def test_everything_comes_back_or_is_named_in_a_warning(tmp_path, suffix, encoding, seed):
     cloud, path = random_cloud(seed, [3, 17, 250, 700][seed]), tmp_path / f"cloud{suffix}"
     said = written(path, cloud, encoding=encoding)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import voxloom as vl
-from tests.io.helpers import lists, saved, written
+from tests.io.helpers import assert_reads_alike_in_chunks, lists, saved, written
 from voxloom.cloud import units
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -337,3 +337,71 @@ def test_unnamed_tables_that_are_no_rows_of_x_y_z_are_refused(tmp_path):
             save(tmp_path / name, table)
             with pytest.raises(ValueError, match=message):
                 vl.read(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["serial", "gps_time"])
+@pytest.mark.parametrize("other", ["", "n/a", "0.5", str(2**63)])
+@pytest.mark.parametrize("between", [0, 9000])
+@pytest.mark.parametrize("order", [1, -1], ids=["long first", "long last"])
+def test_long_integers_are_never_rounded(tmp_path, name, other, between, order):
+    cells = ["3", *["-1700000000123456789", *["7"] * between, other][::order], "4"]
+    path = saved(tmp_path, "a.csv", f"x,y,z,{name}\n" + "".join(f"1,2,3,{cell}\n" for cell in cells))
+    with pytest.warns(UserWarning, match="would round.*read as text"):
+        assert lists(assert_reads_alike_in_chunks(path, [5000])) == {name: cells}
+
+
+def test_gaps_leave_codes_as_text_and_large_floats_as_numbers(tmp_path):
+    rows = ["1,2,3,,\n", *[f"1,2,3,12,{2**53 - 1}\n"] * 9000, "1,2,3,007,-3.4e38\n"]
+    cloud = vl.read(saved(tmp_path, "a.csv", "x,y,z,code,depth\n" + "".join(rows)))
+    assert cloud.attributes["code"].tolist() == ["", *["12"] * 9000, "007"]
+    np.testing.assert_array_equal(cloud.attributes["depth"], [np.nan, *[2**53 - 1] * 9000, -3.4e38])
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".xyz"])
+def test_text_that_looks_like_numbers_comes_back_as_text(tmp_path, suffix):
+    texts = {"note": ["a, b", "c"], "code": ["1.50", "007"], "label": ["12", "7"], "c": ["1,234", "1e3"]}
+    texts |= {"gaps": ["", "n/a"], "blank": ["", ""], "signs": ["-1", "+2"]}
+    attributes = {name: np.array(values) for name, values in texts.items()} | {"depth": np.array([1.5, 2])}
+    vl.write(tmp_path / f"a{suffix}", vl.PointCloud(np.eye(3)[:2], attributes=attributes))
+    assert lists(vl.read(tmp_path / f"a{suffix}")) == {**texts, "depth": [1.5, 2]}
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ('x,y,z,code\n1.5,2,3,"1"\n1.5,2,3,"1.50"\n', ["1", "1.50"]),
+        ('x,y,z,code\n1.5,2,3,"1"\n1.5,2,3,"2"\n', [1, 2]),  # as GDAL before 3.8 writes integers
+        ('"x","y","z","code"\n1.5,2,3,"1"\n', ["1"]),
+        ('"x","y","z","code"\n1.5,2,3,1.50\n', [1.5]),
+        ('"x","y","z","code"\n"1.5","2","3","1.50"\n', [1.5]),
+        ('x,y,z,code\n1.5,2,3,"1,234.5"\n', [1234.5]),
+        ('x,y,z,"code"\n1.5,2,3,1.50\n', [1.5]),
+    ],
+)
+def test_quotation_marks_mean_text_only_beside_bare_numbers(tmp_path, text, values):
+    assert lists(vl.read(saved(tmp_path, "a.csv", text))) == {"code": values}
+
+
+@pytest.mark.parametrize("shape", [(6, 5), (12, 12), (400, 9), (30, 200)])
+@pytest.mark.parametrize("level", [0, 250])
+def test_a_matrix_of_heights_is_no_table_of_points(tmp_path, shape, level):
+    rows, columns = np.indices(shape)
+    heights = level + 5 * np.sin(rows / 7 + columns / 5)
+    if shape[1] > 100:  # rough, and without data along one edge
+        heights = np.where(columns < 2, -9999, heights + np.random.default_rng(0).normal(0, 9, shape))
+    for save, name in ((np.savetxt, "a.txt"), (np.save, "a.npy")):
+        save(tmp_path / name, heights)
+        with pytest.raises(ValueError, match=r"grid of heights.*--columns"):
+            vl.read(tmp_path / name)
+        names = [*"xyz", *"_" * (shape[1] - 3)]
+        assert vl.read(tmp_path / name, columns=names).points.tolist() == heights[:, :3].tolist()
+
+
+@pytest.mark.parametrize(("site", "level"), [(0, 0), (0, 6e4), ((5e5, 4e6, 90), 0), ((1e3, 1e3, 100), 100)])
+@pytest.mark.parametrize("extra", [2, 40])
+def test_points_with_many_features_are_no_such_matrix(tmp_path, site, level, extra):
+    table = np.random.default_rng(0).random((500, 3 + extra)) + np.r_[np.zeros(3) + site, [level] * extra]
+    table[:300] = 0  # no returns
+    np.save(tmp_path / "a.npy", table)
+    with pytest.warns(UserWarning, match="column_4"):
+        assert vl.read(tmp_path / "a.npy").points.tolist() == table[:, :3].tolist()

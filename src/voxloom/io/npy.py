@@ -37,7 +37,7 @@ def tables(source: Source) -> list[Table]:
             "with any attributes as further columns."
         )
     count = len(array)
-    names = source.columns or own or guess_names(list(array[:: count // 2048 + 1].T), source)
+    names = source.columns or own or guess_names(list(array[:: count // 2048 + 1].T), count, source)
 
     def blocks(rows: int | None) -> Iterator[Columns]:
         for start in range(0, count or 1, step := rows or count or 1):

@@ -75,8 +75,17 @@ def _customary(parts: Sequence[np.ndarray]) -> list[str] | None:
     return found[0] if len(found) == 1 else None
 
 
-def guess_names(parts: Sequence[np.ndarray], source: Source) -> list[str]:
-    """Name columns from a sample of their rows. Those whose meaning is open are called `column_N`."""
+def _is_matrix(parts: Sequence[np.ndarray], count: int) -> bool:
+    """Whether a table is about as wide as it is long, or changes as little from column to column as heights do."""
+    if min(len(parts), count) < 5:
+        return False
+    values = np.nan_to_num(np.array([part[:: len(part) // 256 + 1] for part in parts], np.float64), posinf=0, neginf=0)
+    smooth = abs(np.diff(values, axis=0)).mean(1).max() < abs(values).mean() / 3
+    return bool(smooth or (len(parts) > 16 and count <= 4 * len(parts)))
+
+
+def guess_names(parts: Sequence[np.ndarray], count: int, source: Source) -> list[str]:
+    """Name columns from a sample of their `count` rows. Those whose meaning is open are called `column_N`."""
     if len(parts) < 3:
         raise ValueError(f"it has {len(parts)} column(s), and a point needs three: x, y and z.")
     if 3 <= len(parts[0]) <= 7 and len(parts) > 32:
@@ -88,6 +97,11 @@ def guess_names(parts: Sequence[np.ndarray], source: Source) -> list[str]:
     plain = [*AXES, *(f"column_{number}" for number in range(4, len(parts) + 1))]
     with np.errstate(all="ignore"):
         names = (_customary(parts) if numbers == len(parts) else None) or plain
+        if names is plain and numbers == len(parts) and _is_matrix(parts, count):
+            raise ValueError(
+                f"its {len(parts):,} columns have no names, and look like a grid of heights, not like points. Save an "
+                "x, y and z for each cell; or if the rows are points, name the columns with `columns` (--columns)."
+            )
         if numbers == 3 or (numbers > 3 and (names[3] not in (COLORS[0], NORMALS[0]) or names[-1] == "intensity")):
             leading = np.array(parts[: min(numbers, 5)], np.float64)
             leading = leading[:, np.isfinite(leading).all(0)]

@@ -1,16 +1,19 @@
-"""Gives columns of cells their types: int64 while the cells allow, else float64, else text."""
+"""Gives columns of cells their types: int64 while the cells allow, else float64, else text.
+
+Numbers are text too where reading them would lose something: the last digits of a long one, or a code's spelling.
+"""
 
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from voxloom.io.fields import COLORS
+from voxloom.io.fields import COLORS, NORMALS
 from voxloom.io.numerals import as_array
 from voxloom.io.request import Source
 from voxloom.io.text.dialect import MISSING, Dialect, restored
 from voxloom.io.text.layout import CUSTOMARY, Layout
-from voxloom.io.text.rows import Block
+from voxloom.io.text.rows import LONG, Block
 from voxloom.io.unnamed import NAME_THEM
 from voxloom.runtime.buffers import TEXT
 
@@ -43,11 +46,14 @@ class Types:
 
     def __init__(self, layout: Layout, source: Source) -> None:
         self._layout, self._source = layout, source
-        self._kinds = ["double" if at in layout.axes else "int64" for at in range(layout.width)]
+        self._kinds = [
+            "double" if at in layout.axes else "string" if at in layout.texts else "int64" for at in range(layout.width)
+        ]
         # Whole numbers under any other name may be codes such as 007, so the parser leaves them as strings.
         names = layout.names or ["x"] * layout.width
-        self._measures = [len(name) == 1 or name in (*CUSTOMARY, *COLORS) for name in names]
-        self.expected = [k if m or k == "double" else "string" for k, m in zip(self._kinds, self._measures)]
+        measures = [len(name) == 1 or name in (*CUSTOMARY, *COLORS, *NORMALS) for name in names]
+        self.expected = [k if m or k == "double" else "string" for k, m in zip(self._kinds, measures)]
+        self._long: dict[int, int] = {}  # by column, the first line with a whole number too long for a float
         self.filled = set(layout.axes)  # the columns that are not wholly empty
 
     def convert(self, block: Block) -> list[np.ndarray]:
@@ -60,17 +66,41 @@ class Types:
             if isinstance(values, int):
                 self._allow_text(at, cells[values].as_py().strip(), block.lines[values], block.dialect)
                 values = cells
-            elif kind == "int64":  # it takes an integer too long for int64 to make floats of whole numbers
-                padded = values.type == kind and not self._measures[at] and _matches(cells, r"0[\dx].*").any()
-                values = cells if padded or (values.type != kind and _matches(cells, r"-?\d+").all()) else values
+        if at not in self._layout.axes and values.type != "string":
+            values = cells if self._rounds(at, cells, values, block) or self._are_codes(at, cells, values) else values
         self._kinds[at] = str(values.type)
-        if values.type != "int64":
+        if self.expected[at] != "string" or values.type == "string":
             self.expected[at] = self._kinds[at]
         if at not in self.filled and not (cells.type == "string" and _matches(cells, "").all()):
             self.filled.add(at)
         if values.type != "string":
             return as_array(values)
         return np.array([restored(cell.strip()) for cell in cells.to_pylist()], TEXT)
+
+    def _rounds(self, at: int, cells: Any, values: Any, block: Block) -> bool:
+        """Whether the column needs floats, and has a whole number that they would round, here or in a block before."""
+        if at not in self._long and (long := abs(as_array(values)) >= LONG).any():
+            if values.type == "double":
+                long &= _matches(cells, rf"[+\-−]?[\d{block.dialect.thousands}]+")
+            if long.any():
+                self._long[at] = block.lines[long.argmax()]
+        if rounds := at in self._long and values.type == "double":
+            self._source.note(
+                f"column {at + 1} has gaps or other cells that int64 cannot hold, and float64 would round the number "
+                f"in line {self._long[at]:,}, so that column is read as text."
+            )
+        return rounds
+
+    def _are_codes(self, at: int, cells: Any, values: Any) -> bool:
+        """Whether numbers have leading zeros, or are quoted fractions. Any other fraction shows a measure."""
+        if self.expected[at] != "string":
+            return False
+        fractions = values.type == "double" and not _matches(cells, rf"[+-]?\d+|nan|{MISSING}").all()
+        if _matches(cells, r"0\d+|0x.*").any() or (fractions and at in self._layout.quoted):
+            return True
+        if fractions:
+            self.expected[at] = "double"
+        return False
 
     def _allow_text(self, at: int, cell: str, line: int, dialect: Dialect) -> None:
         where = f"line {line:,} has {cell[:40]!r} in column {at + 1}"

@@ -47,6 +47,11 @@ class Dialect:
     def cells(self, line: str) -> list[str]:
         return trimmed(next(self.rows([line])))
 
+    def quoted(self, text: str) -> set[int]:
+        """Return which cells in the first row of some text stand in quotation marks."""
+        row = re.sub(r'"[^"]*"', "\a", text).partition("\n")[0]
+        return {at for at, cell in enumerate(self.cells(row)) if cell.startswith("\a")}
+
     @cached_property
     def thousands(self) -> str:
         return ("." if self.decimal == "," else ",") + "'’\u00a0\u202f\u2009 "

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from voxloom.cloud.names import simplified
@@ -24,6 +24,8 @@ class Layout(NamedTuple):
     least: int  # the cells that a row must have; remarks at its end may be absent
     axes: list[int]  # the columns of x, y and z
     units: Sequence[str] = ("", "", "")  # theirs, as far as the header gives them
+    quoted: Collection[int] = ()  # the columns in needless quotation marks beside bare coordinates
+    texts: Collection[int] = ()  # and those with a quoted name too. Others may be integers, which GDAL quotes
 
 
 def is_count(cells: list[str]) -> bool:
@@ -154,4 +156,8 @@ def find(lines: list[str], dialect: Dialect, source: Source) -> Layout:
         return Layout(start, None, names, len(names), least, axes)
     own, below = dict(enumerate(header)), dict(enumerate(rows[at + 1] if start > at + 1 else ()))
     units = [stated_unit(own.get(axis, names[axis]), lines[at], below.get(axis, "")) for axis in axes]
-    return Layout(start, header, names, len(names), least, axes, units)
+    if not (marked := dialect.quoted("".join(lines[first:]))).isdisjoint(axes):
+        marked = set()
+    quoted = [column for column in marked if dialect.delimiter not in "".join(rows[first][column : column + 1])]
+    texts = [column for column in marked if f'"{own.get(column)}"' in lines[at]]
+    return Layout(start, header, names, len(names), least, axes, units, quoted, texts)

@@ -87,6 +87,7 @@ def tables(source: Source) -> list[Table]:
         raise ValueError(f"it has {shape.width:,} columns, and the limit is {MAX_VALUES:,}. Put one point on a line.")
     types, crs = Types(shape, source), units.coordinate_system(shape.units)
     metadata: dict[str, Any] = {"degrees": True} if units.are_degrees(shape.units) else {}
+    count = round(source.path.stat().st_size * len(head) / (sum(map(len, head)) or 1)) - shape.start
 
     def converted() -> Iterator[list[np.ndarray]]:
         with opened() as file:
@@ -111,11 +112,10 @@ def tables(source: Source) -> list[Table]:
         names = [shape.names[at] for at in kept] if shape.names else _FIXED.get((source.suffix, len(kept)))
         if names is None:
             sample = [*first, *([part[:0] for part in parts] for parts in held[-1:])]  # in the final types
-            names = guess_names([np.concatenate([parts[at] for parts in sample]) for at in kept], source)
+            names = guess_names([np.concatenate([parts[at] for parts in sample]) for at in kept], count, source)
             metadata["guessed"] = tuple(names)
         for parts in chain(first, found):
             yield named(zip(names, (parts[at] for at in kept)))
         _check_last_row(parts)
 
-    count = round(source.path.stat().st_size * len(head) / (sum(map(len, head)) or 1)) - shape.start
     return [Table(count, blocks, crs, metadata, color_scale=1 if source.suffix == ".xyzrgb" else 255)]

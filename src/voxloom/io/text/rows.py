@@ -14,12 +14,17 @@ from voxloom.io.text.layout import Layout, is_count
 
 _BLOCK = numerals.BLOCK // 2  # characters
 _LONGEST_QUOTATION = 1000  # lines
+LONG = 2**53  # from here on, float64 rounds whole numbers
 
 
 class Block(NamedTuple):
     columns: list[Any]  # Arrow strings, or numbers already
     lines: Sequence[int]  # the number of each row's line
     dialect: Dialect
+
+
+def _may_be_rounded(column: Any) -> bool:
+    return column.type == "double" and bool((abs(numerals.as_array(column)) >= LONG).any())
 
 
 def _regular(text: str, layout: Layout, dialect: Dialect, expected: list[str]) -> list[Any] | None:
@@ -30,7 +35,8 @@ def _regular(text: str, layout: Layout, dialect: Dialect, expected: list[str]) -
         return None
     spare = [] if mark == " " or quoted else ["string"] * (text.count(mark, 0, text.find("\n")) + 1 - layout.width)
     for types in (expected, ["double" if at in layout.axes else "string" for at in range(layout.width)]):
-        if columns := numerals.parse(data, types + spare, mark, dialect.decimal or "."):
+        columns = numerals.parse(data, types + spare, mark, dialect.decimal or ".")
+        if columns and not any(_may_be_rounded(cells) for at, cells in enumerate(columns) if at not in layout.axes):
             wider = any(any(column.unique().to_pylist()) for column in columns[layout.width :])
             return None if wider or (quoted and len(columns[0]) != text.count("\n")) else columns[: layout.width]
     return None

@@ -85,7 +85,9 @@ def write(target: Target, clouds: Clouds) -> None:
         scale = 255 if clouds.head.metadata.get("color_scale", 1 if target.exact else 255) == 255 else 1
         fields = _positions(clouds) | vector_fields(clouds, "normals", NORMALS) | color_fields(target, clouds, scale)
         fields |= _attributes(target, clouds, attributes_of(clouds), fields, delimiter)
-        header = delimiter.join(map(disarmed, fields)) + "\n"
+        # A quoted name tells `read` that the quoted numbers below it are text.
+        marks = ('"' * (field(clouds.head).dtype == object) for field in fields.values())
+        header = delimiter.join(mark + disarmed(name) + mark for name, mark in zip(fields, marks)) + "\n"
         if delimiter == " ":  # readers of these files expect no header, but skip a comment
             header = "" if tuple(fields) == AXES else f"# {header}"
     with target.path.open("wb") as file:
