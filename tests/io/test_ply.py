@@ -118,3 +118,19 @@ def test_written_bytes_follow_the_format(tmp_path):
     assert (tmp_path / "a.ply").read_bytes() == f"{header}end_header\n".encode() + struct.pack(
         "<3f3Bh", 1, 2, 3, 255, 0, 51, -2
     )
+
+
+@every_encoding
+def test_header_remarks_are_kept_or_named(tmp_path, encoding):
+    clouds = [
+        vl.read(saved(tmp_path, "a.ply", ply(encoding, f"comment {remark}\n{VERTEX}", VERTICES)))
+        for remark in ("Licence: CC BY, Zürich", "TextureFile wall.png")
+    ]
+    assert "comments" not in written(tmp_path / "b.ply", [clouds[0].select([1]), clouds[1]])
+    assert (tmp_path / "b.ply").read_bytes().split(b"\nelement")[0].decode().splitlines()[2:] == [
+        "comment end_header is below",
+        "obj_info none",
+        "comment Licence: CC BY, Zürich",
+        "comment TextureFile wall.png",
+    ]
+    assert "no place for the comments" in written(tmp_path / "b.pcd", clouds[0])

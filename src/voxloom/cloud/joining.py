@@ -52,6 +52,8 @@ def joined_metadata(first: Mapping[str, Any], rows: int, second: Mapping[str, An
         joined["rescaled"] = True
     if _clocks_differ(first.get("las"), second.get("las")):
         lost.add("the fact that some of its GPS times are seconds of the week, and others standard time")
+    if "comments" in first:
+        joined["comments"] += tuple(line for line in second.get("comments", ()) if line not in first["comments"])
     if "no_data" in joined:
         joined["no_data"] = {**second.get("no_data", {}), **first.get("no_data", {})}
     return joined | {"lost": lost} if lost else joined

@@ -14,7 +14,7 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    ".ply": Format("ply", ("binary", "text"), ("mesh",)),
+    ".ply": Format("ply", ("binary", "text"), ("mesh", "comments")),
     ".pcd": Format("pcd", ("binary", "text", "compressed"), ("grid", "viewpoint")),
     ".las": Format("las", ("binary",), ("crs", "las", "no_data")),
     ".laz": Format("las", ("compressed",), ("crs", "las", "no_data")),

@@ -20,6 +20,7 @@ _EXTRAS = {
     "grid": "the width and height of the organised cloud",
     "viewpoint": "the viewpoint",
     "mesh": "the faces of the mesh",
+    "comments": "the comments of the PLY header",
     "stations": "the names and poses of the stations",
 }
 

@@ -43,15 +43,14 @@ class Mesh:
     vertices: int
     encoding: str
     elements: list[tuple[Element, bytes]]
-    textures: list[str]
 
 
 def read_header(file: BinaryIO) -> tuple[str, list[Element], list[str]]:
-    """Return the file's encoding, its elements, and its comments that name textures."""
+    """Return the file's encoding, its elements, and the lines that are comments."""
     lines = records.header_lines(file)
     if next(lines)[0].lower() != "ply":
         raise ValueError("it does not begin with 'ply', so it is not a PLY file.")
-    encoding, order, elements, textures = "", None, list[Element](), list[str]()
+    encoding, order, elements, comments = "", None, list[Element](), list[str]()
     for words in lines:
         keyword, *rest = (word.lower() for word in words)
         match keyword, rest:
@@ -59,8 +58,8 @@ def read_header(file: BinaryIO) -> tuple[str, list[Element], list[str]]:
                 break
             case "format", [name, *_] if name in _ORDERS:
                 encoding, order = name, _ORDERS[name]
-            case "comment", ["texturefile", *_]:
-                textures.append(" ".join(words))
+            case "comment" | "obj_info", [_, *_]:
+                comments.append(" ".join([keyword, *words[1:]]))
             case "element", [name, count]:
                 elements.append(Element(name, records.parse_count(count, f"the size of {name[:40]!r}"), []))
             case "property", ["list", length, kind, _, *_] if (
@@ -73,7 +72,7 @@ def read_header(file: BinaryIO) -> tuple[str, list[Element], list[str]]:
                 elements[-1].properties.append(Property(" ".join(words[2:]), dtype, None))
             case "format" | "element" | "property", _:
                 raise ValueError(f"its header has the line {' '.join(words)[:80]!r}, which is not valid there.")
-    return encoding, [element for element in elements if element.properties], textures
+    return encoding, [element for element in elements if element.properties], comments
 
 
 def row_type(element: Element, lengths: list[int]) -> np.dtype:

@@ -1,4 +1,4 @@
-"""Reads the vertices of a PLY file, and keeps its other elements for `write`."""
+"""Reads the vertices of a PLY file, and keeps its other elements and its comments for `write`."""
 
 import io
 import mmap
@@ -71,7 +71,7 @@ def _text_vertices(file: BinaryIO, vertex: Element, source: Source, last: bool) 
 
 def tables(source: Source) -> list[Table]:
     with source.path.open("rb") as file:
-        encoding, elements, textures = read_header(file)
+        encoding, elements, comments = read_header(file)
         vertex = next((element for element in elements if element.name == "vertex"), None)
         if vertex is None:
             raise ValueError("its header has no 'vertex' element, so it holds no points.")
@@ -98,8 +98,10 @@ def tables(source: Source) -> list[Table]:
             records.check_end(file)
     names = [name for item in kept.properties for name in ([item.name] if item.length is None else ["_", item.name])]
     metadata: dict[str, Any] = {"lost": lost} if lost else {}
+    if comments:
+        metadata["comments"] = tuple(comments)
     if others:
-        metadata["mesh"] = Mesh(vertex.rows, encoding, others, textures)
+        metadata["mesh"] = Mesh(vertex.rows, encoding, others)
 
     def blocks(rows: int | None) -> Iterator[Columns]:
         return (named(zip(names, block)) for block in parts(rows))

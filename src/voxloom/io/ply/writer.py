@@ -65,11 +65,11 @@ def write(target: Target, clouds: Clouds) -> None:
     fields = geometry_fields(clouds) | color_fields(target, clouds, scale)
     fields |= attribute_fields(target, clouds, attributes_of(clouds), fields, types=list(NAMES))
     encoding = "ascii" if target.encoding == "text" else "binary_little_endian"
-    mesh = head.metadata.get("mesh", Mesh(clouds.count, encoding, [], []))
+    mesh = head.metadata.get("mesh", Mesh(clouds.count, encoding, []))
     header = [
         "ply",
         f"format {encoding} 1.0",
-        *mesh.textures,
+        *head.metadata.get("comments", ()),
         f"element vertex {clouds.count}",
         *(f"property {NAMES[field(head).dtype.name]} {name}" for name, field in fields.items()),
         *(line for element, _ in mesh.elements for line in _declaration(element)),
