@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import voxloom as vl
+from tests.io.helpers import lists
 from voxloom.processing import spill, voxels
 from voxloom.processing.thinning import thin
 from voxloom.runtime.buffers import TEXT
@@ -35,6 +36,7 @@ def survey(count=1200):
         "gps_time": np.arange(count, dtype=float),
         "withheld": np.r_[random.random(count - 1) < 0.1, 0].astype(np.uint8),
     }
+    attributes["classification_confidence"] = np.where(random.random(count) < 0.3, np.nan, random.random(count))
     no_data = {"intensity": -1, "classification": 255}
     colors, normals = random.random((2, count, 3), np.float32)
     return vl.PointCloud(points, colors=colors, normals=normals, attributes=attributes, metadata={"no_data": no_data})
@@ -76,6 +78,11 @@ def test_each_column_merges_as_what_it_is():
         for name, values in cloud.attributes.items():
             known = [value for value in values[rows].tolist() if value == value and value != cloud.no_data.get(name)]
             found, expected = result.attributes[name][at], values[nearest]
+            if name == "classification_confidence":
+                codes, kept = cloud.attributes["classification"][rows], result.attributes["classification"][at]
+                shares = values[rows][(codes == kept) & (codes != 255) & ~np.isnan(values[rows])]
+                assert found == pytest.approx(shares.mean() if len(shares) else np.nan, nan_ok=True)
+                continue
             if known and name == "reflectance":
                 assert found == pytest.approx(np.mean(known))
                 continue
@@ -125,6 +132,15 @@ def test_a_column_whose_name_is_a_guess_is_averaged_only_if_it_cannot_be_codes(c
     attributes = {"intensity": np.array(codes, float)}
     cloud = vl.PointCloud(np.zeros((3, 3)), attributes=attributes, metadata={"guessed": ("intensity",)})
     assert thinned(cloud, rows=1).attributes["intensity"].tolist() == [merged]
+
+
+@pytest.mark.parametrize("name", ["label", "scalar_Label", "original_classification"])
+@pytest.mark.parametrize("shares", [np.float32([0.125, 0.5, 1]), np.uint8([10, 50, 100])])
+def test_a_confidence_is_that_of_the_label_that_is_kept(name, shares):
+    points, confidence = np.array([[0.5] * 3, [0.1] * 3, [0.9] * 3]), f"{name}_confidence"[:31]
+    cloud = vl.PointCloud(points, attributes={confidence: shares, name: np.array([2, 6, 6])})
+    assert lists(thinned(cloud, rows=1)) == {confidence: [shares[1:].mean()], name: [6]}
+    assert lists(thinned(cloud, keep_original=True)) == {confidence: [shares[0]], name: [2]}
 
 
 def test_normals_agree_in_sign_and_unknown_ones_are_left_out():

@@ -102,8 +102,9 @@ def _labelled(
     scans: list[Path], labels: list[Path] | None, attribute: str | None, **reading: Any
 ) -> Iterator["PointCloud"]:
     """Read the scans one at a time, with their labels in `label`."""
+    from voxloom.cloud.names import find_confidence
     from voxloom.cloud.units import axis_scale
-    from voxloom.segmentation.labels import is_predicted, label_attribute, labels_of, read_labels
+    from voxloom.segmentation.labels import label_attribute, labels_of, read_labels
 
     for number, path in enumerate(scans):
         cloud = load(path, **reading)
@@ -112,7 +113,7 @@ def _labelled(
         codes = read_labels(labels[number], len(cloud)) if labels else labels_of(f"{path}: it", cloud, name)
         if not codes.any():
             raise ValueError(f"{path}: every label is 0, which means unlabelled. Label some points, or leave it out.")
-        if name and not attribute and is_predicted(cloud, name):
+        if name and not attribute and find_confidence(cloud.attributes, name):
             warnings.warn(f"{path}: learning from {name!r}, which `voxloom segment` wrote.", stacklevel=1)
         # Labels that were kept in, say, the intensity must not be an input as well.
         others = {key: values for key, values in cloud.attributes.items() if key != name}

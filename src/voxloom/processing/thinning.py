@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from voxloom.cloud import PointCloud, units
-from voxloom.cloud.names import meaning
+from voxloom.cloud.names import find_confidence, meaning
 from voxloom.processing.chunks import peek, usable
 from voxloom.processing.progress import Report, unreported
 from voxloom.processing.tables import Table, length, take
@@ -59,6 +59,9 @@ def _rules(cloud: PointCloud) -> Rules:
                 continue
         if meaning(name) not in _PULSE and values.ndim == 1 and values.dtype.kind in "biufSUT":
             rules.categories.append(_column(name))
+            if confidence := find_confidence(cloud.attributes, name):
+                rules.confidences[_column(name)] = _column(confidence)
+    rules.categories = [name for name in rules.categories if name not in rules.confidences.values()]
     return rules
 
 

@@ -32,18 +32,23 @@ class Rules:
     Attributes:
         measures: Columns whose known values are averaged.
         categories: Columns that get their commonest known value instead, unless one of floats shows a fraction.
+        confidences: By category, a column that is averaged over the rows with the value that won.
         no_data: By column, the value that is unknown, as NaN is.
         keep_original: Give the nearest point's row unchanged, in order of the column "row".
     """
 
     measures: list[str] = field(default_factory=list)
     categories: list[str] = field(default_factory=list)
+    confidences: dict[str, str] = field(default_factory=dict)
     no_data: Mapping[str, Any] = field(default_factory=dict)
     keep_original: bool = False
 
     def missing(self, name: str, values: np.ndarray) -> np.ndarray:
         unknown = values != values
         return unknown | (values == self.no_data[name]) if name in self.no_data else unknown
+
+    def with_nan(self, name: str, values: np.ndarray) -> np.ndarray:
+        return np.where(self.missing(name, values), np.nan, values) if name in self.no_data else values
 
 
 def merge_by_voxel(
@@ -123,14 +128,12 @@ class _Voxels:
         for name, column in take(table, rows).items():
             self._nearest[name][places] = column  # the last one stays
         for name, sums in self._sums.items():
-            values = table[name]
-            if name in self._rules.no_data:
-                values = np.where(self._rules.missing(name, values), np.nan, values)
-            _add_values(groups, _as_floats(values), sums, self._gaps[name])
+            _add_values(groups, _as_floats(self._rules.with_nan(name, table[name])), sums, self._gaps[name])
         if self._normals is not None:
             _add_normals(groups, _as_floats(table["normals"]), self._normals)
         for name in self._rules.categories:
-            self._votes[name].add(groups, table[name])
+            beside = self._rules.confidences.get(name)
+            self._votes[name].add(groups, table[name], self._rules.with_nan(beside, table[beside]) if beside else None)
 
     def merged(self, count: int) -> Table:
         table, state, rules = take(self._nearest, slice(count)), self._state[:count], self._rules
@@ -139,18 +142,25 @@ class _Voxels:
         counts = state[:, _COUNT, None]
         table["points"][:] = state[:, _FIRST : _FIRST + 3] + state[:, _OFFSETS : _OFFSETS + 3] / counts
         for name, sums in self._sums.items():
-            column, known = table[name].reshape(count, -1), counts - self._gaps[name][:count]
-            means = sums[:count] / np.maximum(known, 1)
-            means = means if column.dtype.kind == "f" else np.rint(means)
-            np.copyto(column, means, "unsafe", where=(known > 0) & ~rules.missing(name, means))
+            column = table[name].reshape(count, -1)
+            with np.errstate(invalid="ignore"):
+                means = _rounded_for(column.dtype, sums[:count] / (counts - self._gaps[name][:count]))
+            np.copyto(column, means, "unsafe", where=~rules.missing(name, means))
         for name in rules.categories:
-            self._votes.pop(name).elect(table[name], counts[:, 0], partial(rules.missing, name))
+            confidence = self._votes.pop(name).elect(table[name], counts[:, 0], partial(rules.missing, name))
+            if beside := rules.confidences.get(name):
+                blank = rules.no_data.get(beside, np.nan if table[beside].dtype.kind == "f" else 0)
+                table[beside][:] = np.where(np.isnan(confidence), blank, _rounded_for(table[beside].dtype, confidence))
         if self._normals is not None:
             sums = self._normals[:count]
             lengths = np.linalg.norm(sums, axis=1, keepdims=True)
             signs = np.where(np.einsum("ij,ij->i", sums, table["normals"]) < 0, -1, 1)[:, None]
             np.divide(signs * sums, lengths, out=table["normals"], where=lengths > 0)
         return table
+
+
+def _rounded_for(dtype: np.dtype, means: np.ndarray) -> np.ndarray:
+    return means if dtype.kind == "f" else np.rint(means)
 
 
 def _as_floats(values: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from voxloom.cloud import PointCloud, on_host
-from voxloom.cloud.names import find_attribute, meaning
+from voxloom.cloud.names import confidence_of, find_attribute, find_confidence, meaning
 from voxloom.io import npy, read_chunks
 from voxloom.processing.chunks import peek
 
@@ -49,21 +49,11 @@ def label_attribute(cloud: PointCloud) -> str | None:
     return next((spellings[name] for name in _NAMES if name in spellings), None)
 
 
-def confidence_of(name: str) -> str:
-    """Return the name of the attribute that goes with predicted labels, and shows them to be that."""
-    return f"{name}_confidence"
-
-
-def is_predicted(cloud: PointCloud, name: str) -> bool:
-    spellings = {confidence_of(name), confidence_of(name)[:31]} - {name}  # LAS cuts names short
-    return not set(map(meaning, spellings)).isdisjoint(map(meaning, cloud.attributes))
-
-
 def truth_attribute(cloud: PointCloud) -> str | None:
     """As `label_attribute`, but pass over predictions, to the labels that they have displaced if there are any."""
     displaced = [name for wanted in _NAMES for name in cloud.attributes if re.fullmatch(rf"original_{wanted}\d*", name)]
     names = [label_attribute(cloud), *displaced, find_attribute(cloud.attributes, "classification")]
-    return next((name for name in names if name is not None and not is_predicted(cloud, name)), None)
+    return next((name for name in names if name is not None and not find_confidence(cloud.attributes, name)), None)
 
 
 def labels_of(subject: str, cloud: PointCloud, attribute: str | None = None) -> np.ndarray:
