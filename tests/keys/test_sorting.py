@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 from voxloom.keys.cpu import sort_keys
 
@@ -21,3 +22,17 @@ def test_keys_that_are_in_order_stay():
     keys = np.arange(2000) // 3
     ordered, order = sort_keys(keys.copy(), 10)
     assert ordered.tolist() == keys.tolist() and order.tolist() == list(range(2000)) and order.dtype == np.int32
+
+
+@pytest.mark.parametrize("device", ["triton"], indirect=True)
+@pytest.mark.parametrize(("count", "dtype"), [(0, torch.int64), (577, torch.int32), (1100, torch.int64), (2**18, None)])
+def test_the_merge_sort_is_stable(device, interpreted, count, dtype):
+    from voxloom.keys.cuda.sorting import merge_sort
+
+    if dtype is None and interpreted:
+        pytest.skip("three merges take the interpreter minutes")
+    limits, random = np.iinfo("int32" if dtype is torch.int32 else "int64"), np.random.default_rng(0)
+    keys = random.choice([limits.min, limits.max, *random.integers(limits.min, limits.max, count // 3)], count)
+    ordered, rows = merge_sort(torch.tensor(keys, dtype=dtype, device=device))
+    assert rows.tolist() == keys.argsort(kind="stable").tolist()
+    assert ordered.tolist() == sorted(keys)

@@ -11,6 +11,7 @@ import torch
 import triton
 import triton.language as tl
 
+from voxloom.keys.cuda.sorting import merge_runs
 from voxloom.neighbors import tree
 from voxloom.runtime.launch import cdiv, cuda_kernel
 
@@ -58,7 +59,7 @@ def _sort_nodes(
         moves = torch.sort(keys, stable=True)[1]
         return moves if order is None else order.index_select(0, moves)
     merged = torch.empty_like(keys)
-    _merge_blocks(cdiv(count, 64), keys, rows, merged, count, blocks, BITS=_BLOCK_BITS, BLOCKS=MERGED_BLOCKS, TILE=64)
+    merge_runs(keys, rows, None, merged, _BLOCK_BITS, blocks, MERGED_BLOCKS)
     return merged
 
 
@@ -153,30 +154,6 @@ def _slab_keys(
         tl.store(rows + slot, tl.gather(row, (key & BLOCK - 1).to(tl.int32), 0), live)
         key = key >> BITS & 0xFFFFFFFF
     tl.store(keys + slot, first << 32 | key, live)
-
-
-@cuda_kernel
-def _merge_blocks(
-    keys: tl.tensor,
-    rows: tl.tensor,
-    merged: tl.tensor,
-    count: tl.int32,
-    blocks: tl.int32,
-    BITS: tl.constexpr,
-    BLOCKS: tl.constexpr,
-    TILE: tl.constexpr,
-) -> None:
-    # A slot's place in its node is the number of keys that go before its own, found by bisecting each sorted block.
-    slot, own = tl.program_id(0) * TILE + tl.arange(0, TILE), tl.program_id(0) * TILE >> BITS
-    live, block = slot < count, (own & -blocks) + tl.arange(0, BLOCKS)[:, None]
-    key = tl.load(keys + slot, live)[None, :] + (block < own).to(tl.int64)
-    size = tl.minimum(count - (block.to(tl.int64) << BITS), 1 << BITS).to(tl.int32)
-    size = tl.where((block < (own & -blocks) + blocks) & (block != own), size, 0)
-    before, sorted_keys = tl.zeros((BLOCKS, TILE), tl.int32), keys + (block.to(tl.int64) << BITS)
-    for bit in range(BITS, -1, -1):
-        trial = before + (1 << bit)
-        before = tl.where((trial <= size) & (tl.load(sorted_keys + trial - 1, trial <= size) < key), trial, before)
-    tl.store(merged + slot - (own % blocks << BITS) + tl.sum(before, 0), tl.load(rows + slot, live), live)
 
 
 @triton.jit

@@ -7,7 +7,7 @@ import torch
 import triton
 import triton.language as tl
 
-from voxloom.keys.cuda import bit_length
+from voxloom.keys.cuda.fields import bit_length
 from voxloom.runtime.launch import Launcher, cdiv, cuda_kernel, next_power_of_2
 
 SUM, MAX, MIN, LOWEST_ROW = (tl.constexpr(code) for code in range(4))

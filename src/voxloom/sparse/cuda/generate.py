@@ -12,7 +12,8 @@ import torch
 import triton
 import triton.language as tl
 
-from voxloom.keys.cuda import field_bits, pop_field, push_field
+from voxloom.keys.cuda.fields import field_bits, pop_field, push_field
+from voxloom.keys.cuda.sorting import MOST_MERGED, sort_keys
 from voxloom.runtime.launch import Launcher, cdiv, cuda_kernel, next_power_of_2
 from voxloom.sparse.census import most_generated
 from voxloom.sparse.cuda.index import (
@@ -56,7 +57,7 @@ def plan_generated(
     rows = check_capacity(count, capacity)
     check_table(math.prod(window.kernel), rows)
     keys = work[_KEYS.value : _KEYS.value + count]
-    order = (keys.int() if bits < 32 else keys).argsort()  # a radix sort takes a pass per byte
+    _, order = sort_keys(keys.int() if bits < 32 and count > MOST_MERGED else keys)  # half a radix sort's passes
     return _finish((index, coords, batch), work, order, rows, window, transposed)
 
 
@@ -65,7 +66,8 @@ def start_generating(
 ) -> tuple[torch.Tensor, ...]:
     """`plan_generated` without a wait. The result is right if `generated_count` finds no more than `capacity` in it."""
     work = _collect(sites, window, transposed, shape, capacity)
-    return _finish(sites, work, work[_KEYS.value : _KEYS.value + capacity].argsort(), capacity, window, transposed)
+    _, order = sort_keys(work[_KEYS.value : _KEYS.value + capacity])
+    return _finish(sites, work, order, capacity, window, transposed)
 
 
 def generated_count(status: list[int]) -> int | None:

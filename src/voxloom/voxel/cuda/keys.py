@@ -7,7 +7,7 @@ import torch
 import triton
 import triton.language as tl
 
-from voxloom.keys.cuda import field_bits, pack_rows
+from voxloom.keys.cuda.fields import field_bits, pack_rows
 from voxloom.keys.layout import key_layout
 from voxloom.primitives.cuda.reduce import owning_list
 from voxloom.runtime.launch import cdiv, cuda_kernel, next_power_of_2
