@@ -68,7 +68,7 @@ def conv(
 def conv_weight(x: Array, g: Array, taps: Taps, *, groups: int = 1) -> Array:
     """dW[t] = Σ x[j]ᵀ g[i] over the links of tap t: the gradient of `conv` in its weight."""
     plan = _layouts(taps, pairs=True, backward=framework_of(x).tracks(x, g))
-    return _weight_gradient(x, g, plan, {"groups": groups, "mirror": False})
+    return _weight_gradient(x, g, None, plan, {"groups": groups, "mirror": False})
 
 
 class _Layouts(NamedTuple):
@@ -106,8 +106,8 @@ def _input_gradient(g: Array, weight: Array, plan: _Layouts, options: dict[str, 
     return _conv(g, transposed, *plan[3:], *plan[:3], groups=groups, mirror=mirror)[0]
 
 
-def _weight_gradient(x: Array, g: Array, plan: _Layouts, options: dict[str, Any]) -> Array:
-    return _conv_weight(x, g, plan.table, plan.pairs, plan.schedule, *plan[3:], **options)[0]
+def _weight_gradient(x: Array, g: Array, weight: Array, plan: _Layouts, options: dict[str, Any]) -> Array:
+    return _conv_weight(x, g, plan.table, plan.pairs, weight, plan.schedule, *plan[3:], **options)[0]
 
 
 def _conv_shapes(
@@ -149,7 +149,7 @@ def _fused_conv_shapes(
 def _conv_vjp(call: Call, g: Array, needed: Sequence[bool]) -> tuple[Array, Array]:
     (x, weight), plan = call.inputs[:2], _Layouts(*call.inputs[2:])
     dx = _input_gradient(g, weight, plan, call.options) if needed[0] else None
-    return dx, _weight_gradient(x, g, plan, call.options) if needed[1] else None
+    return dx, _weight_gradient(x, g, framework_of(g).stop_gradient(weight), plan, call.options) if needed[1] else None
 
 
 def _conv_weight_shapes(
@@ -157,6 +157,7 @@ def _conv_weight_shapes(
     g: Spec,
     table: Spec,
     pairs: Spec | None,
+    weight: Spec | None,
     schedule: Spec | None = None,
     reversed_table: Spec | None = None,
     reversed_schedule: Spec | None = None,
@@ -165,11 +166,11 @@ def _conv_weight_shapes(
     groups: int,
     mirror: bool,
 ) -> tuple[Spec]:
-    return (Spec((table.shape[0], x.shape[1] // groups, g.shape[1]), x.dtype),)
+    return (Spec((table.shape[0], x.shape[1] // groups, g.shape[1]), (weight or x).dtype),)
 
 
 def _conv_weight_vjp(call: Call, dw: Array, needed: Sequence[bool]) -> tuple[Array, Array]:
-    x, g, table, pairs, schedule, *reversal = call.inputs
+    x, g, table, pairs, _, schedule, *reversal = call.inputs
     plan = _Layouts(table, schedule, pairs, *reversal)
     dx = _input_gradient(g, dw, plan, call.options) if needed[0] else None
     return dx, _conv(x, dw, *plan, **call.options)[0] if needed[1] else None
@@ -181,11 +182,13 @@ _kernel = Kernel("conv", "voxloom.primitives.{}.conv")
 _conv = Op("conv", _kernel, _conv_shapes, wrt=(0, 1), vjp=_conv_vjp, arity=4, strided=(1,))
 _fused_conv = Op("fused_conv", _kernel, _fused_conv_shapes, strided=(1,))
 
+# The weight is never read. The result has its type, and may have its strides, which spares autograd a cast and a copy.
 _conv_weight = Op(
     "conv_weight",
     Kernel("conv_weight", "voxloom.primitives.{}.conv_weight"),
     _conv_weight_shapes,
     wrt=(0, 1),
     vjp=_conv_weight_vjp,
-    arity=4,
+    arity=5,
+    strided=(4,),
 )

@@ -16,7 +16,14 @@ _PARTIAL_BYTES = 8 << 20
 
 
 def conv_weight(
-    x: np.ndarray, g: np.ndarray, table: np.ndarray, pairs: None, *, groups: int, mirror: bool
+    x: np.ndarray,
+    g: np.ndarray,
+    table: np.ndarray,
+    pairs: None,
+    weight: np.ndarray | None = None,
+    *,
+    groups: int,
+    mirror: bool,
 ) -> tuple[np.ndarray]:
     # Rows are cut into segments by size alone, never by thread count. Each (segment, tap) has its own partial sum.
     (taps, rows), c_in, c_out = table.shape, x.shape[1] // groups, g.shape[1]

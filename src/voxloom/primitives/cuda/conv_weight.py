@@ -17,40 +17,57 @@ from voxloom.primitives.cuda.taps import pair_taps
 from voxloom.runtime.launch import Launcher, cdiv, cuda_kernel, next_power_of_2
 
 _GRAIN = tl.constexpr(128)  # a split's length is a multiple of this
+_SHORTEST = 1024  # links that are worth a split of their own
+_SIDE = 16  # of the square of a tap's weights that one program adds up
 _MOST_TAPS = 1024  # in one launch, as each program holds a count for every tap
 
 
 def conv_weight(
-    x: torch.Tensor, g: torch.Tensor, table: torch.Tensor, pairs: torch.Tensor | None, *, groups: int, mirror: bool
+    x: torch.Tensor,
+    g: torch.Tensor,
+    table: torch.Tensor,
+    pairs: torch.Tensor | None,
+    weight: torch.Tensor | None = None,
+    *,
+    groups: int,
+    mirror: bool,
 ) -> tuple[torch.Tensor]:
     (taps, rows), c_in, channels, dtype = table.shape, x.shape[1] // groups, g.shape[1], x.dtype
+    dw = x.new_empty(taps, c_in, channels) if weight is None else torch.empty_like(weight)
     if not rows * c_in * channels:
-        return (x.new_zeros((taps, c_in, channels)),)
+        return (dw.zero_(),)
     if taps > _MOST_TAPS:
-        dw = torch.cat(
+        whole = torch.cat(
             [conv_weight(x, g, part, None, groups=groups, mirror=False)[0] for part in table.split(_MOST_TAPS)]
         )
-        return (dw.flip(0) if mirror else dw,)
+        return (dw.copy_(whole.flip(0) if mirror else whole),)
     if pairs is None:
         (pairs,) = pair_taps(table)
-    c_out, padded_taps = channels // groups, max(next_power_of_2(taps), 32)
-    launch, panels, programs = _layout(padded_taps, c_in, c_out, groups, dtype, tiles.precision(dtype), x.get_device())
-    splits = max(min(programs // panels, cdiv(taps * rows, 8 * _GRAIN.value) + taps), 2 * taps)
-    partial = x.new_empty((splits, c_in, channels), dtype=torch.promote_types(dtype, torch.float32))
+    c_out = channels // groups
+    multiply, add, panels, programs = _layout(taps, c_in, c_out, groups, dtype, tiles.precision(dtype), x.get_device())
+    splits = max(min(programs // panels, cdiv(taps * rows, _SHORTEST) + taps), 2 * taps)
+    partial = x.new_empty(splits, c_in, channels, dtype=torch.float64 if dtype is torch.float64 else torch.float32)
     counts = taps, pairs.shape[0] // (rows + 1), splits
-    launch(splits * panels, x, g, table, pairs, partial, rows, *counts, c_in, c_out, groups)
-    dw, size = x.new_empty((taps, c_in, channels)), c_in * channels
-    _add_splits(
-        taps * cdiv(size, 256), partial, pairs, dw, *counts, size, int(mirror), TAPS_POW2=padded_taps, BLOCK=256
+    multiply(splits * panels, x, g, table, pairs, partial, rows, *counts, c_in, c_out, groups)
+    add(
+        taps * cdiv(c_in, _SIDE) * cdiv(channels, _SIDE),
+        partial,
+        pairs,
+        dw,
+        *counts,
+        c_in,
+        channels,
+        *dw.stride(),
+        int(mirror),
     )
     return (dw,)
 
 
 @lru_cache(maxsize=1024)
 def _layout(
-    padded_taps: int, c_in: int, c_out: int, groups: int, dtype: torch.dtype, precision: str, device: int
-) -> tuple[Launcher, int, int]:
-    """What a launch owes to the layer alone: the kernel, its programs per split, and the programs wanted in all."""
+    taps: int, c_in: int, c_out: int, groups: int, dtype: torch.dtype, precision: str, device: int
+) -> tuple[Launcher, Launcher, int, int]:
+    """What a launch owes to the layer alone: the two kernels, and the programs per split and wanted in all."""
     depthwise, precision = c_in == c_out == 1, tiles.supported(precision, device)
     if depthwise:
         tile, programs = tiles.Tile(1, min(next_power_of_2(groups), 64), 64, 4, 1), 1024
@@ -68,7 +85,9 @@ def _layout(
         "num_warps": tile.warps,
         "num_stages": 3 * tile.buffers - 2,  # Triton shares the stages between outputs, inputs and rows
     }
-    return _split_k.variant(TAPS_POW2=padded_taps, **constants), panels, programs
+    padded = max(next_power_of_2(taps), 32)
+    add = _add_splits.variant(TAPS_POW2=padded, SIDE=_SIDE)
+    return _split_k.variant(TAPS_POW2=padded, **constants), add, panels, programs
 
 
 @triton.jit
@@ -159,17 +178,26 @@ def _add_splits(
     taps: tl.int32,
     listed: tl.int32,
     splits: tl.int32,
-    size: tl.int64,
+    c_in: tl.int32,
+    channels: tl.int32,
+    tap_stride: tl.int64,
+    in_stride: tl.int64,
+    out_stride: tl.int64,
     mirror: tl.int32,
     TAPS_POW2: tl.constexpr,
-    BLOCK: tl.constexpr,
+    SIDE: tl.constexpr,
 ) -> None:
-    tap, at = tl.program_id(0) % taps, tl.program_id(0) // taps * BLOCK + tl.arange(0, BLOCK)
+    # A program owns a square of one tap's weights, so that it writes whole sectors whichever way those lie.
+    tap, square, lane = tl.program_id(0) % taps, tl.program_id(0) // taps, tl.arange(0, SIDE * SIDE)
+    across = tl.cdiv(channels, SIDE)
+    m, n = square // across * SIDE + lane // SIDE, square % across * SIDE + lane % SIDE
+    inside, size = (m < c_in) & (n < channels), c_in.to(tl.int64) * channels
     _, shares = _split_sizes(pairs, taps, listed, splits, TAPS_POW2)
     slot = tl.arange(0, TAPS_POW2)
     stop = tl.sum(tl.where(slot <= tap, shares, 0))
-    sums = tl.zeros((BLOCK,), partial.dtype.element_ty)
+    sums = tl.zeros((SIDE * SIDE,), partial.dtype.element_ty)
     for first in range(tl.sum(tl.where(slot < tap, shares, 0)), stop, 8):
         for step in tl.static_range(8):
-            sums += tl.load(partial + (first + step) * size + at, (at < size) & (first + step < stop), 0.0)
-    tl.store(dw + tl.where(mirror != 0, taps - 1 - tap, tap) * size + at, sums.to(dw.dtype.element_ty), at < size)
+            sums += tl.load(partial + (first + step) * size + (m * channels + n), inside & (first + step < stop), 0.0)
+    dw += tl.where(mirror != 0, taps - 1 - tap, tap) * tap_stride
+    tl.store(dw + m * in_stride + n * out_stride, sums.to(dw.dtype.element_ty), inside)
