@@ -155,9 +155,26 @@ def test_steps_of_quantised_depth_do_not_hold_the_pose(method):
     assert_right(pair, vl.register(*pair[:2], method=method), 0.007)
 
 
-def test_pillars_outweigh_the_rings_in_a_corridor(compiled):
-    pair = scenes.scanned_corridor(32, 900, 0.005, scenes.pose(shift=(0.1, 0, 0)), pillars=True)
-    assert_right(pair, vl.register(on(compiled, pair.source), on(compiled, pair.target)), 0.02)
+@pytest.mark.parametrize(
+    ("scanner", "step", "lock"),
+    [
+        ((32, 900, 0.005), 0.1, ()),
+        ((32, 1024, 0.05), 0.3, ()),
+        ((16, 1800, 0.03), 0.05, ()),
+        ((16, 1800, 0.03), 0.3, ("roll", "pitch", "z")),
+    ],
+)
+def test_pillars_outweigh_the_rings_in_a_corridor(compiled, scanner, step, lock):
+    pair = scenes.scanned_corridor(*scanner, scenes.pose((0, 0, 2), (step, 0.05, 0)), pillars=True)
+    assert_right(pair, vl.register(on(compiled, pair.source), on(compiled, pair.target), lock=lock), 0.015)
+
+
+@pytest.mark.parametrize("voxel_size", [0.03, None])
+def test_voxels_as_small_as_the_noise_need_no_search(compiled, monkeypatch, voxel_size):
+    monkeypatch.delattr(search, "voxel_size")
+    pair = scenes.room(60000, noise=0.02, truth=scenes.pose((0, 0, 4), (0.1, 0.06, 0)))
+    clouds = (on(compiled, cloud) for cloud in pair[:2])
+    assert_right(pair, vl.register(*clouds, voxel_size=voxel_size, max_distance=0.3, tolerance=3e-4), 0.01)
 
 
 @pytest.mark.parametrize("truth", [scenes.pose((0, 0, 3), (0.2, 0.1, 0)), scenes.pose((0, 0, 120), (1, -1, 0))])

@@ -60,6 +60,10 @@ class Level:
     def __post_init__(self) -> None:
         self.match = Matcher(self.source, self.target)
 
+    def sample(self, pose: np.ndarray, colored: bool = False) -> "Sample":
+        matches = self.match(pose, self.max_distance**2)
+        return Sample(self, matches, int((matches >= 0).sum()), pose, colored)
+
 
 # sample_pairs(matches, source, target, source_normals, target_normals, source_colors, target_colors, *, stride)
 #     -> float64 (13, ceil(N / stride)), or 21 rows unless the colors are None
@@ -69,16 +73,18 @@ _sample_pairs = Kernel("sample_pairs", "voxloom.registration.{}.sums")
 
 
 class Sample:
-    """About `size` of the `count` pairs, in the target's frame. Vectors are stored by component, as (3, n).
+    """About `size` of the `count` pairs that a level has at a pose, in the target's frame. Vectors are (3, n).
 
     Attributes:
         stride: The sample takes every so-many-th source row.
         points: The moved source points.
         partners: Their target points.
         normals: The source's and the target's, turned to the same side.
-        source_normals: Those of all the sampled source rows, with a match or without.
-        plane: The normal of the target's plane if both clouds are 2-D scans, or None.
         cosines: (n,): of the angle between the two.
+        gaps: (n,): the distances along the target's normals.
+        distances: (n,): between the points and their partners.
+        source_normals: The normals of all the sampled source rows, with a match or without.
+        plane: The normal of the target's plane if both clouds are 2-D scans, or None.
         gradients: The source's and the target's colour gradients, if asked for.
         contrasts: (n,): the differences of intensity, or 0.
     """
@@ -86,6 +92,7 @@ class Sample:
     def __init__(
         self, level: Level, matches: Buffer, count: int, pose: np.ndarray, colored: bool = False, size: int = 2048
     ) -> None:
+        self.level, self.matches, self.count, self.pose = level, matches, count, pose
         source, target, self.stride = level.source, level.target, count // size | 1
         colors = (source.color_gradients, target.color_gradients) if colored else (None, None)
         surfaces = source.points, target.points, source.normals, target.normals, *colors
@@ -97,27 +104,26 @@ class Sample:
         ours, theirs = rotation @ table[6:9], table[9:12]
         cosines = (ours * theirs).sum(0)
         self.normals, self.cosines = (ours * np.copysign(1, cosines), theirs), np.abs(cosines)
+        offsets = self.points - self.partners
+        self.gaps, self.distances = np.abs((offsets * theirs).sum(0)), np.sqrt((offsets * offsets).sum(0))
         self.gradients = (rotation @ table[12:15], table[16:19]) if colored else None
         self.contrasts = table[19] - table[15] if colored else 0.0
 
     def __len__(self) -> int:
         return len(self.cosines)
 
-    def gaps(self) -> np.ndarray:
-        """The distances along the target's normals."""
-        return np.abs(((self.points - self.partners) * self.normals[1]).sum(0))
+    def resized(self, size: int) -> "Sample":
+        return Sample(self.level, self.matches, self.count, self.pose, self.gradients is not None, size)
 
-    def distances(self) -> np.ndarray:
-        return np.linalg.norm(self.points - self.partners, axis=0)
-
-    def support(self, size: float) -> float:
-        """How much speaks for the pose, at this voxel size. Only comparisons mean anything.
+    def support(self) -> float:
+        """How much speaks for the pose. Only comparisons mean anything.
 
         A wrong pose may match more points than the right one, by laying ground on ground. So only snug pairs
         with parallel normals count, and they count for more when they face three ways and leave few loose ones.
         """
-        snug = (self.cosines > 0.95) & (self.distances() < size)
-        weights = snug / (1 + (self.gaps() / (0.2 * size)) ** 2 + (self.contrasts / 0.1) ** 2) ** 2
+        size = self.level.size
+        snug = (self.cosines > 0.95) & (self.distances < size)
+        weights = snug / (1 + (self.gaps / (0.2 * size)) ** 2 + (self.contrasts / 0.1) ** 2) ** 2
         facing = (self.normals[1] * weights) @ self.normals[1].T + 0.003 * weights.sum() * np.eye(3)
         return float(np.cbrt(np.linalg.det(facing)) * self.stride * weights.sum() / max(len(self), 1))
 

@@ -13,14 +13,16 @@ import numpy as np
 
 from voxloom.registration import costs, rigid
 from voxloom.registration.correspondences import Level, Sample
-from voxloom.registration.solver import units
+from voxloom.registration.icp import Loop, State
+from voxloom.registration.options import Robust
+from voxloom.registration.solver import Constraints, units
 from voxloom.registration.surface import NEIGHBORS, Surface, from_host, to_host
-from voxloom.registration.system import Cost, System
-from voxloom.runtime.dispatch import Buffer
+from voxloom.registration.system import Cost
 
 _WEAK_SHARE = 0.005
 _DOUBTFUL_SHARE = 0.04
 _RING_SHARE = 0.1  # about the most that scan rings fake
+_FACING = 0.7  # the least cosine between a slide and a normal that faces it. Rings seldom tilt one so far
 
 
 @dataclass(frozen=True)
@@ -38,46 +40,53 @@ class Weakness:
     collinear: bool
 
 
-def without_rings(level: Level, sample: Sample) -> Level | None:
-    """The level without the source's badly sampled points, if little but those resists some slide.
+def correct_slides(sample: Sample, constraints: Constraints) -> tuple[np.ndarray, np.ndarray]:
+    """Where little resists a slide, let the surfaces that face it decide how far the pose goes along it.
 
-    They move with the scanner, and so hold the pose at no motion against the few real features, such as pillars.
+    A scanner's rings move with it, and so hold the pose at no motion against the few real features, such as pillars.
+    Returns the pose, and (n, 6): the slides along which it has been moved.
     """
+    pose, twists = sample.pose, np.eye(6)
     if len(sample) < 100 or sample.plane is not None or sample.gradients is not None:
+        return pose, twists[:0]
+    (ours, theirs), free = sample.normals, [axis not in constraints.locks for axis in range(3, 6)]
+    agreement = (ours @ theirs.T + theirs @ ours.T) / (2 * len(sample))
+    shares, slides = np.linalg.eigh(np.where(np.outer(free, free), agreement, np.eye(3)))
+    twists[3:, 3:] = slides.T
+    corrected = []
+    for row, share in enumerate(shares.tolist(), 3):
+        if _WEAK_SHARE <= share < _RING_SHARE:
+            only = replace(constraints, held=np.delete(twists, row, 0))
+            if (slid := _slide_to_features(sample.level, pose, twists[row, 3:], only)) is not None:
+                pose = slid
+                corrected.append(row)
+    return pose, twists[corrected]
+
+
+def _slide_to_features(level: Level, pose: np.ndarray, slide: np.ndarray, only: Constraints) -> np.ndarray | None:
+    """Register the surfaces that face a slide, along it alone. Returns None unless that plainly mends their fit."""
+    source, target = level.source.facing(slide @ pose[:3, :3], _FACING), level.target.facing(slide, _FACING)
+    if min(len(source), len(target)) < 30:
         return None
-    ours, theirs = sample.normals
-    shares, slides = np.linalg.eigh((ours @ theirs.T + theirs @ ours.T) / (2 * len(sample)))
-    if not _WEAK_SHARE <= shares[0] < _RING_SHARE:
+    features = Level(source, target, level.size, level.max_distance, max(level.first_distance, 3 * level.max_distance))
+    loop = Loop(Cost(costs.POINT_TO_PLANE, Robust(costs.GEMAN_MCCLURE)), 20, None, None)
+    slid = loop.refine(State(pose), only, features, 0).pose
+    before, after = features.sample(pose), features.sample(slid)
+    if after.count < 30 or abs(slide @ (slid - pose)[:3, 3]) < 0.7 * np.median(after.gaps):
         return None
-    resistance = (slides[:, 0] @ ours) * (slides[:, 0] @ theirs)
-    most = np.argsort(-resistance)[:24]
-    rows = np.r_[most, : len(sample) : len(sample) // 40]
-    trusted = _well_sampled(level.target, sample.partners.T[rows], theirs.T[rows])
-    # Among trees few points pass, and rings are not why.
-    if trusted[24:].mean() < 0.65 or resistance[most] @ trusted[:24] > 0.4 * resistance[most].sum():
+    fits = [each.stride * np.maximum(level.size - each.gaps, 0).sum() for each in (before, after)]
+    return slid if fits[1] > fits[0] else None
+
+
+def find_weakness(cost: Cost, sample: Sample, pivot: np.ndarray, basis: np.ndarray) -> Weakness | None:
+    """The weak twists among combinations of the columns of `basis`. A small sample will do to rule them out."""
+    if not (_analyse(cost, sample, pivot, basis)[0] < _DOUBTFUL_SHARE).any():
         return None
-    source, rows = level.source, np.arange(0, len(level.source), len(level.source) // 8192 | 1)
-    points, normals = (to_host(part[from_host(rows, part)]) for part in (source.points, source.normals))
-    kept = from_host(rows[_well_sampled(source, points, normals)], source.points)
-    cleaned = Surface(source.points[kept], normals=source.normals[kept]) if len(kept) else source
-    return replace(level, source=cleaned, first_distance=max(level.first_distance, 3 * level.max_distance))
-
-
-def is_doubtful(cost: Cost, sample: Sample, pivot: np.ndarray, basis: np.ndarray) -> bool:
-    """Whether some combination of the twists in the columns of `basis` may be weak. A small sample will do."""
-    return bool((_analyse(cost, sample, pivot, basis)[0] < _DOUBTFUL_SHARE).any())
-
-
-def find_weakness(
-    cost: Cost, level: Level, matches: Buffer, pose: np.ndarray, system: System, basis: np.ndarray
-) -> Weakness | None:
-    """Look closely for weak twists."""
-    sample = Sample(level, matches, system.count, pose, cost.method == costs.COLORED, 3072)
-    shares, weakness = _analyse(cost, sample, system.pivot, basis)
+    sample = sample.resized(3072)
+    shares, weakness = _analyse(cost, sample, pivot, basis)
     if len(sample) and sample.plane is None and ((shares >= _WEAK_SHARE) & (shares < _RING_SHARE)).any():
-        shares, weakness = _analyse(
-            cost, sample, system.pivot, basis, _well_sampled(level.target, sample.partners.T, sample.normals[1].T)
-        )
+        trusted = _well_sampled(sample.level.target, sample.partners.T, sample.normals[1].T)
+        weakness = _analyse(cost, sample, pivot, basis, trusted)[1]
     return weakness
 
 
@@ -87,13 +96,13 @@ def slide_was_needed(method: int, level: Level, slid: np.ndarray, held: np.ndarr
         Sample(level, level.match(pose, math.inf), len(level.source), pose, size=8192) for pose in (slid, held)
     )
     if method == costs.POINT_TO_POINT:  # which needs no surfaces, and serves for flat scans and landmarks too
-        ours, theirs = (np.quantile(sample.distances(), (0.5, 0.7)) for sample in (free, bound))
+        ours, theirs = (np.quantile(sample.distances, (0.5, 0.7)) for sample in (free, bound))
         return bool((theirs > 2 * ours + 1e-3 * level.size).any())
 
     def mended(after: Sample, before: Sample) -> int:
         # A point that only hangs over the end of a surface is not off it.
-        off = before.gaps() > np.maximum(level.size, 0.7 * before.distances())
-        return int(np.count_nonzero(off & (after.gaps() < 0.5 * level.size)))
+        off = before.gaps > np.maximum(level.size, 0.7 * before.distances)
+        return int(np.count_nonzero(off & (after.gaps < 0.5 * level.size)))
 
     return mended(free, bound) >= 10 + 3 * mended(bound, free)
 

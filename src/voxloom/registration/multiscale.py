@@ -10,12 +10,13 @@ import numpy as np
 from voxloom.registration import costs
 from voxloom.registration.correspondences import Level, Sample
 from voxloom.registration.icp import REACH, Loop, State
+from voxloom.registration.prepared import side_by_side
 from voxloom.registration.pyramid import BASE_RUNG, Pyramid
 from voxloom.registration.results import Status
 from voxloom.registration.solver import Constraints
 from voxloom.registration.system import Cost
 
-GiveUp = Callable[[Sample, Level, np.ndarray], bool]
+GiveUp = Callable[[Sample], bool]
 
 _MAX_DISTANCE = 3  # in voxels
 _SATURATED = 1.4  # halving the voxels of a surface makes four times as many, until the points run out
@@ -69,6 +70,16 @@ def finer_level(source: Pyramid, target: Pyramid, level: Level) -> Level:
     return _above_noise(level) if size / 2 < max(source.resolution, target.resolution) else level
 
 
+def coarsened(source: Pyramid, target: Pyramid, level: Level) -> Level:
+    """The level in voxels large enough to average out noise and to span scan rings; or itself, if it has such."""
+    size = _coarsest(source, target) / 2**_TRIAL_LEVEL
+    if level.size >= size:
+        return level
+    surfaces = source.coarsened(level.source, size), target.coarsened(level.target, size)
+    side_by_side(lambda surface: surface.normals, surfaces)
+    return Level(*surfaces, size, _MAX_DISTANCE * size, _MAX_DISTANCE * size)
+
+
 def _above_noise(level: Level) -> Level:
     """Make a level the last, with a robust weight that stays wide.
 
@@ -113,24 +124,23 @@ def align_automatically(
     trials = coarse[: _TRIAL_LEVEL + 1]
     if within < math.inf:
         state = loop.refine(State(constraints.init, robust_scale=within / 2), constraints, trials[-1], len(trials) - 1)
-        sample = _sample(trials[-1], state)
+        sample = trials[-1].sample(state.pose)
     else:
         state, sample = _best_trial(loop, trials, constraints, hasty=give_up is not None)
-    if give_up is not None and state.status != Status.NO_OVERLAP and give_up(sample, trials[-1], state.pose):
+    if give_up is not None and state.status != Status.NO_OVERLAP and give_up(sample):
         return replace(state, status=Status.UNRELIABLE), trials[-1]
     if give_up is not None and state.status == Status.MAX_ITERATIONS:  # the trial was cut short, but is worth finishing
         state = loop.refine(state, constraints, trials[-1], len(trials) - 1)
     number = len(coarse)
     while state.status != Status.NO_OVERLAP:
-        coarser, sample = sample, _sample(level, state)
+        coarser, sample = sample, level.sample(state.pose)
         if number == BASE_RUNG and _is_noise(sample, coarser):
             if loop.cost.method in (costs.POINT_TO_PLANE, costs.SYMMETRIC):  # which trust every normal
                 level, number = coarse[-1], number - 1
             level = _above_noise(level)
-        if level.whole or not _worth_halving(level, number, sample, coarser, len(coarse[-1].target)):
+        if level.whole or not _worth_halving(number, sample, coarser):
             break
         state = loop.refine(state, constraints, level, number)
-        coarse.append(level)
         level, number = finer_level(source, target, level), number + 1
     return loop.refine(state, constraints, level, number, finest=True), level
 
@@ -146,7 +156,7 @@ def _best_trial(loop: Loop, levels: Sequence[Level], constraints: Constraints, h
         for number in range(first, len(levels)):
             if not hasty or constraints.is_within(state.pose, *REACH):
                 state = loop.refine(state, constraints, levels[number], number, most=most)
-        return state, _sample(last, state, colored)
+        return state, last.sample(state.pose, colored)
 
     start = State(constraints.init)
     # Plain point-to-point ICP is the least exact cost, and the one that pulls from furthest.
@@ -158,15 +168,10 @@ def _best_trial(loop: Loop, levels: Sequence[Level], constraints: Constraints, h
         trials.insert(1, trial(start, 1))
     # A trial that strays further from the start must be clearly better, as a symmetric scene offers equal fits.
     scores = [
-        -1 if state.status == Status.NO_OVERLAP else sample.support(last.size) * 0.85**rank
+        -1 if state.status == Status.NO_OVERLAP else sample.support() * 0.85**rank
         for rank, (state, sample) in enumerate(trials)
     ]
     return trials[int(np.argmax(scores))]
-
-
-def _sample(level: Level, state: State, colored: bool = False) -> Sample:
-    matches = level.match(state.pose, level.max_distance**2)
-    return Sample(level, matches, int((matches >= 0).sum()), state.pose, colored)
 
 
 def _is_noise(sample: Sample, coarser: Sample) -> bool:
@@ -176,12 +181,13 @@ def _is_noise(sample: Sample, coarser: Sample) -> bool:
     return bool(1 - np.median(sample.cosines) > max(0.004, 1.5 * (1 - np.median(coarser.cosines))))
 
 
-def _worth_halving(level: Level, number: int, sample: Sample, coarser: Sample, coarser_points: int) -> bool:
+def _worth_halving(number: int, sample: Sample, coarser: Sample) -> bool:
     """As voxels shrink, the two clouds' normals agree better while curvature parts them, and worse once noise does."""
+    level = sample.level
     if not len(sample) or not len(coarser) or number >= _DEEPEST_LEVEL or len(level.target) > _ENOUGH_POINTS:
         return False
-    if number > BASE_RUNG and len(level.target) < _SURFACE_GROWTH * coarser_points:
+    if number > BASE_RUNG and len(level.target) < _SURFACE_GROWTH * len(coarser.level.target):
         return False
-    noise = np.median(sample.gaps()) / level.size
+    noise = np.median(sample.gaps) / level.size
     sharper = 1 - np.median(sample.cosines) < 0.7 * (1 - np.median(coarser.cosines))
     return bool(noise < 0.05 or sharper)

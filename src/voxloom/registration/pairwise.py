@@ -11,7 +11,7 @@ from voxloom.frameworks.checks import as_integer
 from voxloom.registration import costs, degeneracy, rigid
 from voxloom.registration.correspondences import Level, Sample
 from voxloom.registration.icp import Loop, State, measure
-from voxloom.registration.multiscale import GiveUp, align_as_given, align_automatically, given_levels
+from voxloom.registration.multiscale import GiveUp, align_as_given, align_automatically, coarsened, given_levels
 from voxloom.registration.options import (
     RobustOption,
     as_lambda,
@@ -35,8 +35,7 @@ from voxloom.registration.pyramid import Pyramid
 from voxloom.registration.results import Progress, Registration, Status
 from voxloom.registration.solver import Constraints
 from voxloom.registration.system import Cost, System
-from voxloom.registration.verdict import Judge, is_evident, snug_pairs
-from voxloom.runtime.dispatch import Buffer
+from voxloom.registration.verdict import Judge, snug_pairs
 
 _REASONS = {
     Status.CONVERGED: "",
@@ -143,15 +142,6 @@ def register(
 
 
 @dataclass(frozen=True)
-class _Fit:
-    """Where refinement led, and whether that is plainly right. Its status says nothing else of trust."""
-
-    result: Registration
-    size: float = 0.0
-    evident: bool = False
-
-
-@dataclass(frozen=True)
 class _Pair:
     """Two clouds, with the caller's levels or None for automatic ones."""
 
@@ -160,49 +150,47 @@ class _Pair:
     target: Pyramid
     levels: list[Level] | None
 
-    @property
-    def radius(self) -> float:
-        return min(self.source.radius, self.target.radius)
+    def refine(
+        self, constraints: Constraints, within: float = math.inf, give_up: GiveUp | None = None
+    ) -> tuple[Registration, Sample | None]:
+        """Run ICP. If some directions prove weak, start again without them, which undoes any slide.
 
-    def refine(self, constraints: Constraints, within: float = math.inf, give_up: GiveUp | None = None) -> _Fit:
-        """Run ICP. If some directions prove weak, start again without them, which undoes any slide."""
+        Returns the result, whose status says nothing yet of trust, and unless it failed, a sample of its pairs.
+        """
         loop, cost, weak = self.loop, self.loop.cost, np.zeros((0, 6))
         state, level = self._align(constraints, within, give_up)
         if state.status == Status.UNRELIABLE:
-            return _Fit(_failure(state.pose, loop.iterations, state.status, ""))
-        matches, system, sample = self._inspect(state, level)
+            return _failure(state.pose, loop.iterations, state.status, ""), None
+        system, sample = self._inspect(state, level)
         if state.status == Status.NO_OVERLAP or not system.count:
-            return _Fit(_failure(constraints.init, loop.iterations, Status.NO_OVERLAP, _REASONS[Status.NO_OVERLAP]))
-        if cleaned := degeneracy.without_rings(level, sample):
-            state = loop.refine(State(state.pose), constraints, cleaned, loop.level, finest=True)
-            matches, system, sample = self._inspect(state, level)
-        basis = constraints.basis(state.pose)
-        doubtful = cleaned or degeneracy.is_doubtful(cost, sample, system.pivot, basis)
-        if doubtful and (weakness := degeneracy.find_weakness(cost, level, matches, state.pose, system, basis)):
+            return _failure(constraints.init, loop.iterations, Status.NO_OVERLAP, _REASONS[Status.NO_OVERLAP]), None
+        pose, slides = degeneracy.correct_slides(sample, constraints)
+        if len(slides):  # what dragged the pose along them has pulled at the other motions too
+            rest, coarse = replace(constraints, held=slides), coarsened(self.source, self.target, level)
+            state = loop.refine(replace(state, pose=pose), rest, coarse, loop.level, finest=True)
+            system, sample = self._inspect(state, level)
+        if weakness := degeneracy.find_weakness(cost, sample, system.pivot, constraints.basis(state.pose)):
             held, held_level = self._align(replace(constraints, held=weakness.held), within)
             if weakness.collinear or not degeneracy.slide_was_needed(cost.method, level, state.pose, held.pose):
                 weak = degeneracy.name_directions(weakness.twists, system.pivot, constraints.radius)
-                state, level = replace(held, status=Status.DEGENERATE), held_level
-                matches, system, sample = self._inspect(state, level)
-        # A line or a point offers no evidence, and "degenerate" claims nothing of it.
-        linear = len(weak) > 0 and min(self.source.dimensions, self.target.dimensions) < 2
-        evident = linear or is_evident(sample, level, self.radius, state.pose, constraints)
-        return _Fit(self._report(state, level, system, sample, weak), level.size, evident)
+                state = replace(held, status=Status.DEGENERATE)
+                system, sample = self._inspect(state, held_level)
+        return self._report(state, system, sample, weak), sample
 
     def _align(self, constraints: Constraints, within: float, give_up: GiveUp | None = None) -> tuple[State, Level]:
         if self.levels is None:
             return align_automatically(self.loop, self.source, self.target, constraints, within, give_up)
         return align_as_given(self.loop, self.levels, constraints, within)
 
-    def _inspect(self, state: State, level: Level) -> tuple[Buffer, System, Sample]:
+    def _inspect(self, state: State, level: Level) -> tuple[System, Sample]:
         cost = self.loop.cost
         matches, system = measure(cost, state, level, self.source.center, level.max_distance)
-        return matches, system, Sample(level, matches, system.count, state.pose, cost.method == costs.COLORED, 384)
+        return system, Sample(level, matches, system.count, state.pose, cost.method == costs.COLORED, 384)
 
-    def _report(self, state: State, level: Level, system: System, sample: Sample, weak: np.ndarray) -> Registration:
-        to_pivot = rigid.shift_pivot(system.pivot)
+    def _report(self, state: State, system: System, sample: Sample, weak: np.ndarray) -> Registration:
+        level, to_pivot = sample.level, rigid.shift_pivot(system.pivot)
         information = to_pivot.T @ system.matrix @ to_pivot
-        gaps = np.sort(sample.gaps()[snug_pairs(sample, level, self.radius)[0]])
+        gaps = np.sort(sample.gaps[snug_pairs(sample, min(self.source.radius, self.target.radius))[0]])
         return Registration(
             T_target_source=state.pose,
             fitness=system.count / len(level.source),
@@ -220,28 +208,28 @@ class _Pair:
 def _conclude(pair: _Pair, constraints: Constraints, may_search: bool, insist: bool) -> Registration:
     """Refine from the start, judge the result, and where allowed, refine the search's pose instead."""
     judge = Judge(pair.source, pair.target, constraints)
-
-    def give_up(sample: Sample, level: Level, pose: np.ndarray) -> bool:
-        return not is_evident(sample, level, pair.radius, pose, constraints) and judge.is_hopeless(pose)
-
+    dimensions = min(pair.source.dimensions, pair.target.dimensions)
     # The search needs surfaces. On landmarks and lines, ICP is left to run its course.
-    surfaces = all(len(cloud) > 1000 and cloud.dimensions > 1 for cloud in (pair.source, pair.target))
+    surfaces = min(len(pair.source), len(pair.target)) > 1000 and dimensions > 1
     hasty = may_search and surfaces and pair.loop.cost.method != costs.POINT_TO_POINT
-    fit = pair.refine(constraints, give_up=give_up if hasty else None)
-    local, status = fit.result.T_target_source, fit.result.status
-    if status == Status.NO_OVERLAP and not may_search:
-        return fit.result
-    refined, degenerate = status not in (Status.NO_OVERLAP, Status.UNRELIABLE), status == Status.DEGENERATE
-    if refined and (degenerate or not insist) and (fit.evident or judge.accepts(local, degenerate)):
-        return fit.result
+    result, sample = pair.refine(constraints, give_up=judge.is_hopeless if hasty else None)
+    local, degenerate = result.T_target_source, result.status == Status.DEGENERATE
+    if result.status == Status.NO_OVERLAP and not may_search:
+        return result
+    if degenerate and dimensions < 2:  # a line or a point offers no evidence, and "degenerate" claims nothing of it
+        return result
+    may_stay = degenerate or not insist
+    if sample is not None and may_stay and (judge.is_evident(sample) or judge.accepts(local, degenerate)):
+        return result
 
-    pose, reason = judge.choose(None if status == Status.NO_OVERLAP else local, fit.size / 2)
-    if pose is local and refined and not degenerate:
-        return fit.result
+    slack = 0.0 if sample is None else sample.level.size / 2
+    pose, reason = judge.choose(None if result.status == Status.NO_OVERLAP else local, slack)
+    if pose is local and sample is not None and not degenerate:
+        return result
     if pose is not None and not may_search:
         reason = "Refining from the start did not reach the pose that fits best. Pass search=True to get that one."
     elif pose is not None:
-        result = pair.refine(replace(constraints, init=pose), judge.overlay.size).result
+        result = pair.refine(replace(constraints, init=pose), judge.overlay.size)[0]
         settled = result.status in (Status.CONVERGED, Status.MAX_ITERATIONS)
         if settled and judge.overlay.distance(result.T_target_source, pose) < 2:
             return result

@@ -14,7 +14,7 @@ from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import check_array
 from voxloom.registration import rigid
 from voxloom.registration.pyramid import BASE_RUNG, Pyramid
-from voxloom.registration.surface import NEIGHBORS, from_host
+from voxloom.registration.surface import NEIGHBORS, Surface, from_host
 from voxloom.runtime.buffers import namespace
 from voxloom.runtime.dispatch import Buffer
 from voxloom.runtime.threads import parallel
@@ -202,7 +202,7 @@ def prepare_pair(caller: str, clouds: list[Cloud], neighbors: int, voxel_size: f
     return pyramids
 
 
-def side_by_side(job: Callable[[Any], object], clouds: Sequence[Cloud] | Sequence[Pyramid]) -> None:
+def side_by_side(job: Callable[[Any], object], clouds: Sequence[Cloud | Pyramid | Surface]) -> None:
     """Do a job on each cloud. A level is too small to keep several threads busy, so the CPU gives each cloud one."""
     on_host = all(isinstance(cloud.points, np.ndarray) for cloud in clouds)
     parallel(lambda start, stop: [job(cloud) for cloud in clouds[start:stop]], len(clouds), grain=1 if on_host else 2)

@@ -56,7 +56,7 @@ class Pyramid:
         self._sample, (self.dimensions, self._plane) = sample, _shape(sample, self.radius)
         self._origin = self.center + self.radius * _OBLIQUE  # so that no voxel face splits a plane through the centre
         self._neighbors = neighbors
-        self._levels: dict[float | None, Surface] = {}
+        self._levels: dict[float | tuple[Surface, int] | None, Surface] = {}
 
     def __len__(self) -> int:
         return self.points.shape[0]
@@ -81,7 +81,14 @@ class Pyramid:
 
     def near(self, voxel_size: float) -> Surface:
         """The rung whose voxels are nearest to this size."""
-        return self.rung(round(math.log2(self.radius / 3 / voxel_size)))
+        return self.rung(self._nearest_rung(voxel_size))
+
+    def coarsened(self, level: Surface, voxel_size: float) -> Surface:
+        """Much like `near`, without a pass over the points: pooled from a level, with the default `neighbors`."""
+        rung = self._nearest_rung(voxel_size)
+        if (level, rung) not in self._levels:
+            self._levels[level, rung] = self._pooled(Surface(level.points), self.radius / 3 / 2**rung)
+        return self._levels[level, rung]
 
     def rung(self, rung: int) -> Surface:
         """The level whose voxels are a third of the radius, halved so many times."""
@@ -91,6 +98,9 @@ class Pyramid:
         if size not in self._levels:
             self._levels[size] = self._pooled(self.rung(rung + 1), size)
         return self._levels[size]
+
+    def _nearest_rung(self, voxel_size: float) -> int:
+        return round(math.log2(self.radius / 3 / voxel_size))
 
     def _pooled(self, surface: Surface, size: float) -> Surface:
         try:

@@ -101,6 +101,11 @@ class Surface:
         """The same with no gradients, which is enough for the source of a coloured step."""
         return Surface(self.points, self.intensities, gradients=namespace(self.points).zeros_like(self.points))
 
+    def facing(self, direction: np.ndarray, cosine: float) -> "Surface":
+        """The points whose normals have at least this cosine with a direction, either way."""
+        rows = abs((self.normals * from_host(direction, self.points, same_type=True)).sum(1)) > cosine
+        return Surface(self.points[rows], normals=self.normals[rows])
+
     def pooled(self, size: float, origin: np.ndarray) -> "Surface":
         """The mean of each voxel."""
         if self.intensities is not None:

@@ -2,7 +2,7 @@
 
 The further a pose has moved from its start, the less the start vouches for it, and the more it must show:
 
-1. `is_evident`: it has hardly moved, and most of the surfaces fit, whichever way they face. This costs next to nothing.
+1. `Judge.is_evident`: it has hardly moved, and most of the surfaces fit, whichever way they face. This costs little.
 2. `Judge.accepts`: it has hardly moved, and the surfaces agree well where they meet, though they may overlap little.
 3. `Judge.choose`: that agreement, and the votes of matched descriptors, set it above every rival that the search finds.
 
@@ -16,9 +16,10 @@ from dataclasses import replace
 import numpy as np
 
 from voxloom.registration import search
-from voxloom.registration.correspondences import Level, Sample
+from voxloom.registration.correspondences import Sample
 from voxloom.registration.evidence import PARALLEL, Evidence, Overlay, least_share
 from voxloom.registration.icp import REACH
+from voxloom.registration.multiscale import coarsened
 from voxloom.registration.pyramid import Pyramid
 from voxloom.registration.solver import Constraints
 
@@ -31,22 +32,14 @@ _ROUNDS, _MANY_VOTES = ((3, 40), (1, 360)), 200
 _RIVALS = 6  # that a round polishes
 
 
-def snug_pairs(sample: Sample, level: Level, radius: float) -> tuple[np.ndarray, np.ndarray]:
+def snug_pairs(sample: Sample, radius: float) -> tuple[np.ndarray, np.ndarray]:
     """Which sampled pairs lie on each other, for a smaller cloud of this radius; and which are one and the same point.
 
     Those lie far nearer to each other than to their neighbours, and need no surface, as landmarks have none.
     """
-    distances = sample.distances()
-    same = distances < 0.5 * radius / math.sqrt(len(level.target))
-    return same | (sample.gaps() < radius / 50) & (distances < max(radius / 12, level.size)), same
-
-
-def is_evident(sample: Sample, level: Level, radius: float, pose: np.ndarray, constraints: Constraints) -> bool:
-    snug, same = snug_pairs(sample, level, radius)
-    snug &= (same | (sample.cosines > PARALLEL)) & (abs(sample.contrasts) < 0.1)
-    share = least_share(sample.normals[0].T, snug, sample.source_normals.T, 1.0)
-    unrivalled = share > (0.9 if sample.gradients is None else 0.5)  # the search knows nothing of colours
-    return share > 0.3 and constraints.is_within(pose, *(REACH if unrivalled else _SLIGHT if share > 0.5 else _TINY))
+    level = sample.level
+    same = sample.distances < 0.5 * radius / math.sqrt(len(level.target))
+    return same | (sample.gaps < radius / 50) & (sample.distances < max(radius / 12, level.size)), same
 
 
 def score(found: Evidence) -> float:
@@ -68,6 +61,7 @@ class Judge:
 
     def __init__(self, source: Pyramid, target: Pyramid, constraints: Constraints) -> None:
         self._clouds, self._constraints = (source, target), constraints
+        self._radius = min(source.radius, target.radius)
         self._overlay: Overlay | None = None
 
     @property
@@ -76,8 +70,30 @@ class Judge:
             self._overlay = Overlay(*self._clouds, search.voxel_size(*self._clouds))
         return self._overlay
 
-    def is_hopeless(self, pose: np.ndarray) -> bool:
-        return self.overlay.weigh(pose).quality < _HOPELESS
+    def is_hopeless(self, sample: Sample) -> bool:
+        return not self._fits(sample) and self.overlay.weigh(sample.pose).quality < _HOPELESS
+
+    def is_evident(self, sample: Sample) -> bool:
+        """Whether the pairs that ICP ended on settle the matter.
+
+        In voxels not much larger than the noise, normals disagree even where the points lie on each other. Such a
+        level gets a second look in larger voxels.
+        """
+        if self._fits(sample):
+            return True
+        touching = np.count_nonzero(snug_pairs(sample, self._radius)[0]) / sample.source_normals.shape[1]
+        if touching < 0.5 or not self._constraints.is_within(sample.pose, *_SLIGHT):
+            return False
+        coarse = coarsened(*self._clouds, sample.level)
+        return coarse is not sample.level and self._fits(coarse.sample(sample.pose))
+
+    def _fits(self, sample: Sample) -> bool:
+        snug, same = snug_pairs(sample, self._radius)
+        snug &= (same | (sample.cosines > PARALLEL)) & (abs(sample.contrasts) < 0.1)
+        share = least_share(sample.normals[0].T, snug, sample.source_normals.T, 1.0)
+        unrivalled = share > (0.9 if sample.gradients is None else 0.5)  # the search knows nothing of colours
+        limits = REACH if unrivalled else _SLIGHT if share > 0.5 else _TINY
+        return share > 0.3 and self._constraints.is_within(sample.pose, *limits)
 
     def accepts(self, pose: np.ndarray, degenerate: bool) -> bool:
         """Whether the surfaces and the start together leave no call to look for rivals."""
