@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:triton")
 def scene(request, device, interpreted, monkeypatch):
     """NumPy points and boxes, which box holds which point, and the tensors and labels to call with."""
     if interpreted:
-        monkeypatch.setattr("voxloom.boxes.cuda.points.STRETCH", 256)
+        monkeypatch.setattr("voxloom.boxes.cuda.points.CHUNK", 256)
     rng, (size, count) = np.random.default_rng(0), (300, 35) if interpreted else (5000, 300)
     spread = count**0.5
     points, boxes = np.float32(rng.uniform(-1, 1, (size, 3)) * (spread, spread, 2)), random_boxes(count, rng, spread)

@@ -7,7 +7,7 @@ import numpy as np
 try:
     import torch
 except ImportError as error:
-    raise ImportError("The conformance suite needs PyTorch. Install it with: pip install 'voxloom[torch]'") from error
+    raise ImportError('The conformance suite needs PyTorch. Install it with: pip install "voxloom[torch]"') from error
 
 
 class Inputs:

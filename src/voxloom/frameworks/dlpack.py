@@ -11,7 +11,7 @@ from voxloom.runtime.dispatch import Buffer
 
 def cuda_torch() -> Any:
     """Import PyTorch, which must be able to reach the GPU."""
-    cure = "Install a CUDA build of PyTorch (pip install 'voxloom[torch]'), or keep the arrays on the CPU."
+    cure = 'Install a CUDA build of PyTorch (pip install "voxloom[torch]"), or keep the arrays on the CPU.'
     try:
         import torch
     except ImportError as error:
@@ -21,7 +21,7 @@ def cuda_torch() -> Any:
     return torch
 
 
-def borrow(source: Any) -> Buffer:
+def as_tensor(source: Any) -> Buffer:
     """View an array, or its DLPack capsule, as a tensor.
 
     An array makes PyTorch's current stream wait for its values. A capsule's values must be ready.
@@ -29,21 +29,21 @@ def borrow(source: Any) -> Buffer:
     return cuda_torch().from_dlpack(source)
 
 
-def settle(tensor: Buffer) -> Buffer:
-    """Wait for PyTorch's stream. Any other stream may then read the tensor, and reuse the memory that was borrowed."""
+def synchronize(tensor: Buffer) -> Buffer:
+    """Wait for PyTorch's stream. Any other stream may then read the tensor, and reuse the memory that was viewed."""
     if tensor.is_cuda:
         cuda_torch().cuda.current_stream(tensor.device).synchronize()
     return tensor
 
 
-def run_borrowed(
-    op: Op, arrays: Sequence[Array], options: dict[str, Any], lend: Callable[[Array], Buffer] = borrow
+def run_on_gpu(
+    op: Op, arrays: Sequence[Array], options: dict[str, Any], to_torch: Callable[[Array], Buffer] = as_tensor
 ) -> tuple[Buffer, ...]:
-    """Run an operator's CUDA kernel on another framework's arrays. Returns finished tensors, for it to adopt."""
+    """Run an operator's CUDA kernel on another framework's arrays. Returns tensors whose values are ready."""
     cuda_torch()
     from voxloom.frameworks.torch.kernels import run_apart
 
-    tensors = [array if array is None else lend(array) for array in arrays[: op.arity]]
+    tensors = [array if array is None else to_torch(array) for array in arrays[: op.arity]]
     results = run_apart(op, tensors, options)
-    settle(tensors[0])
+    synchronize(tensors[0])
     return results

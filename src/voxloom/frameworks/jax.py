@@ -25,7 +25,7 @@ _primitive = Primitive("voxloom")
 _primitive.multiple_results = True
 
 
-def _spread(values: Sequence[Any], given: Sequence[bool]) -> list[Any]:
+def _with_nones(values: Sequence[Any], given: Sequence[bool]) -> list[Any]:
     remaining = iter(values)
     return [next(remaining) if present else None for present in given]
 
@@ -34,13 +34,13 @@ def _on_gpu(array: Array) -> bool:
     return dispatch.interpreting or next(iter(array.devices())).platform == "gpu"
 
 
-def _adopt(buffer: Buffer, like: Array) -> Array:
+def _to_jax(buffer: Buffer, like: Array) -> Array:
     """A finished buffer as a concrete array, even while tracing. Without 64-bit types, it is narrowed."""
     with jax.ensure_compile_time_eval():
         if not isinstance(buffer, np.ndarray):
             name = str(buffer.dtype).removeprefix("torch.")
             if (narrow := jax.dtypes.canonicalize_dtype(jnp.dtype(name)).name) != name:
-                buffer = dlpack.settle(buffer.to(getattr(dlpack.cuda_torch(), narrow)))
+                buffer = dlpack.synchronize(buffer.to(getattr(dlpack.cuda_torch(), narrow)))
             if buffer.numel():
                 return jax.dlpack.from_dlpack(buffer)
             buffer = np.empty(buffer.shape, jnp.dtype(narrow))
@@ -48,9 +48,9 @@ def _adopt(buffer: Buffer, like: Array) -> Array:
         return jax.device_put(buffer, like.device if pinned else None, may_alias=True)
 
 
-def _lend(array: Array) -> Buffer:
+def _to_torch(array: Array) -> Buffer:
     if array.size:
-        return dlpack.borrow(array)
+        return dlpack.as_tensor(array)
     torch, device = dlpack.cuda_torch(), "cpu" if dispatch.interpreting else array.device.local_hardware_id
     return torch.empty(array.shape, dtype=getattr(torch, array.dtype.name), device=device)
 
@@ -61,20 +61,20 @@ def _run(op: Op, arrays: Sequence[Array], options: dict[str, Any]) -> tuple[Arra
     if _on_gpu(first):
         with jax.ensure_compile_time_eval():
             moved = [a if a is None or a.device == first.device else jax.device_put(a, first.device) for a in arrays]
-        results = dlpack.run_borrowed(op, moved, options, _lend)
+        results = dlpack.run_on_gpu(op, moved, options, _to_torch)
     else:
         results = HOST.apply(op, tuple(array if array is None else np.asarray(array) for array in arrays), options)
-    return tuple(_adopt(result, first) for result in results)
+    return tuple(_to_jax(result, first) for result in results)
 
 
 @_primitive.def_impl
 def _evaluate(*arrays: Array, op: Op, options: Any, given: Sequence[bool]) -> Sequence[Array]:
-    return _run(op, _spread([jnp.asarray(array) for array in arrays], given), dict(options))
+    return _run(op, _with_nones([jnp.asarray(array) for array in arrays], given), dict(options))
 
 
 @_primitive.def_abstract_eval
 def _describe(*values: Any, op: Op, options: Any, given: Sequence[bool]) -> list[ShapedArray]:
-    specs = _spread([Spec(value.shape, value.dtype.name) for value in values], given)
+    specs = _with_nones([Spec(value.shape, value.dtype.name) for value in values], given)
     results = op.shapes(*specs[: op.arity], **dict(options))
     if any(size is None for result in results for size in result.shape):
         raise ValueError(
@@ -117,11 +117,11 @@ def _on_device(op: Op, options: Any, context: Any, outputs: Sequence[Any], *buff
 def _lower(on_gpu: bool, *arrays: Array, op: Op, options: Any, given: Sequence[bool]) -> Sequence[Array]:
     callback = partial(_on_device if on_gpu or dispatch.interpreting else _on_host, op, options)
     results = _describe(*arrays, op=op, options=options, given=given)
-    return buffer_callback(callback, results)(*_spread(arrays, given)[: op.arity])
+    return buffer_callback(callback, results)(*_with_nones(arrays, given)[: op.arity])
 
 
 def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, op: Op, options: Any, given: Any) -> tuple[Any, Any]:
-    inputs, tangents = _spread([_as_array(primal) for primal in primals], given), _spread(tangents, given)
+    inputs, tangents = _with_nones([_as_array(primal) for primal in primals], given), _with_nones(tangents, given)
     outputs = op(*inputs, **dict(options))
     results = [ad.Zero(jax.typeof(output).to_tangent_aval()) for output in outputs]
     moving = [None if tangents[p] is None or type(tangents[p]) is ad.Zero else _as_array(tangents[p]) for p in op.wrt]
@@ -134,9 +134,9 @@ def _transpose(cotangents: Sequence[Any], *values: Any, op: Op, options: Any, gi
     """Reverse mode: an operator that has been given a tangent is linear in it, so its transpose is its `vjp`."""
     results = [None] * len(given)
     if type(cotangents[0]) is not ad.Zero:
-        linear = _spread([ad.is_undefined_primal(value) for value in values], given)
+        linear = _with_nones([ad.is_undefined_primal(value) for value in values], given)
         known = [jnp.zeros(v.aval.shape, v.aval.dtype) if ad.is_undefined_primal(v) else _as_array(v) for v in values]
-        call = Call(_spread(known, given), [None] * len(cotangents), dict(options))
+        call = Call(_with_nones(known, given), [None] * len(cotangents), dict(options))
         gradients = op.vjp(call, _as_array(cotangents[0]), [bool(linear[p]) for p in op.wrt])  # type: ignore[misc]
         for position, gradient in zip(op.wrt, gradients):
             results[position] = gradient if linear[position] else None
@@ -173,7 +173,7 @@ class Jax(Framework):
         if not self.needs_sizes(*arrays):
             return _run(op, arrays, options)
         present, given = [array for array in arrays if array is not None], tuple(array is not None for array in arrays)
-        with _beside(*arrays):
+        with _in_trace_of(*arrays):
             return tuple(_primitive.bind(*present, op=op, options=tuple(options.items()), given=given))
 
     def tracks(self, *arrays: Array) -> bool:
@@ -194,10 +194,10 @@ class Jax(Framework):
     def to_buffer(self, array: Array) -> Buffer:
         array = _concrete(array)
         # A copy, as nothing tells JAX when PyTorch has finished with its memory.
-        return dlpack.settle(_lend(array).clone()) if _on_gpu(array) else HOST.to_buffer(np.asarray(array))
+        return dlpack.synchronize(_to_torch(array).clone()) if _on_gpu(array) else HOST.to_buffer(np.asarray(array))
 
     def from_buffer(self, buffer: Buffer, like: Array) -> Array:
-        return _adopt(buffer if isinstance(buffer, np.ndarray) else dlpack.settle(buffer.contiguous()), like)
+        return _to_jax(buffer if isinstance(buffer, np.ndarray) else dlpack.synchronize(buffer.contiguous()), like)
 
     def to_numpy(self, array: Array) -> np.ndarray:
         values = np.asarray(_concrete(array))
@@ -207,7 +207,7 @@ class Jax(Framework):
         wanted = jax.dtypes.canonicalize_dtype(jnp.dtype(dtype))
         if array.dtype == wanted:
             return array
-        with _beside(array):
+        with _in_trace_of(array):
             return array.astype(wanted)
 
     def copy(self, array: Array) -> Array:
@@ -217,18 +217,18 @@ class Jax(Framework):
         return jax.lax.stop_gradient(array) if self.tracks(array) else array
 
     def permute(self, array: Array, axes: Sequence[int]) -> Array:
-        with _beside(array):
+        with _in_trace_of(array):
             return array.transpose(axes)
 
     def concat(self, arrays: Sequence[Array], axis: int) -> Array:
-        with _beside(*arrays):
+        with _in_trace_of(*arrays):
             return jnp.concatenate(arrays, axis)
 
     def where(self, condition: Array, a: Array | float, b: Array | float) -> Array:
         return jnp.where(condition, a, b)
 
 
-def _beside(*arrays: Array) -> Any:
+def _in_trace_of(*arrays: Array) -> Any:
     """A context in which results live as long as these arrays, and so can be cached with them.
 
     Concrete arrays give concrete ones. Traced integers stay in their own trace, out of a `scan` or `checkpoint` in it.

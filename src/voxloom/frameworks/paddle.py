@@ -58,7 +58,7 @@ class Paddle(Framework):
     def _run(self, op: Op, arrays: Sequence[Array], options: dict[str, Any]) -> tuple[Array, ...]:
         first, inputs = arrays[0], arrays[: op.arity]
         if self.uses_triton(first):
-            results = dlpack.run_borrowed(op, inputs, options, lambda array: dlpack.borrow(array.detach()))
+            results = dlpack.run_on_gpu(op, inputs, options, lambda array: dlpack.as_tensor(array.detach()))
             return tuple(map(paddle.from_dlpack, results))
         buffers = [x if x is None else kernel_view(self._view(x), at in op.strided) for at, x in enumerate(inputs)]
         results = tuple(self.from_buffer(result, first) for result in op.forward(*buffers, **options))
@@ -95,11 +95,13 @@ class Paddle(Framework):
         return paddle.get_autocast_dtype() if array.place.is_gpu_place() and paddle.is_autocast_enabled() else None
 
     def to_buffer(self, array: Array) -> Buffer:
-        return dlpack.borrow(array.detach()).contiguous() if self.uses_triton(array) else kernel_view(self._view(array))
+        if self.uses_triton(array):
+            return dlpack.as_tensor(array.detach()).contiguous()
+        return kernel_view(self._view(array))
 
     def from_buffer(self, buffer: Buffer, like: Array) -> Array:
         if not isinstance(buffer, np.ndarray):
-            return paddle.from_dlpack(dlpack.settle(buffer))
+            return paddle.from_dlpack(dlpack.synchronize(buffer))
         if like.place.is_cpu_place() and buffer.flags.carray and buffer.size:
             return paddle.from_dlpack(buffer)
         return paddle.to_tensor(buffer, place=like.place)

@@ -55,16 +55,16 @@ def _on_gpu() -> bool:
     return False
 
 
-def _lend(tensor: Array, place: str = "") -> Buffer:
+def _to_torch(tensor: Array, place: str = "") -> Buffer:
     """An eager tensor as a PyTorch one, on the GPU called `place`, or else the first."""
     device = "cpu" if dispatch.interpreting else f"cuda:{tf.DeviceSpec.from_string(place).device_index or 0}"
     if 0 in tensor.shape:
         torch = dlpack.cuda_torch()
         return torch.empty(tuple(tensor.shape), dtype=getattr(torch, tensor.dtype.name), device=device)
-    return dlpack.borrow(tf.experimental.dlpack.to_dlpack(tensor)).to(device)  # to_dlpack waits for the device
+    return dlpack.as_tensor(tf.experimental.dlpack.to_dlpack(tensor)).to(device)  # to_dlpack waits for the device
 
 
-def _adopt(buffer: Buffer) -> Array:
+def _to_tensorflow(buffer: Buffer) -> Array:
     """A finished buffer as an eager tensor."""
     if isinstance(buffer, np.ndarray):
         shareable = buffer.size and buffer.flags.carray and buffer.dtype.kind in "fi"
@@ -73,17 +73,17 @@ def _adopt(buffer: Buffer) -> Array:
     elif not buffer.numel():
         return tf.zeros(tuple(buffer.shape), str(buffer.dtype).removeprefix("torch."))
     elif buffer.is_cuda and str(buffer.dtype) == "torch.int32":
-        return _adopt(buffer.numpy(force=True))  # TensorFlow's own int32 kernels read host memory
+        return _to_tensorflow(buffer.numpy(force=True))  # TensorFlow's own int32 kernels read host memory
     return tf.experimental.dlpack.from_dlpack(buffer.__dlpack__())
 
 
 def _run(op: Op, tensors: Sequence[Array], options: dict[str, Any]) -> tuple[Array, ...]:
     if _on_gpu():
         place = next((t.device for t in tensors if t is not None and "GPU" in t.device), "")
-        results = dlpack.run_borrowed(op, tensors, options, lambda tensor: _lend(tensor, place))
+        results = dlpack.run_on_gpu(op, tensors, options, lambda tensor: _to_torch(tensor, place))
     else:
         results = HOST.apply(op, tuple(t if t is None else np.asarray(t) for t in tensors[: op.arity]), options)
-    return tuple(map(_adopt, results))
+    return tuple(map(_to_tensorflow, results))
 
 
 def _checks() -> list[Any]:
@@ -142,7 +142,7 @@ def _record(op: Op, tensors: Sequence[Array], options: dict[str, Any]) -> tuple[
     return function(*[tensors[place] for place in places]), *rest
 
 
-def _beside(*tensors: Array, constant: bool = False) -> Any:
+def _in_graph_of(*tensors: Array, constant: bool = False) -> Any:
     """A context in which results live as long as these tensors, and so can be cached with them.
 
     Eager tensors give eager ones, and a graph's stay in it, out of any branch or loop. Nothing moves that may have a
@@ -179,7 +179,7 @@ class TensorFlow(Framework):
         tensors = [_tensor(array) for array in arrays]
         if self.tracks(*[tensors[place] for place in op.wrt]):
             return _record(op, tensors, options)
-        with _beside(*tensors, constant=True):
+        with _in_graph_of(*tensors, constant=True):
             return _compute(op, tensors, options)
 
     def tracks(self, *arrays: Array) -> bool:
@@ -201,11 +201,12 @@ class TensorFlow(Framework):
             return HOST.to_buffer(np.asarray(_eager(array)))
         # A copy, as nothing tells TensorFlow when PyTorch has finished with its memory.
         tensor = _eager(array)
-        return dlpack.settle(_lend(tensor, tensor.device).clone())
+        return dlpack.synchronize(_to_torch(tensor, tensor.device).clone())
 
     def from_buffer(self, buffer: Buffer, like: Array) -> Array:
-        with _beside():
-            return _adopt(buffer.copy() if isinstance(buffer, np.ndarray) else dlpack.settle(buffer.contiguous()))
+        ready = buffer.copy() if isinstance(buffer, np.ndarray) else dlpack.synchronize(buffer.contiguous())
+        with _in_graph_of():
+            return _to_tensorflow(ready)
 
     def to_numpy(self, array: Array) -> np.ndarray:
         values = _eager(array).numpy()
@@ -215,7 +216,7 @@ class TensorFlow(Framework):
         tensor = _tensor(array)
         if tensor.dtype.name == dtype:
             return tensor
-        with _beside(tensor):
+        with _in_graph_of(tensor):
             return tf.cast(tensor, dtype)
 
     def copy(self, array: Array) -> Array:
@@ -227,7 +228,7 @@ class TensorFlow(Framework):
 
     def permute(self, array: Array, axes: Sequence[int]) -> Array:
         tensor = _tensor(array)
-        with _beside(tensor):
+        with _in_graph_of(tensor):
             return tf.transpose(tensor, axes)
 
     def concat(self, arrays: Sequence[Array], axis: int) -> Array:
@@ -247,7 +248,7 @@ class TensorFlow(Framework):
         return tf.shape(array)[0] if array.shape[0] is None else array.shape[0]
 
     def require_same_rows(self, array: Array, other: Array, message: str) -> None:
-        with _beside(array, other, constant=True), tf.control_dependencies(_checks()):
+        with _in_graph_of(array, other, constant=True), tf.control_dependencies(_checks()):
             check = tf.debugging.Assert(tf.equal(self.rows(array), self.rows(other)), [message])
             tf.compat.v1.get_default_graph()._voxloom_checks = [check]
 

@@ -16,7 +16,7 @@ INDEX_TYPES = ("int64", "int32", "int16", "int8", "uint8")
 _DEFAULT_SCRATCH = 256 << 20
 
 
-class WeightedLists(NamedTuple):
+class WeightedCSR(NamedTuple):
     """Lists whose edge e, from input j to output i, has the factor input_scale[j] · edge_scale[e] · output_scale[i].
 
     That is then divided by input_total[j] and output_total[i]: the inverse of a subnormal total would overflow.
@@ -32,7 +32,7 @@ class WeightedLists(NamedTuple):
     output_total: Array = None
 
     @classmethod
-    def of(cls, splits: Array, indices: Array, *others: Array) -> "WeightedLists":
+    def of(cls, splits: Array, indices: Array, *others: Array) -> "WeightedCSR":
         return cls(CSR(splits, indices), *others)
 
     def arrays(self) -> tuple[Array, ...]:
@@ -94,8 +94,8 @@ def csr_conv(
     scratch = max(least, _DEFAULT_SCRATCH)
     if max_scratch_bytes is not None:
         scratch = as_integer(caller, "max_scratch_bytes", max_scratch_bytes, least, 2**62)
-    links = WeightedLists.of(splits, indices, taps, as_scale(edge_importance, x), as_scale(point_importance, x))
-    y = convolve(caller, x, weight, normalized(caller, links, x, scratch) if normalize else links, scratch)
+    graph = WeightedCSR.of(splits, indices, taps, as_scale(edge_importance, x), as_scale(point_importance, x))
+    y = convolve(caller, x, weight, normalized(caller, graph, x, scratch) if normalize else graph, scratch)
     return y if bias is None else y + framework.astype(bias, framework.dtype(y))
 
 
@@ -117,41 +117,41 @@ def as_scale(scale: Array, x: Array) -> Array:
     return None if scale is None else framework.astype(framework.stop_gradient(scale), dtype)
 
 
-def normalized(caller: str, links: WeightedLists, x: Array, scratch: int) -> WeightedLists:
+def normalized(caller: str, graph: WeightedCSR, x: Array, scratch: int) -> WeightedCSR:
     """Divide each output by the sum of its edge scales."""
     options = {"caller": caller, "dtype": compute_dtype(framework_of(x).dtype(x)), "scratch": scratch}
-    return links._replace(output_total=_totals(*links.csr[:2], links.edge_scale, **options)[0])
+    return graph._replace(output_total=_totals(*graph.csr[:2], graph.edge_scale, **options)[0])
 
 
-def convolve(caller: str, x: Array, weight: Array, links: WeightedLists, scratch: int) -> Array:
+def convolve(caller: str, x: Array, weight: Array, graph: WeightedCSR, scratch: int) -> Array:
     """y[i] = Σ factor · x[j] @ weight[tap], over the edges of i. `weight` is (K, Cin, Cout)."""
-    return _conv(x, weight, *links.arrays(), caller=caller, scratch=scratch)[0]
+    return _conv(x, weight, *graph.arrays(), caller=caller, scratch=scratch)[0]
 
 
-def weight_gradient(caller: str, x: Array, g: Array, links: WeightedLists, scratch: int, count: int) -> Array:
+def weight_gradient(caller: str, x: Array, g: Array, graph: WeightedCSR, scratch: int, count: int) -> Array:
     """dW[tap] = Σ factor · x[j]ᵀ g[i], for each of `count` taps."""
-    return _conv_weight(x, g, *links.arrays(), caller=caller, scratch=scratch, count=count)[0]
+    return _conv_weight(x, g, *graph.arrays(), caller=caller, scratch=scratch, count=count)[0]
 
 
 def _input_gradient(call: Call, g: Array, weight: Array) -> Array:
-    links, caller = WeightedLists.of(*call.inputs[2:]), call.options["caller"]
+    graph, caller = WeightedCSR.of(*call.inputs[2:]), call.options["caller"]
     source = framework_of(g).stop_gradient(call.inputs[0])
-    reverse = WeightedLists.of(*reverse_lists(*links.csr[:2], source, links.taps, links.edge_scale, caller=caller))
-    reverse = reverse._replace(input_scale=links.output_scale, output_scale=links.input_scale)
-    reverse = reverse._replace(input_total=links.output_total, output_total=links.input_total)
+    reverse = WeightedCSR.of(*reverse_lists(*graph.csr[:2], source, graph.taps, graph.edge_scale, caller=caller))
+    reverse = reverse._replace(input_scale=graph.output_scale, output_scale=graph.input_scale)
+    reverse = reverse._replace(input_total=graph.output_total, output_total=graph.input_total)
     return convolve(caller, g, framework_of(g).permute(weight, (0, 2, 1)), reverse, call.options["scratch"])
 
 
 def _conv_vjp(call: Call, g: Array, needed: Sequence[bool]) -> tuple[Array, Array]:
-    x, weight, *links = call.inputs
+    x, weight, *graph = call.inputs
     dx = _input_gradient(call, g, weight) if needed[0] else None
-    return dx, _conv_weight(x, g, *links, **call.options, count=weight.shape[0])[0] if needed[1] else None
+    return dx, _conv_weight(x, g, *graph, **call.options, count=weight.shape[0])[0] if needed[1] else None
 
 
 def _conv_weight_vjp(call: Call, dw: Array, needed: Sequence[bool]) -> tuple[Array, Array]:
-    (x, g, *links), caller, scratch = call.inputs, call.options["caller"], call.options["scratch"]
+    (x, g, *graph), caller, scratch = call.inputs, call.options["caller"], call.options["scratch"]
     dx = _input_gradient(call, g, dw) if needed[0] else None
-    return dx, _conv(x, dw, *links, caller=caller, scratch=scratch)[0] if needed[1] else None
+    return dx, _conv(x, dw, *graph, caller=caller, scratch=scratch)[0] if needed[1] else None
 
 
 def _conv_shapes(

@@ -54,24 +54,24 @@ def least_scratch(shape: Sequence[int], dtype: str) -> int:
     return _costs(count, inputs, outputs, itemsize)[0] + 2 * max(_LEAST_ROWS * per_row, _LEAST_EDGES * per_edge)
 
 
-def convolve(x: Buffer, weight: Buffer, *links: Buffer, caller: str, scratch: int) -> tuple[Buffer]:
+def convolve(x: Buffer, weight: Buffer, *graph: Buffer, caller: str, scratch: int) -> tuple[Buffer]:
     y = None
-    for rows, source, table in _tables(caller, x, links, tuple(weight.shape), scratch):
+    for rows, source, table in _tables(caller, x, graph, tuple(weight.shape), scratch):
         (part,) = KERNELS["conv"](source, weight, table, None, groups=1, mirror=False)
-        if len(part) == len(links[0]) - 1 and y is None:
+        if len(part) == len(graph[0]) - 1 and y is None:
             y = part
         else:
-            y = zeros((len(links[0]) - 1, weight.shape[2]), x) if y is None else y
+            y = zeros((len(graph[0]) - 1, weight.shape[2]), x) if y is None else y
             y[rows] += part
         del source, table, part  # before the next block is made
     return (y,)
 
 
-def weight_gradient(x: Buffer, g: Buffer, *links: Buffer, caller: str, scratch: int, count: int) -> tuple[Buffer]:
-    _check_rows(caller, "the output's gradient", g, len(links[0]) - 1, "output")
+def weight_gradient(x: Buffer, g: Buffer, *graph: Buffer, caller: str, scratch: int, count: int) -> tuple[Buffer]:
+    _check_rows(caller, "the output's gradient", g, len(graph[0]) - 1, "output")
     xp, shape = namespace(x), (count, x.shape[1], g.shape[1])
     total = full(shape, 0, x, "float64" if x.itemsize == 8 else "float32")
-    for rows, source, table in _tables(caller, x, links, shape, scratch):
+    for rows, source, table in _tables(caller, x, graph, shape, scratch):
         total += KERNELS["conv_weight"](source, g[rows], table, None, groups=1, mirror=False)[0]
         del source, table
     return (xp.asarray(total, dtype=x.dtype),)
@@ -141,10 +141,10 @@ def _check_rows(caller: str, name: str, array: Buffer, rows: int, each: str) -> 
 
 
 def _tables(
-    caller: str, x: Buffer, links: tuple[Buffer, ...], shape: tuple[int, ...], scratch: int
+    caller: str, x: Buffer, graph: tuple[Buffer, ...], shape: tuple[int, ...], scratch: int
 ) -> Iterator[tuple[slice, Buffer, Buffer]]:
     """For each block, at least one: its outputs, an array of input rows, and a table of taps into those."""
-    (splits, indices, taps, *scales), count = links, shape[0]
+    (splits, indices, taps, *scales), count = graph, shape[0]
     check_lists(caller, splits, len(indices), ("input rows", indices, len(x)), ("taps", taps, count))
     scales = [scale if scale is not None and len(scale) else None for scale in scales]
     sizes = {"edge": len(indices), "input": len(x), "output": len(splits) - 1}
@@ -154,10 +154,10 @@ def _tables(
     fixed, per_row, per_edge = _costs(count, shape[1], shape[2], max(x.itemsize, 4))
     spare, row, edge = scratch - fixed, 0, 0
     if all(scale is None for scale in scales):
-        per_link = 8 if isinstance(x, np.ndarray) else 32
-        links_per_row = 1 + len(indices) // len(splits)
-        most_rows = min(spare // (per_row + per_link * links_per_row), MAX_TABLE // count)
-        for block in _blocks(splits, 0, 0, most_rows, (spare - most_rows * per_row) // per_link):
+        per_entry = 8 if isinstance(x, np.ndarray) else 32
+        edges_per_row = 1 + len(indices) // len(splits)
+        most_rows = min(spare // (per_row + per_entry * edges_per_row), MAX_TABLE // count)
+        for block in _blocks(splits, 0, 0, most_rows, (spare - most_rows * per_row) // per_entry):
             row, edge = block.rows.start, block.edges.start
             lists = *block.csr(indices)[:2], cast(taps[block.edges], "int32")
             table, filled = _tabulate(*lists, count=count)

@@ -1,8 +1,8 @@
 """Suppression on CUDA, with no sweep on the host.
 
-Boxes are taken best first, in rounds of ROUND. Those that a box kept in an earlier round removes are struck out. A
-table of bits then says which of the round's better boxes would remove each, and one program settles who is kept. The
-table has a fixed size, and the host waits once, for the count.
+Boxes are taken best first, in rounds of ROUND. Those that a box kept in an earlier round removes are marked
+suppressed. A bit mask then says which of the round's better boxes would remove each, and one program reduces it. The
+mask has a fixed size, and the host waits once, for the count.
 """
 
 import torch
@@ -25,21 +25,21 @@ def suppress_boxes(
     if not total:
         return (order,)
     kept, count = torch.empty_like(order), order.new_empty(1)
-    table = order.new_empty((min(total, ROUND), words), dtype=torch.int32)
-    struck = order.new_zeros(total, dtype=torch.int8) if total > ROUND else None
+    mask = order.new_empty((min(total, ROUND), words), dtype=torch.int32)
+    suppressed = order.new_zeros(total, dtype=torch.int8) if total > ROUND else None
     options = {"BEV": bev, "num_warps": 1, "enable_fp_fusion": False}
     for start in range(0, total, ROUND):
         size = min(total - start, ROUND)
         shared, tiles = (boxes, batch, order, start, size, threshold), cdiv(size, WORD.value)
         if start:
-            _strike((tiles, SHARES), *shared, kept, count, struck, **options)
-        _tabulate((tiles, tiles), *shared, table, WORDS=words, **options)
-        _settle(1, table, order, struck, kept, count, start, size, WORDS=words, STEP=STEP, num_warps=16)
+            _suppress_by_kept((tiles, SHARES), *shared, kept, count, suppressed, **options)
+        _fill_mask((tiles, tiles), *shared, mask, WORDS=words, **options)
+        _reduce_mask(1, mask, order, suppressed, kept, count, start, size, WORDS=words, STEP=STEP, num_warps=16)
     return (kept[: int(count)],)
 
 
 @triton.jit
-def _removers(
+def _suppressors(
     boxes: tl.tensor,
     batch: tl.tensor,
     row: tl.tensor,
@@ -55,17 +55,17 @@ def _removers(
     near = allowed & near_bits(frame, boxes, tl.load(better + place, place < count, 0), place < count)
     found = tl.zeros_like(near)
     while any_bits(near):
-        other, rivals = tl.load(better + lowest_bit(near), near != 0, 0), near != 0
+        other, compared = tl.load(better + lowest_bit(near), near != 0, 0), near != 0
         if batch is not None:
-            rivals &= tl.load(batch + row) == tl.load(batch + other)
-        iou = overlap(load_frame(boxes, other, rivals, BEV), frame, True)
+            compared &= tl.load(batch + row) == tl.load(batch + other)
+        iou = overlap(load_frame(boxes, other, compared, BEV), frame, True)
         found |= tl.where(iou > tl.full((), threshold, iou.dtype), near & -near, 0)
         near &= near - 1
     return found
 
 
 @cuda_kernel
-def _strike(
+def _suppress_by_kept(
     boxes: tl.tensor,
     batch: tl.tensor,
     order: tl.tensor,
@@ -74,32 +74,32 @@ def _strike(
     threshold: tl.float64,
     kept: tl.tensor,
     count: tl.tensor,
-    struck: tl.tensor,
+    suppressed: tl.tensor,
     BEV: tl.constexpr,
 ) -> None:
-    # Programs that strike out the same box write the same value.
+    # Programs that suppress the same box write the same value.
     rank = tl.program_id(0) * WORD + tl.arange(0, WORD)
     row, total = tl.load(order + start + rank, rank < size, 0), tl.load(count).to(tl.int32)
     frame, removed = load_frame(boxes, row, rank < size, BEV), tl.zeros((WORD,), tl.int32)
     for first in range(tl.program_id(1) * WORD, total, tl.num_programs(1) * WORD):
         allowed = tl.where(removed == 0, -1, 0)
-        removed |= _removers(boxes, batch, row, frame, kept + first, total - first, allowed, threshold, BEV)
-    tl.store(struck + start + rank, 1, removed != 0)
+        removed |= _suppressors(boxes, batch, row, frame, kept + first, total - first, allowed, threshold, BEV)
+    tl.store(suppressed + start + rank, 1, removed != 0)
 
 
 @cuda_kernel
-def _tabulate(
+def _fill_mask(
     boxes: tl.tensor,
     batch: tl.tensor,
     order: tl.tensor,
     start: tl.int32,
     size: tl.int32,
     threshold: tl.float64,
-    table: tl.tensor,
+    mask: tl.tensor,
     WORDS: tl.constexpr,
     BEV: tl.constexpr,
 ) -> None:
-    # Bit k of table[i, w] says that the box of rank 32 w + k, if kept, removes that of rank i. Words that lie wholly
+    # Bit k of mask[i, w] says that the box of rank 32 w + k, if kept, removes that of rank i. Words that lie wholly
     # past i are left unwritten.
     first = tl.program_id(1) * WORD
     if tl.program_id(1) <= tl.program_id(0):
@@ -107,8 +107,8 @@ def _tabulate(
         row = tl.load(order + start + rank, rank < size, 0)
         frame = load_frame(boxes, row, rank < size, BEV)
         allowed = tl.where(rank - first < WORD, ~(tl.full((WORD,), -1, tl.int32) << rank % WORD), -1)
-        bits = _removers(boxes, batch, row, frame, order + start + first, size - first, allowed, threshold, BEV)
-        tl.store(table + rank * WORDS + tl.program_id(1), bits, rank < size)
+        bits = _suppressors(boxes, batch, row, frame, order + start + first, size - first, allowed, threshold, BEV)
+        tl.store(mask + rank * WORDS + tl.program_id(1), bits, rank < size)
 
 
 @triton.jit
@@ -117,10 +117,10 @@ def _packed(flags: tl.tensor, STEP: tl.constexpr) -> tl.tensor:
 
 
 @cuda_kernel
-def _settle(
-    table: tl.tensor,
+def _reduce_mask(
+    mask: tl.tensor,
     order: tl.tensor,
-    struck: tl.tensor,
+    suppressed: tl.tensor,
     kept: tl.tensor,
     count: tl.tensor,
     start: tl.int32,
@@ -135,16 +135,16 @@ def _settle(
     survivors, total = tl.zeros((WORDS,), tl.int32), tl.load(count, start > 0, 0)
     for first in range(0, size, STEP):
         rank, done = first + tl.arange(0, STEP), first // WORD
-        rows, present = table + rank[:, None] * WORDS, rank[:, None] < size
+        rows, present = mask + rank[:, None] * WORDS, rank[:, None] < size
         earlier = tl.load(rows + word[None, :], present & (word[None, :] < done), 0) & survivors[None, :]
         near = tl.load(rows + own[None, :] + done, present & (own[None, :] + done <= rank[:, None] // WORD), 0)
-        standing = (rank < size) & (tl.max((earlier != 0).to(tl.int32), 1) == 0)
-        if struck is not None:
-            standing &= tl.load(struck + start + rank, rank < size, 1) == 0
-        keep = standing.to(tl.int32)
+        alive = (rank < size) & (tl.max((earlier != 0).to(tl.int32), 1) == 0)
+        if suppressed is not None:
+            alive &= tl.load(suppressed + start + rank, rank < size, 1) == 0
+        keep = alive.to(tl.int32)
         bits, changed = _packed(keep, STEP), tl.full((), 1, tl.int32)
         while changed > 0:
-            keep = (standing & (tl.max(((near & bits[None, :]) != 0).to(tl.int32), 1) == 0)).to(tl.int32)
+            keep = (alive & (tl.max(((near & bits[None, :]) != 0).to(tl.int32), 1) == 0)).to(tl.int32)
             fresh = _packed(keep, STEP)
             bits, changed = fresh, tl.max((fresh != bits).to(tl.int32))
         survivors |= tl.sum(tl.where(word[:, None] == own[None, :] + done, bits[None, :], 0), 1)

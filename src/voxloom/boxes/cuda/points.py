@@ -8,7 +8,7 @@ from voxloom.boxes.cuda.geometry import WORD, any_bits, holds, load_frame
 from voxloom.boxes.points import check_members
 from voxloom.runtime.launch import cdiv, cuda_kernel
 
-STRETCH = 4096
+CHUNK = 4096
 """The points that one program lists for its boxes."""
 
 
@@ -25,16 +25,16 @@ def box_members(
     points: torch.Tensor, boxes: torch.Tensor, batch: torch.Tensor | None, box_batch: torch.Tensor | None
 ) -> tuple[torch.Tensor, torch.Tensor]:
     size, count = points.shape[0], boxes.shape[0]
-    stretches = max(cdiv(size, STRETCH), 1)
-    tally = points.new_zeros(count * stretches + 1, dtype=torch.int64)
-    programs, arguments = stretches * cdiv(count, 8), (points, boxes, batch, box_batch, size, count, stretches)
-    options = {"STRETCH": STRETCH, "POINTS": 256, "BOXES": 8, "enable_fp_fusion": False}
-    _list(programs, *arguments, tally, None, **options)
-    starts = tally.cumsum(0)
+    chunks = max(cdiv(size, CHUNK), 1)
+    counts = points.new_zeros(count * chunks + 1, dtype=torch.int64)
+    programs, arguments = chunks * cdiv(count, 8), (points, boxes, batch, box_batch, size, count, chunks)
+    options = {"CHUNK": CHUNK, "POINTS": 256, "BOXES": 8, "enable_fp_fusion": False}
+    _list(programs, *arguments, counts, None, **options)
+    starts = counts.cumsum(0)
     rows = starts.new_empty(check_members(int(starts[-1])))
     if rows.shape[0]:
         _list(programs, *arguments, starts, rows, **options)
-    return rows, starts[::stretches].contiguous()
+    return rows, starts[::chunks].contiguous()
 
 
 @triton.jit
@@ -98,19 +98,19 @@ def _list(
     box_batch: tl.tensor,
     size: tl.int32,
     count: tl.int32,
-    stretches: tl.int32,
-    tally: tl.tensor,
+    chunks: tl.int32,
+    counts: tl.tensor,
     rows: tl.tensor,
-    STRETCH: tl.constexpr,
+    CHUNK: tl.constexpr,
     POINTS: tl.constexpr,
     BOXES: tl.constexpr,
 ) -> None:
-    # `tally` has a 0, and then an entry per box and stretch. Without `rows` this counts into it; with them, it has been
+    # `counts` has a 0, and then an entry per box and chunk. Without `rows` this counts into it; with them, it has been
     # summed, and so says where each part of a list starts.
-    stretch, box = tl.program_id(0) % stretches, tl.program_id(0) // stretches * BOXES + tl.arange(0, BOXES)[:, None]
-    frame, entry = load_frame(boxes, box, box < count, False), tally + box.to(tl.int64) * stretches + stretch
+    chunk, box = tl.program_id(0) % chunks, tl.program_id(0) // chunks * BOXES + tl.arange(0, BOXES)[:, None]
+    frame, entry = load_frame(boxes, box, box < count, False), counts + box.to(tl.int64) * chunks + chunk
     end = tl.load(entry, box < count, 0) if rows is not None else tl.zeros((BOXES, 1), tl.int64)
-    for first in range(stretch * STRETCH, tl.minimum((stretch + 1) * STRETCH, size), POINTS):
+    for first in range(chunk * CHUNK, tl.minimum((chunk + 1) * CHUNK, size), POINTS):
         row = first + tl.arange(0, POINTS)[None, :]
         x, y, z = _load_points(points, row, row < size)
         inside = holds(frame, x, y, z)

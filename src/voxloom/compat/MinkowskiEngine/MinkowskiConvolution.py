@@ -60,7 +60,7 @@ class _Convolution(Fusible, MinkowskiModuleBase):
         features, weight = prepare(name, input._native().features, weight, bias, groups)
         out_key = manager.output_key(in_key, generator, self.is_transpose, coordinates)
         taps = manager.taps(in_key, out_key, generator.region(), self.is_transpose)
-        sites = manager.lattice(out_key).sites
+        sites = manager.get_map(out_key).sites
         epilogue = NO_EPILOGUE if chain is None else chain.epilogue(sites, weight.size(2), features.dtype)
         return input._on(epilogue.convolve(features, weight, taps, bias, sites._batch, groups), out_key)
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from voxloom.compat.MinkowskiEngine._coordinate_map import CoordinateMap, as_int32, floored, kernel_map, unique_rows
 from voxloom.compat.MinkowskiEngine._key import CoordinateMapKey
-from voxloom.compat.MinkowskiEngine._lattice import Lattice, as_int32, floored, kernel_map, unique_rows
 from voxloom.compat.MinkowskiEngine._modes import RegionType
 from voxloom.compat.MinkowskiEngine.MinkowskiCommon import per_axis
 from voxloom.compat.MinkowskiEngine.MinkowskiKernelGenerator import KernelGenerator, Region
@@ -26,15 +26,15 @@ class CoordinateManager:
 
     def __init__(self, D: int = 0, *ignored: Any, **also_ignored: Any) -> None:
         self.D = as_integer("MinkowskiEngine", "D", D, 1, 4)
-        self._lattices: dict[Name, Lattice] = {}
+        self._maps: dict[Name, CoordinateMap] = {}
         self._fields: dict[Name, Tensor] = {}
         self._added: list[CoordinateMapKey] = []  # of all but those made by `stride`
         self._batches: list[Tensor] = []  # of all that was inserted, which tell the clouds
         self._origin: CoordinateMapKey | None = None
         self._cache: dict[tuple[Any, ...], Any] = {}
 
-    def lattice(self, key: Any) -> Lattice:
-        return self._look_up(self._lattices, key)
+    def get_map(self, key: Any) -> CoordinateMap:
+        return self._look_up(self._maps, key)
 
     def _look_up(self, table: dict[Name, Any], key: Any) -> Any:
         """By key, or else the first with a tensor stride."""
@@ -57,8 +57,8 @@ class CoordinateManager:
         table[name] = value
         return CoordinateMapKey(*name)
 
-    def add(self, lattice: Lattice, string_id: str = "") -> CoordinateMapKey:
-        self._added.append(self._keep(self._lattices, lattice, lattice.stride, string_id))
+    def add(self, cmap: CoordinateMap, string_id: str = "") -> CoordinateMapKey:
+        self._added.append(self._keep(self._maps, cmap, cmap.stride, string_id))
         return self._added[-1]
 
     def follows_from(self, key: CoordinateMapKey) -> bool:
@@ -79,17 +79,17 @@ class CoordinateManager:
         coordinates = as_int32(coordinates.detach().floor() if coordinates.is_floating_point() else coordinates)
         stride = per_axis("tensor_stride", tensor_stride, self.D, 0)
         try:
-            lattice = Lattice.of(coordinates, stride)
+            cmap = CoordinateMap.of(coordinates, stride)
             firsts = inverse = torch.arange(coordinates.shape[0], device=coordinates.device)
         except DuplicateSiteError:
             firsts, inverse = unique_rows(coordinates)
-            lattice = Lattice.of(coordinates[firsts], stride)
-        return self.insert(lattice, string_id), (firsts, inverse)
+            cmap = CoordinateMap.of(coordinates[firsts], stride)
+        return self.insert(cmap, string_id), (firsts, inverse)
 
-    def insert(self, lattice: Lattice, string_id: str = "") -> CoordinateMapKey:
+    def insert(self, cmap: CoordinateMap, string_id: str = "") -> CoordinateMapKey:
         """`add`, for coordinates that may bring new clouds."""
-        self._batches.append(lattice.sites._batch)
-        return self.add(lattice, string_id)
+        self._batches.append(cmap.sites._batch)
+        return self.add(cmap, string_id)
 
     def insert_field(self, coordinates: Tensor, tensor_stride: Any, string_id: str = "") -> CoordinateMapKey:
         self._enter(coordinates)
@@ -103,35 +103,35 @@ class CoordinateManager:
         stride = per_axis("tensor_stride", sparse_tensor_stride, self.D)
         cells = floored(self._look_up(self._fields, field_map_key), stride)
         firsts, inverse = unique_rows(cells)
-        key = self.add(Lattice.of(cells[firsts], stride), sparse_tensor_string_id)
+        key = self.add(CoordinateMap.of(cells[firsts], stride), sparse_tensor_string_id)
         self._cache["cells", field_map_key.name, key.name] = inverse
         return key, (firsts, inverse)
 
     def cells_of_field(self, field_key: CoordinateMapKey, key: CoordinateMapKey) -> Tensor:
         """The row of the cell that holds each point of a field, or -1."""
         if (name := ("cells", field_key.name, key.name)) not in self._cache:
-            lattice = self.lattice(key)
-            cells = floored(self._look_up(self._fields, field_key), lattice.stride)
-            cells[:, 1:] *= cells.new_tensor(lattice.stride).sign()  # the origin's one cell is a whole cloud
-            self._cache[name] = lattice.find(cells)
+            cmap = self.get_map(key)
+            cells = floored(self._look_up(self._fields, field_key), cmap.stride)
+            cells[:, 1:] *= cells.new_tensor(cmap.stride).sign()  # the origin's one cell is a whole cloud
+            self._cache[name] = cmap.find(cells)
         return self._cache[name]
 
     def size(self, coordinate_map_key: CoordinateMapKey) -> int:
-        return self.lattice(coordinate_map_key).sites._batch.shape[0]
+        return self.get_map(coordinate_map_key).sites._batch.shape[0]
 
     def get_coordinates(self, coords_key_or_tensor_strides: Any) -> Tensor:
-        return self.lattice(coords_key_or_tensor_strides).coordinates()
+        return self.get_map(coords_key_or_tensor_strides).coordinates()
 
     def get_coordinate_field(self, coords_key_or_tensor_strides: Any) -> Tensor:
         return self._look_up(self._fields, coords_key_or_tensor_strides).clone()
 
     def stride(self, coordinate_map_key: CoordinateMapKey, stride: Any, string_id: str = "") -> CoordinateMapKey:
         """The key of the coarser coordinates. Any that have its stride and string already are taken to be those."""
-        fine = self.lattice(coordinate_map_key)
+        fine = self.get_map(coordinate_map_key)
         coarse = tuple([a * b for a, b in zip(fine.stride, per_axis("stride", stride, self.D))])
         name = coarse, string_id or coordinate_map_key.name[1]
-        if name not in self._lattices:
-            self._lattices[name] = fine if coarse == fine.stride else fine.coarsened(coarse)
+        if name not in self._maps:
+            self._maps[name] = fine if coarse == fine.stride else fine.coarsened(coarse)
         return CoordinateMapKey(*name)
 
     def output_key(
@@ -153,12 +153,12 @@ class CoordinateManager:
         stride = tuple([a // b if transposed else a * b for a, b in pairs])
         if given is not None:
             return self.insert_and_map(given, stride)[0]
-        if (stride, "") in self._lattices and not kernel.expand_coordinates:
+        if (stride, "") in self._maps and not kernel.expand_coordinates:
             return CoordinateMapKey(stride, "")
-        return self.add(self.lattice(key).expanded(kernel.region(), stride, transposed))
+        return self.add(self.get_map(key).expanded(kernel.region(), stride, transposed))
 
     def taps(self, in_key: CoordinateMapKey, out_key: CoordinateMapKey, region: Region, transposed: bool) -> Taps:
-        source, target = self.lattice(in_key), self.lattice(out_key)
+        source, target = self.get_map(in_key), self.get_map(out_key)
         if (taps := self._cache.get((source, target, region, transposed))) is not None:
             taps.schedule()  # a map that is asked for again repays one
             return taps
@@ -179,20 +179,20 @@ class CoordinateManager:
         is_transpose: bool = False,
         is_pool: bool = False,
     ) -> dict[int, Tensor]:
-        """For each offset that links any, (2, n) int32 rows: the inputs above their outputs."""
+        """For each offset that has any pairs, (2, n) int32 rows: the inputs above their outputs."""
         kernel = KernelGenerator(kernel_size, stride, dilation, region_type=region_type, dimension=self.D)
         region = kernel.region(pooling=is_pool)
         table = self.taps(in_key, out_key, region, is_transpose).table
         offsets, outputs = (table >= 0).nonzero(as_tuple=True)
-        links = torch.stack([table[offsets, outputs], outputs.int()])
-        parts = links.split(offsets.bincount().tolist(), 1) if region.centred and len(offsets) else [links]
+        pairs = torch.stack([table[offsets, outputs], outputs.int()])
+        parts = pairs.split(offsets.bincount().tolist(), 1) if region.centred and len(offsets) else [pairs]
         return {offset: part for offset, part in enumerate(parts) if part.numel()}
 
     get_kernel_map = kernel_map
 
     def stride_map(self, in_key: CoordinateMapKey, stride_key: CoordinateMapKey) -> tuple[Tensor, Tensor]:
         """The rows whose cell is among the coarser coordinates, and the rows of those cells."""
-        coarse = self.lattice(stride_key)
+        coarse = self.get_map(stride_key)
         cells = coarse.find(floored(self.get_coordinates(in_key), coarse.stride))
         return (cells >= 0).nonzero()[:, 0], cells[cells >= 0]
 
@@ -201,7 +201,7 @@ class CoordinateManager:
         parts = [self.get_coordinates(key) for key in in_keys]
         stride = tuple(map(min, zip(*(key.name[0] for key in in_keys))))
         firsts, inverse = unique_rows(joined := torch.cat(parts))
-        out_key.set_key(self.add(Lattice.of(joined[firsts], stride), "merge").name)
+        out_key.set_key(self.add(CoordinateMap.of(joined[firsts], stride), "merge").name)
         places = inverse.split([part.shape[0] for part in parts])
         return [torch.stack([torch.arange(rows.shape[0], device=rows.device), rows]) for rows in places]
 
@@ -213,7 +213,7 @@ class CoordinateManager:
             name = "origin", object() if is_exporting() else len(coordinates)
             self._origin = self._cache.get(name)
             if self._origin is None:
-                self._origin = self._cache[name] = self.add(Lattice.of(coordinates, (0,) * self.D))
+                self._origin = self._cache[name] = self.add(CoordinateMap.of(coordinates, (0,) * self.D))
         return self._origin
 
     origin_field = origin
@@ -224,14 +224,14 @@ class CoordinateManager:
     def clouds(self, key: CoordinateMapKey, *, field: bool = False) -> Segments:
         """Some rows, grouped by their row of the origin."""
         if (name := ("clouds", key.name, field, self.origin().name)) not in self._cache:
-            batch = self._look_up(self._fields, key)[:, 0].round().int() if field else self.lattice(key).sites._batch
-            labels = self.lattice(self.origin()).sites._batch
+            batch = self._look_up(self._fields, key)[:, 0].round().int() if field else self.get_map(key).sites._batch
+            labels = self.get_map(self.origin()).sites._batch
             self._cache[name] = group_rows("MinkowskiEngine", torch.searchsorted(labels, batch), labels.shape[0])
         return self._cache[name]
 
     def origin_map(self, key: CoordinateMapKey, *, field: bool = False) -> tuple[Tensor, list[Tensor]]:
         """The clouds' batch indices, and the rows with each batch index up to the highest."""
-        clouds, labels = self.clouds(key, field=field), self.lattice(self.origin()).sites._batch.long()
+        clouds, labels = self.clouds(key, field=field), self.get_map(self.origin()).sites._batch.long()
         counts = dict(zip(labels.tolist(), clouds.counts.tolist()))
         return labels, list(clouds.order.long().split([counts.get(i, 0) for i in range(max(counts, default=-1) + 1)]))
 
@@ -239,5 +239,5 @@ class CoordinateManager:
         return self.origin_map(key, field=True)
 
     def __repr__(self) -> str:
-        sizes = {f"{list(stride)}{string}": len(value.sites) for (stride, string), value in self._lattices.items()}
+        sizes = {f"{list(stride)}{string}": len(value.sites) for (stride, string), value in self._maps.items()}
         return f"CoordinateManager({sizes})"

@@ -82,7 +82,7 @@ class MinkowskiUnion(nn.Module):
 
 
 class MinkowskiInterpolation(MinkowskiModuleBase):
-    """`features_at_coordinates`, with the links' input and output rows, and their weights, if those are asked for."""
+    """`features_at_coordinates`, with the kernel map's input and output rows, and their weights, on request."""
 
     def __init__(self, return_kernel_map: bool = False, return_weights: bool = False) -> None:
         super().__init__()

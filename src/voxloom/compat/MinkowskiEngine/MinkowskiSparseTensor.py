@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from typing_extensions import Self
 
-from voxloom.compat.MinkowskiEngine._lattice import Lattice
+from voxloom.compat.MinkowskiEngine._coordinate_map import CoordinateMap
 from voxloom.compat.MinkowskiEngine._modes import SparseTensorQuantizationMode
 from voxloom.compat.MinkowskiEngine.MinkowskiCoordinateManager import CoordinateManager, CoordinateMapKey
 from voxloom.compat.MinkowskiEngine.MinkowskiTensor import Combine, Tensor
@@ -91,7 +91,7 @@ class SparseTensor(Tensor):
     @property
     def sites(self) -> Sites:
         """The native sites, which count in strides."""
-        return self._manager.lattice(self.coordinate_map_key).sites
+        return self._manager.get_map(self.coordinate_map_key).sites
 
     @property
     def _row_batch(self) -> torch.Tensor:
@@ -99,16 +99,16 @@ class SparseTensor(Tensor):
 
     def _apart(self) -> Parts:
         """Its sites are given only if a graph may stand in for its manager."""
-        lattice = self._manager.lattice(self.coordinate_map_key)
-        if max(lattice.unit) == 1 and self._manager.follows_from(self.coordinate_map_key):
-            return Parts.on(self._F, lattice.sites, (lattice.stride, True))
-        coordinates = lattice.coordinates()
-        return Parts(self._F, coordinates[:, 1:], coordinates[:, 0], None, None, None, (lattice.stride, False))
+        cmap = self._manager.get_map(self.coordinate_map_key)
+        if max(cmap.unit) == 1 and self._manager.follows_from(self.coordinate_map_key):
+            return Parts.on(self._F, cmap.sites, (cmap.stride, True))
+        coordinates = cmap.coordinates()
+        return Parts(self._F, coordinates[:, 1:], coordinates[:, 0], None, None, None, (cmap.stride, False))
 
     @classmethod
     def _together(cls, features: torch.Tensor, sites: Sites, context: tuple[Axes, bool]) -> "SparseTensor":
         manager = CoordinateManager(sites.ndim)
-        key = manager.insert(Lattice(sites, (1,) * sites.ndim, context[0]))
+        key = manager.insert(CoordinateMap(sites, (1,) * sites.ndim, context[0]))
         return SparseTensor(features, coordinate_map_key=key, coordinate_manager=manager)
 
     def _native(self) -> NativeTensor:
@@ -129,15 +129,14 @@ class SparseTensor(Tensor):
         self._is_same_manager(other)
         key = CoordinateMapKey(self.D + 1)
         _, (_, theirs) = self._manager.union_map([self.coordinate_map_key, other.coordinate_map_key], key)
-        mine = torch.nn.functional.pad(
-            self._F, (0, 0, 0, self._manager.size(key) - self.shape[0])
-        )  # its rows come first
+        added = self._manager.size(key) - self.shape[0]  # this tensor's rows come first
+        mine = torch.nn.functional.pad(self._F, (0, 0, 0, added))
         return self._on(mine.index_put((theirs,), combine(mine[theirs], other._F).to(mine.dtype)), key)
 
     def _pruned(self, mask: torch.Tensor) -> Self:
-        lattice = self._manager.lattice(self.coordinate_map_key)
+        cmap = self._manager.get_map(self.coordinate_map_key)
         kept = self._native().prune(mask.to(self.device))
-        return self._on(kept.features, self._manager.add(Lattice(kept.sites, lattice.unit, lattice.stride), "pruned"))
+        return self._on(kept.features, self._manager.add(CoordinateMap(kept.sites, cmap.unit, cmap.stride), "pruned"))
 
     def _cells(self, low: Any, contract: bool) -> torch.Tensor:
         """(D + 1, N) int64 indices into a grid that starts at `low`."""
@@ -189,9 +188,9 @@ class SparseTensor(Tensor):
 
     def _interpolated(self, points: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """The features at points, with the rows of the corners around each and their weights."""
-        lattice = self._manager.lattice(self.coordinate_map_key)
-        places, weights = corners(points, lattice.stride)
-        rows = lattice.find(places.flatten(0, 1)).int().view_as(weights)
+        cmap = self._manager.get_map(self.coordinate_map_key)
+        places, weights = corners(points, cmap.stride)
+        rows = cmap.find(places.flatten(0, 1)).int().view_as(weights)
         weights = weights.to(torch.promote_types(self.dtype, torch.float32))
         return spmm(self._native().features, weights.flatten(), Adjacency(CSR(None, rows), self._F)), rows, weights
 

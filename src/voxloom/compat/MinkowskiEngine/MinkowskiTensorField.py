@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from voxloom.compat.MinkowskiEngine._lattice import as_int32
+from voxloom.compat.MinkowskiEngine._coordinate_map import as_int32
 from voxloom.compat.MinkowskiEngine._modes import SparseTensorQuantizationMode
 from voxloom.compat.MinkowskiEngine.MinkowskiCoordinateManager import CoordinateManager, CoordinateMapKey
 from voxloom.compat.MinkowskiEngine.MinkowskiSparseTensor import SparseTensor, corners, quantized

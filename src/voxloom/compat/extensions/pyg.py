@@ -25,10 +25,8 @@ def _knn(x: Tensor, y: Tensor, ptr_x: Tensor, ptr_y: Tensor, k: int, cosine: boo
     return torch_cluster.knn(x, y, k, _labels(ptr_x), _labels(ptr_y), cosine)
 
 
-def _radius(
-    x: Tensor, y: Tensor, ptr_x: Tensor, ptr_y: Tensor, r: float, most: int, workers: int, skip: bool
-) -> Tensor:
-    return torch_cluster.radius(x, y, r, _labels(ptr_x), _labels(ptr_y), most, ignore_same_index=skip)
+def _radius(x: Tensor, y: Tensor, ptr_x: Tensor, ptr_y: Tensor, r: float, cap: int, workers: int, skip: bool) -> Tensor:
+    return torch_cluster.radius(x, y, r, _labels(ptr_x), _labels(ptr_y), cap, ignore_same_index=skip)
 
 
 def _nearest(x: Tensor, y: Tensor, ptr_x: Tensor, ptr_y: Tensor) -> Tensor:

@@ -20,13 +20,13 @@ from voxloom.export.onnx.values import (
     constant,
     flat,
     full,
+    int64,
     length,
     op,
     opaque,
     scan,
     sort,
     take,
-    wide,
     with_last_row,
 )
 
@@ -39,14 +39,14 @@ class _Band(NamedTuple):
 
     Attributes:
         taps: Those that each tile uses, one tile after another.
-        links: Likewise each tile's (rows, its taps) block of the table, flat.
+        inputs: Likewise each tile's (rows, its taps) block of the table, flat.
         starts: (tiles, 1): where each tile's taps start.
         ends: Likewise.
         places: (M,): where each output lies among the tiles' rows.
     """
 
     taps: Value
-    links: Value
+    inputs: Value
     starts: Value
     ends: Value
     places: Value
@@ -65,12 +65,12 @@ def _band(table: Value, first: int, stop: int) -> _Band:
     width, rows = stop - first, length(table, 1)
     spare = full(op.Concat(constant([width]), _TILE - op.Mod(rows, _TILE), axis=0), -1, INT32)  # so there is a tile
     band = op.Concat(op.Slice(table, [first], [stop]), spare, axis=1)
-    masks = op.ReduceSum(wide(band >= constant(0, INT32)) * constant([[2**t] for t in range(width)]), [0], keepdims=0)
+    masks = op.ReduceSum(int64(band >= constant(0, INT32)) * constant([[2**t] for t in range(width)]), [0], keepdims=0)
     gray_code = [rank ^ rank >> 1 for rank in range(2**width)]  # in its order, neighbours differ by one tap
     _, order = sort(take(constant(np.argsort(gray_code)), masks))
     tiles = op.Reshape(op.Gather(op.Transpose(band), order), [-1, _TILE, width])
     used = op.ReduceMax(tiles, [1]) >= constant(0, INT32)
-    counts = op.ReduceSum(wide(used), [2], keepdims=0)
+    counts = op.ReduceSum(int64(used), [2], keepdims=0)
     ends = op.CumSum(counts, 0)
     return _Band(
         op.Mod(flat(op.NonZero(flat(used))), width) + first,
@@ -86,8 +86,8 @@ def _products(x: Value, weight: Value, band: _Band, dtype: Any, c_out: int) -> V
     tile, by_row, by_channel = constant([_TILE]), constant([_TILE, -1]), constant([-1, c_out])
 
     def multiply(node: Any, start: Value, end: Value) -> Value:
-        links = node("Slice", [band.links, node("Mul", [start, tile]), node("Mul", [end, tile])])
-        inputs = node("Reshape", [node("Gather", [x, links]), by_row])
+        rows = node("Slice", [band.inputs, node("Mul", [start, tile]), node("Mul", [end, tile])])
+        inputs = node("Reshape", [node("Gather", [x, rows]), by_row])
         weights = node("Reshape", [node("Gather", [weight, node("Slice", [band.taps, start, end])]), by_channel])
         return node("MatMul", [inputs, weights])
 

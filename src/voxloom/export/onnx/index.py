@@ -18,13 +18,13 @@ from voxloom.export.onnx.values import (
     flat,
     forbid,
     full,
+    int32,
+    int64,
     length,
-    narrow,
     op,
     outer,
     scan,
     take,
-    wide,
 )
 from voxloom.sparse.window import Window
 
@@ -33,14 +33,14 @@ _END = 2**62  # of the keys
 
 def site_columns(coords: Value, batch: Value) -> list[Value]:
     """From an operator's (M, D) coords, and its batch or None."""
-    by_axis = op.Transpose(wide(coords))
-    clouds = full(length(coords), 0) if batch is None else wide(batch)
+    by_axis = op.Transpose(int64(coords))
+    clouds = full(length(coords), 0) if batch is None else int64(batch)
     return [clouds, *[op.Gather(by_axis, axis) for axis in range(coords.shape[1])]]
 
 
 def site_arrays(columns: Sequence[Value]) -> tuple[Value, Value]:
     """Int32 coords and batch."""
-    return narrow(op.Concat(*[op.Unsqueeze(column, [1]) for column in columns[1:]], axis=1)), narrow(columns[0])
+    return int32(op.Concat(*[op.Unsqueeze(column, [1]) for column in columns[1:]], axis=1)), int32(columns[0])
 
 
 class Field(NamedTuple):
@@ -51,13 +51,13 @@ class Field(NamedTuple):
 
     low: Value
     extent: Value
-    worth: Value
+    stride: Value
 
     def pack(self, values: Value) -> Value:
-        return op.Min(op.Max(values - self.low, -1), self.extent) * self.worth
+        return op.Min(op.Max(values - self.low, -1), self.extent) * self.stride
 
     def unpack(self, keys: Value) -> Value:
-        return op.Mod(keys / self.worth, self.extent + 1) + self.low
+        return op.Mod(keys / self.stride, self.extent + 1) + self.low
 
 
 def fields_around(columns: Sequence[Value]) -> list[Field]:
@@ -66,11 +66,11 @@ def fields_around(columns: Sequence[Value]) -> list[Field]:
     highs = [op.ReduceMax(op.Concat(flat(column), low, axis=0)) for column, low in zip(columns, lows)]
     extents = [high - low + 1 for low, high in zip(lows, highs)]
     volume = op.ReduceProd(op.Cast(op.Concat(*extents, axis=0) + 1, to=ir.DataType.FLOAT))
-    worth = forbid(volume > float(_END), "the box around the sites has over 2**62 cells: drop stray sites") + 1
+    stride = forbid(volume > float(_END), "the box around the sites has over 2**62 cells: drop stray sites") + 1
     fields: list[Field] = []
     for low, extent in zip(lows[::-1], extents[::-1]):
-        fields.insert(0, Field(low, extent, worth))
-        worth = worth * (extent + 1)
+        fields.insert(0, Field(low, extent, stride))
+        stride = stride * (extent + 1)
     return fields
 
 
@@ -90,7 +90,7 @@ class Index:
         room, powers = length(keys) + 1, constant([2**bit for bit in range(31, -1, -1)])
         self.fields, self.steps = fields, op.Compress(powers, powers <= room)
         self.keys = op.Concat(keys, full(room, _END * 3 // 2), axis=0)  # so that no step leaves the array
-        self.rows = op.Concat(narrow(rows), narrow(constant([-1])), axis=0)
+        self.rows = op.Concat(int32(rows), int32(constant([-1])), axis=0)
 
     def table(self, outputs: Sequence[Value], window: Window) -> Value:
         """(taps, M) int32: the row under each tap of each output, or -1."""
@@ -101,7 +101,7 @@ class Index:
         for tap in range(window.kernel[-1]):
             wanted = flat(lines + op.Gather(last, tap))
             # Adjacent keys are adjacent in the index, so one search serves a whole line of taps.
-            at = at + wide(hit) if tap and window.dilation[-1] == 1 else self._search(wanted)
+            at = at + int64(hit) if tap and window.dilation[-1] == 1 else self._search(wanted)
             hit = op.Equal(take(self.keys, at), wanted)
             found.append(op.Reshape(take(self.rows, op.Where(hit, at, -1)), [count, 1, -1]))
         return op.Reshape(op.Concat(*found, axis=1), [math.prod(window.kernel), -1])

@@ -11,12 +11,12 @@ from voxloom.export.onnx.values import (
     flat,
     forbid,
     full,
+    int32,
+    int64,
     length,
-    narrow,
     op,
     scan,
     sort,
-    wide,
     with_last_row,
     without_last,
 )
@@ -36,7 +36,7 @@ def spmm(
         y = op.Gather(with_last_row(x), flat(columns))
     else:
         y = merge_taps(x, op.Transpose(columns), "Add", 0)
-    return y if row_counts is None else y / op.Unsqueeze(op.Cast(op.Max(wide(row_counts), 1), to=x.dtype), [1])
+    return y if row_counts is None else y / op.Unsqueeze(op.Cast(op.Max(int64(row_counts), 1), to=x.dtype), [1])
 
 
 def segment_max(x: Value, splits: Value, columns: Value, *, smallest: bool, winners: bool) -> tuple[Value, Value]:
@@ -46,13 +46,13 @@ def segment_max(x: Value, splits: Value, columns: Value, *, smallest: bool, winn
     neutral = ((-np.inf, np.inf) if floats else (x.dtype.min, x.dtype.max))[smallest]
     if splits is None:
         y = merge_taps(x, op.Transpose(columns), "Min" if smallest else "Max", neutral)
-        filled = wide(op.ReduceMax(columns, [1])) >= 0
+        filled = int64(op.ReduceMax(columns, [1])) >= 0
     else:
         values = op.Gather(with_last_row(x, neutral), columns)
         y = _merge_lists(values, splits, x, neutral, "min" if smallest else "max")
         if floats:  # a scatter passes over NaNs
             y += _merge_lists(op.Where(op.IsNaN(values), values, zero), splits, x, 0, "add")
-        filled = op.Unsqueeze(wide(list_lengths(splits)) > 0, [1])
+        filled = op.Unsqueeze(int64(list_lengths(splits)) > 0, [1])
     return op.Where(filled, y, zero), full(op.Concat(length(y), constant([0]), axis=0), 0, INT32)
 
 
@@ -88,22 +88,22 @@ def list_lengths(splits: Value) -> Value:
 def lists_by_owner(owners: Value, count: Value) -> tuple[Value, Value]:
     """Int32 splits and members, from each row's int64 list. Rows of -1 come after the last split."""
     owners = op.Where(owners < 0, count, owners)
-    return narrow(op.CumSum(_histogram(owners, count + 1), 0, exclusive=1)), narrow(sort(owners)[1])
+    return int32(op.CumSum(_histogram(owners, count + 1), 0, exclusive=1)), int32(sort(owners)[1])
 
 
 def transpose_csr(columns: Value, splits: Value, source: Value) -> tuple[Value, ...]:
     if splits is not None:
         raise NotImplementedError("transpose_csr of lists of uneven length")
-    splits, edges = lists_by_owner(wide(flat(columns)), length(source))
-    return splits, narrow(wide(edges) / columns.shape[1]), edges
+    splits, edges = lists_by_owner(int64(flat(columns)), length(source))
+    return splits, int32(int64(edges) / columns.shape[1]), edges
 
 
 def group_rows(index: Value, *, caller: str, count: Any, lowest: int) -> tuple[Value, ...]:
-    owners = wide(index)
+    owners = int64(index)
     if count is None:
         count = op.ReduceMax(op.Concat(owners, constant([-1]), axis=0)) + 1
     else:
         count = constant([count]) if isinstance(count, int) else flat(count)
     owners += forbid(op.Or(owners < lowest, owners >= count), f"{caller} was given an index that is out of range")
     splits, order = lists_by_owner(owners, count)
-    return splits, order, narrow(op.Unsqueeze(owners, [1])), list_lengths(splits)
+    return splits, order, int32(op.Unsqueeze(owners, [1])), list_lengths(splits)

@@ -13,8 +13,9 @@ from voxloom.export.onnx.values import (
     flat,
     forbid,
     full,
+    int32,
+    int64,
     length,
-    narrow,
     op,
     opaque,
     outer,
@@ -22,7 +23,6 @@ from voxloom.export.onnx.values import (
     sort,
     take,
     where_true,
-    wide,
     without_last,
 )
 from voxloom.sparse.window import Axes, Window
@@ -55,7 +55,7 @@ def _forbid_strays(columns: list[Value], shape: Axes | None) -> Value:
 
 def plan_submanifold(coords: Value, batch: Value, index: Value, **window: Axes) -> Value:
     if math.prod(window["kernel"]) == 1:
-        return narrow(op.Unsqueeze(op.Where(wide(batch) >= 0, arange(length(batch)), -1), [0]))
+        return int32(op.Unsqueeze(op.Where(int64(batch) >= 0, arange(length(batch)), -1), [0]))
     return plan_onto(coords, batch, index, coords, batch, index, **window)
 
 
@@ -106,7 +106,7 @@ def plan_generated(
 
 def reverse_taps(table: Value, source: Value) -> Value:
     blank = full(op.Concat(length(table), length(source) + 1, axis=0), -1, INT32)  # gaps land in the last column
-    outputs = op.Expand(narrow(arange(length(table, 1))), op.Shape(table))
+    outputs = op.Expand(int32(arange(length(table, 1))), op.Shape(table))
     return without_last(op.ScatterElements(blank, table, outputs, axis=1, reduction="max"), 1)
 
 
@@ -115,12 +115,12 @@ def last_cloud(batch: Value) -> Value:
 
 
 def only_cloud(queries: Value, last_cloud: Value, *, caller: str) -> Value:
-    zero = forbid(wide(last_cloud) > 0, f"{caller} was given no batch, but there are several clouds")
-    return op.Expand(narrow(zero), length(queries))
+    zero = forbid(int64(last_cloud) > 0, f"{caller} was given no batch, but there are several clouds")
+    return op.Expand(int32(zero), length(queries))
 
 
 def _count_clouds(last_cloud: Value, batch_size: int | None) -> Value:
-    return wide(last_cloud) + 1 if batch_size is None else constant([batch_size])
+    return int64(last_cloud) + 1 if batch_size is None else constant([batch_size])
 
 
 def clouds(batch: Value, last_cloud: Value, *, batch_size: int | None) -> Value:
@@ -136,15 +136,15 @@ def dense_cells(
         cells = cells * size + column
     cells = op.Where(real, cells, -1)
     blank = full(_count_clouds(last_cloud, batch_size) * volume + 1, -1, INT32)
-    rows = op.ScatterElements(blank, cells, narrow(arange(length(cells))), reduction="max")
-    return op.Reshape(without_last(rows), [-1, volume]), narrow(cells)
+    rows = op.ScatterElements(blank, cells, int32(arange(length(cells))), reduction="max")
+    return op.Reshape(without_last(rows), [-1, volume]), int32(cells)
 
 
 def true_rows(mask: Value) -> Value:
-    return narrow(where_true(mask))
+    return int32(where_true(mask))
 
 
 def matched_rows(table: Value, batch: Value, other_batch: Value, *, caller: str) -> Value:
-    mine, theirs, shared = (count_true(wide(array) >= 0) for array in (batch, other_batch, table))
+    mine, theirs, shared = (count_true(int64(array) >= 0) for array in (batch, other_batch, table))
     zero = forbid(op.Max(mine, theirs) > shared, f"{caller} was given tensors whose sites differ")
-    return op.Add(flat(table), narrow(zero))
+    return op.Add(flat(table), int32(zero))

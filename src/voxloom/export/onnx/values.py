@@ -23,11 +23,11 @@ def constant(values: Any, dtype: ir.DataType = INT64) -> Value:
     return op.Constant(value=ir.tensor(np.asarray(values, dtype.numpy())))
 
 
-def wide(x: Value) -> Value:
+def int64(x: Value) -> Value:
     return op.Cast(x, to=INT64)
 
 
-def narrow(x: Value) -> Value:
+def int32(x: Value) -> Value:
     return op.Cast(x, to=INT32)
 
 
@@ -68,7 +68,7 @@ def where_true(mask: Value) -> Value:
 
 def count_true(mask: Value) -> Value:
     """(1,)."""
-    return op.ReduceSum(wide(flat(mask)))
+    return op.ReduceSum(int64(flat(mask)))
 
 
 def sort(keys: Value) -> tuple[Value, Value]:

@@ -13,15 +13,15 @@ from voxloom.export.onnx.values import (
     flat,
     forbid,
     full,
+    int32,
+    int64,
     length,
-    narrow,
     op,
     outer,
     run_starts,
     sort,
     take,
     where_true,
-    wide,
 )
 from voxloom.voxel.grid import CELL_LIMIT, Axes, Grid
 
@@ -32,20 +32,20 @@ def group_points(points: Value, batch: Value, *, caller: str, means: bool, **opt
     grid, dtype = Grid(**options), points.dtype
     if grid != Grid(grid.size, grid.origin):
         raise NotImplementedError(f"{caller} on a bounded grid")
-    finite = op.ReduceMin(narrow(op.Abs(points) < constant(np.inf, dtype)), [1], keepdims=0)
+    finite = op.ReduceMin(int32(op.Abs(points) < constant(np.inf, dtype)), [1], keepdims=0)
     finite = op.Cast(finite, to=ir.DataType.BOOL)
     rows = where_true(finite)
     cells = op.Floor((op.Gather(points, rows) - constant(grid.origin, dtype)) / constant(grid.size, dtype))
-    clouds = full(length(rows), 0) if batch is None else take(wide(batch), rows)
+    clouds = full(length(rows), 0) if batch is None else take(int64(batch), rows)
     clouds += forbid(op.Abs(cells) >= constant(CELL_LIMIT, dtype), "a point lies 2**31 voxels or more from the origin")
     clouds += forbid(clouds < 0, "batch is negative")
-    columns = [clouds, *[op.Gather(op.Transpose(wide(cells)), axis) for axis in range(len(grid.size))]]
+    columns = [clouds, *[op.Gather(op.Transpose(int64(cells)), axis) for axis in range(len(grid.size))]]
     fields = fields_around(columns)
     keys, order = sort(pack(fields, columns))
     starts, members = run_starts(keys), take(rows, order)
-    splits = narrow(op.Concat(where_true(starts), length(keys), axis=0))
-    inverse = op.ScatterElements(full(length(points), -1), members, op.CumSum(wide(starts), 0) - 1)
-    members, counts = narrow(op.Concat(members, where_true(op.Not(finite)), axis=0)), list_lengths(splits)
+    splits = int32(op.Concat(where_true(starts), length(keys), axis=0))
+    inverse = op.ScatterElements(full(length(points), -1), members, op.CumSum(int64(starts), 0) - 1)
+    members, counts = int32(op.Concat(members, where_true(op.Not(finite)), axis=0)), list_lengths(splits)
     keys = op.Compress(keys, starts)
     positions = _mean(points if means else None, splits, members, counts, dtype)
     return splits, members, inverse, *site_arrays([field.unpack(keys) for field in fields]), counts, positions
@@ -67,14 +67,14 @@ def lowest_corners(points: Value, *, voxel_size: Axes, origin: Axes) -> tuple[Va
     inside = op.Abs(places) < constant(CELL_LIMIT, _DOUBLE)
     corners = op.Floor(op.Where(inside, places, constant(0, _DOUBLE)))
     fractions = op.Where(inside, places - corners, constant(np.nan, _DOUBLE))
-    return narrow(corners), op.Cast(fractions, to=_DOUBLE if points.dtype == _DOUBLE else ir.DataType.FLOAT)
+    return int32(corners), op.Cast(fractions, to=_DOUBLE if points.dtype == _DOUBLE else ir.DataType.FLOAT)
 
 
 def corner_weights(table: Value, fractions: Value, *, dtype: str) -> tuple[Value, Value]:
     axes, (zero, one) = fractions.shape[1], (constant(value, fractions.dtype) for value in (0, 1))
     shares = [op.Gather(op.Transpose(fractions), [axis]) for axis in range(axes)]
     weights = outer(op.Mul, [op.Concat(one - share, share, axis=0) for share in shares], [2] * axes)
-    used = op.And(weights > zero, wide(table) >= 0)
+    used = op.And(weights > zero, int64(table) >= 0)
     weights = op.Where(used, weights, zero)
     totals = op.ReduceSum(weights, [0])
     weights = flat(op.Transpose(weights / op.Where(totals > zero, totals, one)))

@@ -12,15 +12,7 @@ import triton.language as tl
 from voxloom.neighbors import search as shared
 from voxloom.neighbors.cuda.queries import Search, prepare, read_queries, whole_tree
 from voxloom.neighbors.cuda.tree import INF, LEAF, NO_ROW, load_point
-from voxloom.neighbors.cuda.walk import (
-    anywhere,
-    distance_to,
-    first_slot,
-    load_four,
-    next_leaf,
-    precedes,
-    start_walk,
-)
+from voxloom.neighbors.cuda.walk import anywhere, distance_to, first_slot, load_four, next_leaf, precedes, start_walk
 from voxloom.neighbors.tree import L2, NO_TREE, Tree
 from voxloom.primitives.cuda.bits import lowest_bit
 from voxloom.runtime.dispatch import Kernel

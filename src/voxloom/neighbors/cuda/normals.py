@@ -41,19 +41,8 @@ def fit_normals(
         search = Search(leaves, boxes, clouds, slots, clouds[first:] if first else clouds, clouds, *sizes)
         distances, indices = points.new_empty(rows * k), points.new_empty(rows * k, dtype=torch.int64)
         nearest.fill_lists(search, distances, indices, k, limit)
-        _fit(
-            cdiv(rows, _BLOCK),
-            points,
-            viewpoints,
-            slots,
-            indices,
-            normals,
-            rows,
-            k,
-            viewpoint_stride,
-            BLOCK=_BLOCK,
-            num_warps=2,
-        )
+        arguments = points, viewpoints, slots, indices, normals, rows, k, viewpoint_stride
+        _fit(cdiv(rows, _BLOCK), *arguments, BLOCK=_BLOCK, num_warps=2)
     return (normals,)
 
 

@@ -13,10 +13,8 @@ def inverse_distance_weights(
     squared: torch.Tensor, indices: torch.Tensor, *, power: float, dtype: str
 ) -> tuple[torch.Tensor, torch.Tensor]:
     rows, k = indices.shape
-    weights, columns = (
-        squared.new_empty(rows * k, dtype=getattr(torch, dtype)),
-        torch.empty_like(indices, dtype=torch.int32),
-    )
+    weights = squared.new_empty(rows * k, dtype=getattr(torch, dtype))
+    columns = torch.empty_like(indices, dtype=torch.int32)
     _weigh(cdiv(rows, _BLOCK), squared, indices, weights, columns, rows, k, power / 2, BLOCK=_BLOCK)
     return weights, columns
 

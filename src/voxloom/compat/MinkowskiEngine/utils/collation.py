@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from voxloom.compat.MinkowskiEngine._lattice import as_int32
+from voxloom.compat.MinkowskiEngine._coordinate_map import as_int32
 
 
 def batched_coordinates(coords: Sequence[Any], dtype: torch.dtype = torch.int32, device: Any = None) -> torch.Tensor:

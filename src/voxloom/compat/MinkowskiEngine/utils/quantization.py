@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from voxloom.compat.MinkowskiEngine._lattice import as_int32, unique_rows
+from voxloom.compat.MinkowskiEngine._coordinate_map import as_int32, unique_rows
 from voxloom.frameworks.checks import check_same_rows
 
 

@@ -96,8 +96,8 @@ class Voxelization(torch.nn.Module):
         self.pcd_shape = [1, *self.grid_size[:2].flip(0)]
 
     def forward(self, input: torch.Tensor) -> torch.Tensor | tuple[torch.Tensor, ...]:
-        most = self.max_voxels[0 if self.training else 1]
-        return voxelization(input, self.voxel_size, self.point_cloud_range, self.max_num_points, most)
+        max_voxels = self.max_voxels[0 if self.training else 1]
+        return voxelization(input, self.voxel_size, self.point_cloud_range, self.max_num_points, max_voxels)
 
     def extra_repr(self) -> str:
         names = "voxel_size", "point_cloud_range", "max_num_points", "max_voxels", "deterministic"

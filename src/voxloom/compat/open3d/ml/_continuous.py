@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from voxloom.compat.open3d.ml._constants import as_constant
+from voxloom.compat.open3d.ml._arguments import as_constant
 from voxloom.compat.open3d.ml._conv import Convolution
 from voxloom.compat.open3d.ml._filter_taps import INTERPOLATIONS, MAPPINGS, filter_taps
 from voxloom.frameworks import Array, common_framework
@@ -35,10 +35,10 @@ def continuous_conv(
     `extents` is the filter's size in space: one row, or one for each output, of one size or three.
     """
     call = Convolution.of("continuous_conv", filters, inp_features, max_temp_mem_MB)
-    links = call.links(neighbors_index, neighbors_index, neighbors_importance, neighbors_row_splits)
-    links = call.by_output(links, inp_importance, normalize)
+    graph = call.graph(neighbors_index, neighbors_index, neighbors_importance, neighbors_row_splits)
+    graph = call.by_output(graph, inp_importance, normalize)
     options = {"mapping": coordinate_mapping, "interpolation": interpolation, "align_corners": bool(align_corners)}
-    return _apply(call, links, out_positions, inp_positions, extents, offset, transposed=False, **options)
+    return _apply(call, graph, out_positions, inp_positions, extents, offset, transposed=False, **options)
 
 
 def continuous_conv_transpose(
@@ -64,22 +64,22 @@ def continuous_conv_transpose(
 ) -> Array:
     """The same for `sparse_conv_transpose`: the filter is centred on each input, and `extents` go with the inputs."""
     call = Convolution.of("continuous_conv_transpose", filters, inp_features, max_temp_mem_MB)
-    links = call.links(neighbors_index, neighbors_index, neighbors_importance, neighbors_row_splits)
-    links = call.by_input(links, out_importance, inp_neighbors_importance_sum, inp_neighbors_row_splits, normalize)
+    graph = call.graph(neighbors_index, neighbors_index, neighbors_importance, neighbors_row_splits)
+    graph = call.by_input(graph, out_importance, inp_neighbors_importance_sum, inp_neighbors_row_splits, normalize)
     options = {"mapping": coordinate_mapping, "interpolation": interpolation, "align_corners": bool(align_corners)}
-    return _apply(call, links, out_positions, inp_positions, extents, offset, transposed=True, **options)
+    return _apply(call, graph, out_positions, inp_positions, extents, offset, transposed=True, **options)
 
 
 def _apply(
     call: Convolution,
-    links: csr.WeightedLists,
+    graph: csr.WeightedCSR,
     outputs: Array,
     inputs: Array,
     extents: Array,
     offset: Array,
     **options: Any,
 ) -> Array:
-    """Convolve over links whose taps have yet to be found."""
+    """Convolve over a graph whose taps have yet to be found."""
     caller = call.caller
     framework = common_framework(caller, inp_features=call.x, out_positions=outputs, inp_positions=inputs)
     check_choice(caller, "coordinate_mapping", options["mapping"], tuple(MAPPINGS))
@@ -96,9 +96,9 @@ def _apply(
     geometry = [constant("out_positions", outputs, "M", 3), constant("inp_positions", inputs, "N", 3)]
     geometry += [constant("extents", extents, "n", "axes"), constant("offset", offset, 3)]
     check_same_rows(caller, "inp_features", call.x, "inp_positions", inputs)
-    importance = None if links.edge_scale is None else framework.astype(links.edge_scale, dtype)
-    lists = *links.csr[:2], importance
+    importance = None if graph.edge_scale is None else framework.astype(graph.edge_scale, dtype)
+    lists = *graph.csr[:2], importance
     splits, indices, taps, shares = filter_taps(*geometry, *lists, caller=caller, kernel=call.shape[:3], **options)
     whole = options["interpolation"] == "nearest_neighbor"  # edges without scales take a faster path
-    scales = links.edge_scale if whole else csr.as_scale(shares, call.x)
-    return call.apply(links._replace(csr=CSR(splits, indices), taps=taps, edge_scale=scales))
+    scales = graph.edge_scale if whole else csr.as_scale(shares, call.x)
+    return call.apply(graph._replace(csr=CSR(splits, indices), taps=taps, edge_scale=scales))

@@ -53,34 +53,34 @@ class Convolution(NamedTuple):
         check_array(self.caller, name, framework, array, ("n",), FLOAT_TYPES)
         return csr.as_scale(array, self.x)
 
-    def links(self, index: Array, kernel_index: Array, importance: Array, splits: Array) -> csr.WeightedLists:
+    def graph(self, index: Array, kernel_index: Array, importance: Array, splits: Array) -> csr.WeightedCSR:
         lists = self.indices(neighbors_row_splits=splits, neighbors_index=index, neighbors_kernel_index=kernel_index)
-        return csr.WeightedLists.of(*lists, self.scale("neighbors_importance", importance))
+        return csr.WeightedCSR.of(*lists, self.scale("neighbors_importance", importance))
 
-    def by_output(self, links: csr.WeightedLists, inp_importance: Array, normalize: bool) -> csr.WeightedLists:
+    def by_output(self, graph: csr.WeightedCSR, inp_importance: Array, normalize: bool) -> csr.WeightedCSR:
         """Add the scales of a convolution, which normalises each output."""
-        links = links._replace(input_scale=self.scale("inp_importance", inp_importance))
-        return csr.normalized(self.caller, links, self.x, self.scratch) if normalize else links
+        graph = graph._replace(input_scale=self.scale("inp_importance", inp_importance))
+        return csr.normalized(self.caller, graph, self.x, self.scratch) if normalize else graph
 
     def by_input(
-        self, links: csr.WeightedLists, out_importance: Array, sums: Array, splits: Array, normalize: bool
-    ) -> csr.WeightedLists:
+        self, graph: csr.WeightedCSR, out_importance: Array, sums: Array, splits: Array, normalize: bool
+    ) -> csr.WeightedCSR:
         """Add the scales of a transposed convolution, which normalises each input."""
-        links = links._replace(output_scale=self.scale("out_importance", out_importance))
+        graph = graph._replace(output_scale=self.scale("out_importance", out_importance))
         if not normalize:
-            return links
+            return graph
         arrays = *self.indices(inp_neighbors_row_splits=splits), self.scale("inp_neighbors_importance_sum", sums)
         constant = framework_of(self.x).stop_gradient(self.x)
-        return links._replace(input_total=_input_totals(constant, *arrays, caller=self.caller)[0])
+        return graph._replace(input_total=_input_totals(constant, *arrays, caller=self.caller)[0])
 
-    def apply(self, links: csr.WeightedLists) -> Array:
-        return csr.convolve(self.caller, self.x, self.weight, links, self.scratch)
+    def apply(self, graph: csr.WeightedCSR) -> Array:
+        return csr.convolve(self.caller, self.x, self.weight, graph, self.scratch)
 
-    def filter_gradient(self, links: csr.WeightedLists, gradient: Array) -> Array:
+    def filter_gradient(self, graph: csr.WeightedCSR, gradient: Array) -> Array:
         framework = common_framework(self.caller, out_features_gradient=gradient, inp_features=self.x)
         check_array(self.caller, "out_features_gradient", framework, gradient, ("M", self.shape[-1]), FLOAT_TYPES)
         gradient = framework.astype(gradient, framework.dtype(self.x))
-        flat = csr.weight_gradient(self.caller, self.x, gradient, links, self.scratch, self.weight.shape[0])
+        flat = csr.weight_gradient(self.caller, self.x, gradient, graph, self.scratch, self.weight.shape[0])
         return framework.reshape(flat, self.shape)
 
 
@@ -102,8 +102,8 @@ def sparse_conv(
     setting decides.
     """
     call = Convolution.of("sparse_conv", filters, inp_features, max_temp_mem_MB)
-    links = call.links(neighbors_index, neighbors_kernel_index, neighbors_importance, neighbors_row_splits)
-    return call.apply(call.by_output(links, inp_importance, normalize))
+    graph = call.graph(neighbors_index, neighbors_kernel_index, neighbors_importance, neighbors_row_splits)
+    return call.apply(call.by_output(graph, inp_importance, normalize))
 
 
 def sparse_conv_backprop_filter(
@@ -120,8 +120,8 @@ def sparse_conv_backprop_filter(
 ) -> Array:
     """The gradient of `sparse_conv` in its filters."""
     call = Convolution.of("sparse_conv_backprop_filter", filters, inp_features, max_temp_mem_MB)
-    links = call.links(neighbors_index, neighbors_kernel_index, neighbors_importance, neighbors_row_splits)
-    return call.filter_gradient(call.by_output(links, inp_importance, normalize), out_features_gradient)
+    graph = call.graph(neighbors_index, neighbors_kernel_index, neighbors_importance, neighbors_row_splits)
+    return call.filter_gradient(call.by_output(graph, inp_importance, normalize), out_features_gradient)
 
 
 def sparse_conv_transpose(
@@ -145,9 +145,9 @@ def sparse_conv_transpose(
     in `inp_neighbors_row_splits`. `inp_neighbors_index` and `allow_tf32` are ignored.
     """
     call = Convolution.of("sparse_conv_transpose", filters, inp_features, max_temp_mem_MB)
-    links = call.links(neighbors_index, neighbors_kernel_index, neighbors_importance, neighbors_row_splits)
+    graph = call.graph(neighbors_index, neighbors_kernel_index, neighbors_importance, neighbors_row_splits)
     totals = inp_neighbors_importance_sum, inp_neighbors_row_splits
-    return call.apply(call.by_input(links, out_importance, *totals, normalize))
+    return call.apply(call.by_input(graph, out_importance, *totals, normalize))
 
 
 def sparse_conv_transpose_backprop_filter(
@@ -166,9 +166,9 @@ def sparse_conv_transpose_backprop_filter(
 ) -> Array:
     """The gradient of `sparse_conv_transpose` in its filters."""
     call = Convolution.of("sparse_conv_transpose_backprop_filter", filters, inp_features, max_temp_mem_MB)
-    links = call.links(neighbors_index, neighbors_kernel_index, neighbors_importance, neighbors_row_splits)
+    graph = call.graph(neighbors_index, neighbors_kernel_index, neighbors_importance, neighbors_row_splits)
     totals = inp_neighbors_importance_sum, inp_neighbors_row_splits
-    return call.filter_gradient(call.by_input(links, out_importance, *totals, normalize), out_features_gradient)
+    return call.filter_gradient(call.by_input(graph, out_importance, *totals, normalize), out_features_gradient)
 
 
 def invert_neighbors_list(

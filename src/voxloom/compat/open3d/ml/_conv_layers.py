@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from voxloom.compat.open3d.ml._arguments import batches_of
 from voxloom.compat.open3d.ml._conv import Convolution
 from voxloom.compat.open3d.ml._search import SearchResult
 from voxloom.frameworks import Array, Op, Spec, common_framework
+from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import MAX_ROWS, as_integers, check_array, check_same_rows
 from voxloom.frameworks.lookup import find_framework
 from voxloom.neighbors.search import list_owners, within
 from voxloom.neighbors.tree import LINF, build_tree
 from voxloom.runtime.buffers import cast, namespace
 from voxloom.runtime.dispatch import Buffer
-from voxloom.sparse import csr, csr_blocks
+from voxloom.sparse import csr
 
 _REACH = 0.51  # of the kernel's width, so that a point on the border of the last tap counts
 _MAX_SIDE = 32
@@ -69,7 +71,7 @@ def convolve_positions(
     for name, array in positions.items():
         check_array(caller, name, framework, array, ("n", 3), ("float32", "float64"))
     check_same_rows(caller, "inp_features", features, "inp_positions", inp_positions)
-    check_array(caller, "offset", framework, offset, (3,), ("float32", "float64", "float16", "bfloat16"))
+    check_array(caller, "offset", framework, offset, (3,), FLOAT_TYPES)
     if find_framework(voxel_size) is not framework:
         voxel_size = framework.from_buffer(np.array([voxel_size], np.float64), features)
     dtype = framework.dtype(inp_positions)
@@ -78,11 +80,11 @@ def convolve_positions(
     arrays = centers, points, center_splits, point_splits, framework.reshape(voxel_size, (-1,)), offset
     splits, indices, taps = _plan(*arrays, caller=caller, side=kernel_side(caller, call.shape[:-2]))
     if transposed:
-        links = csr.WeightedLists.of(*csr.reverse_lists(splits, indices, points, taps, caller=caller))
-        links = call.by_input(links, importance, None, splits, normalize)
+        graph = csr.WeightedCSR.of(*csr.reverse_lists(splits, indices, points, taps, caller=caller))
+        graph = call.by_input(graph, importance, None, splits, normalize)
     else:
-        links = call.by_output(csr.WeightedLists.of(splits, indices, taps), importance, normalize)
-    return call.apply(links), SearchResult(indices, splits, framework.astype(taps[:0], dtype))
+        graph = call.by_output(csr.WeightedCSR.of(splits, indices, taps), importance, normalize)
+    return call.apply(graph), SearchResult(indices, splits, framework.astype(taps[:0], dtype))
 
 
 def _plan_forward(
@@ -103,27 +105,17 @@ def _plan_forward(
         raise ValueError(f"{caller}: voxel_size is {sizes}. Pass one number from {least:.2g} to {most:.2g}.")
     if not all(map(math.isfinite, offset.tolist())):
         raise ValueError(f"{caller}: offset is {offset.tolist()}. Pass three finite numbers.")
-    if center_splits is not None and len(center_splits) != len(point_splits):
-        raise ValueError(f"{caller}: the inputs and the outputs have different numbers of clouds. Make them equal.")
-    center_clouds, point_clouds = _clouds(caller, center_splits, centers), _clouds(caller, point_splits, points)
+    center_batch, batch = batches_of(caller, center_splits=(center_splits, centers), row_splits=(point_splits, points))
     size, offset = number(sizes[0]), xp.asarray(offset, dtype=points.dtype)
     width = size * number(side)
     search = {"limit": float(width * number(_REACH)), "max_neighbors": MAX_ROWS, "metric": LINF, "ordered": False}
-    queries, tree = centers - offset * float(size), build_tree(points, point_clouds)
-    _, indices, splits = within(queries, points, center_clouds, point_clouds, None, *tree, **search)
+    queries, tree = centers - offset * float(size), build_tree(points, batch)
+    _, indices, splits = within(queries, points, center_batch, batch, None, *tree, **search)
     owners, taps = list_owners(splits, len(indices)), 0
     for axis in (2, 1, 0):
         along = (points[:, axis][indices] - centers[:, axis][owners]) * float(1 / width) * side + offset[axis]
         taps = taps * side + cast(xp.clip(along + side / 2, 0, side - 1), "int16")
     return splits, cast(indices, "int32"), taps
-
-
-def _clouds(caller: str, splits: Buffer, positions: Buffer) -> Buffer:
-    """The cloud of each row."""
-    if splits is None:
-        return None
-    csr_blocks.check_lists(caller, splits, len(positions))
-    return list_owners(splits, len(positions))
 
 
 def _plan_shapes(

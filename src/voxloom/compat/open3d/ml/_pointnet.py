@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from voxloom.compat._pointnet2 import first_in_balls, weighted_scatter
-from voxloom.frameworks import Array, Op, Spec, common_framework
+from voxloom.frameworks import Array, Op, Spec, common_framework, framework_of
 from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES
 from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array
 from voxloom.neighbors import items
@@ -57,7 +57,7 @@ def three_nn(query_pts: Array, data_pts: Array) -> ThreeNN:
     points, queries = items.item_clouds("three_nn", data_pts=data_pts, query_pts=query_pts)
     squared, indices = items.nearest_in_items(points, queries, 3, root=False)
     spare = float(np.finfo(np.float32).max)
-    return ThreeNN(common_framework("three_nn", dist=squared).where(squared < math.inf, squared, spare), indices)
+    return ThreeNN(framework_of(squared).where(squared < math.inf, squared, spare), indices)
 
 
 def three_interpolate(points: Array, idx: Array, weights: Array) -> Array:

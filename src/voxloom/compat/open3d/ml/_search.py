@@ -4,11 +4,11 @@ Row splits may be None for a single cloud. L2 distances are squared, as Open3D's
 """
 
 import math
-import reprlib
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from voxloom.compat.open3d.ml._arguments import batches_of
 from voxloom.frameworks import Array, Op, Spec, common_framework
 from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES, compute_dtype
 from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array, check_choice, check_matrix, check_same_rows
@@ -34,15 +34,6 @@ class HashTable(NamedTuple):
     hash_table_index: Array
     hash_table_cell_splits: Array
     hash_table_splits: Array
-
-
-def _labels(caller: str, name: str, rows: Buffer, splits: Buffer) -> tuple[int, Buffer]:
-    """The number of items, and the item of each row if there are several."""
-    listed = [0, len(rows)] if splits is None else splits.tolist()
-    if listed[:1] != [0] or listed[-1] != len(rows) or listed != sorted(listed):
-        shown = reprlib.repr(listed)
-        raise ValueError(f"{caller}: {name} is {shown}. Pass splits that rise from 0 to the {len(rows)} rows.")
-    return len(listed) - 1, list_owners(splits, len(rows)) if len(listed) > 2 else None
 
 
 def _limits(caller: str, radii: Buffer, metric: str, inclusive: bool) -> tuple[Buffer, Buffer]:
@@ -72,10 +63,8 @@ def _search(
     normalize: bool = False,
 ) -> tuple[Buffer, Buffer, Buffer]:
     xp = namespace(points)
-    clouds, batch = _labels(caller, "points_row_splits", points, point_splits)
-    query_clouds, query_batch = _labels(caller, "queries_row_splits", queries, query_splits)
-    if clouds != query_clouds:
-        raise ValueError(f"{caller}: the points are {clouds} items, but the queries {query_clouds}. Split them alike.")
+    clouds = {"points_row_splits": (point_splits, points), "queries_row_splits": (query_splits, queries)}
+    batch, query_batch = batches_of(caller, **clouds)
     if radii is None:
         with np.errstate(over="ignore"):
             radii = xp.asarray(np.full(1, radius, f"f{points.itemsize}"))
@@ -140,12 +129,8 @@ def _run(
     return SearchResult(framework.astype(indices, index_dtype), row_splits, framework.astype(distances, dtype))
 
 
-def _flags(metric: str, ignore_query_point: bool, return_distances: bool) -> dict[str, Any]:
-    return {
-        "metric": metric,
-        "ignore_query_point": bool(ignore_query_point),
-        "return_distances": bool(return_distances),
-    }
+def _flags(metric: str, ignore_query_point: bool, distances: bool) -> dict[str, Any]:
+    return {"metric": metric, "ignore_query_point": bool(ignore_query_point), "return_distances": bool(distances)}
 
 
 def knn_search(

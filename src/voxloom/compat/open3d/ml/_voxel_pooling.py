@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from voxloom.compat.open3d.ml._constants import as_constant
+from voxloom.compat.open3d.ml._arguments import as_constant
 from voxloom.frameworks import Array, Framework, Op, Spec, common_framework, framework_of
 from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import as_floats, check_array, check_choice, check_same_rows

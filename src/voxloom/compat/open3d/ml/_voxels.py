@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from voxloom.compat.open3d.ml._constants import as_constant
+from voxloom.compat.open3d.ml._arguments import as_constant, batches_of
 from voxloom.frameworks import Array, Framework, Op, Spec, common_framework
 from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES
 from voxloom.frameworks.checks import MAX_ROWS, as_floats, as_integer, check_array
 from voxloom.frameworks.lookup import find_framework
-from voxloom.neighbors.search import list_owners
 from voxloom.primitives.adjacency import output_rows
 from voxloom.runtime.buffers import arange, cast, namespace
 from voxloom.runtime.dispatch import Buffer
@@ -47,10 +46,10 @@ def voxelize(
     points = framework.widened(points)
     given = {"voxel_size": voxel_size, "points_range_min": points_range_min, "points_range_max": points_range_max}
     box = [as_constant(caller, name, framework, v, points, framework.dtype(points)) for name, v in given.items()]
-    width = min(as_integer(caller, "max_points_per_voxel", max_points_per_voxel, 0, _NO_CAP), MAX_ROWS)
-    most = min(as_integer(caller, "max_voxels", max_voxels, 0, _NO_CAP), MAX_ROWS)
+    max_points = min(as_integer(caller, "max_points_per_voxel", max_points_per_voxel, 0, _NO_CAP), MAX_ROWS)
+    max_voxels = min(as_integer(caller, "max_voxels", max_voxels, 0, _NO_CAP), MAX_ROWS)
     splits = _as_indices(caller, "row_splits", framework, row_splits, ("B",), points)
-    return VoxelizeResult(*_voxelize(points, splits, *box, width=width, most=most))
+    return VoxelizeResult(*_voxelize(points, splits, *box, max_points=max_points, max_voxels=max_voxels))
 
 
 def _as_indices(caller: str, name: str, framework: Framework, array: Array, shape: Sequence[Any], like: Array) -> Array:
@@ -58,44 +57,31 @@ def _as_indices(caller: str, name: str, framework: Framework, array: Array, shap
     return as_constant(caller, name, framework, array, like, "int64")
 
 
-def _check_splits(caller: str, splits: Buffer, rows: int, *, whole: bool) -> None:
-    ends = splits[:1].tolist() + splits[-1:].tolist()
-    if not ends or ends[0] < 0 or ends[1] > rows or (whole and ends != [0, rows]) or (splits[1:] < splits[:-1]).any():
-        raise ValueError(
-            f"{caller}: row_splits is {splits}. Pass numbers that rise from 0 to the number of rows, {rows}."
-        )
-
-
 def _voxelize_forward(
-    points: Buffer, splits: Buffer, size: Buffer, low: Buffer, high: Buffer, *, width: int, most: int
+    points: Buffer, splits: Buffer, size: Buffer, low: Buffer, high: Buffer, *, max_points: int, max_voxels: int
 ) -> tuple[Buffer, ...]:
-    caller, xp, (rows, axes) = "voxelize", namespace(points), points.shape
-    _check_splits(caller, splits, rows, whole=True)
+    caller, xp, axes = "voxelize", namespace(points), points.shape[1]
+    (batch,) = batches_of(caller, row_splits=(splits, points))
     edges = as_floats(caller, "voxel_size", size, axes, positive=True)
     origin = as_floats(caller, "points_range_min", low, axes)
     grid = Grid(
         edges, origin, upper=as_floats(caller, "points_range_max", high, axes), reciprocal=True, reverse_axes=True
     )
-    batch = None if len(splits) == 2 else list_owners(splits, rows)
     groups = Groups.of(*sort_into_voxels(points, batch, caller=caller, grid=grid, means=False))
     members, starts = groups.members.columns[: int(groups.members.splits[-1])], groups.members.splits
     coords, clouds = groups.coords, groups.batch
-    if len(clouds) > most or len(members) > width:
-        kept, voxel = within_cap(clouds, most), groups.inverse[members]
-        members = members[kept[voxel] & (arange(len(members), members) - starts[voxel] < width)]
-        starts = xp.concatenate([starts[:1], cast(groups.counts[kept].clip(max=width).cumsum(0), "int32")])
+    if len(clouds) > max_voxels or len(members) > max_points:
+        kept, voxel = within_cap(clouds, max_voxels), groups.inverse[members]
+        members = members[kept[voxel] & (arange(len(members), members) - starts[voxel] < max_points)]
+        starts = xp.concatenate([starts[:1], cast(groups.counts[kept].clip(max=max_points).cumsum(0), "int32")])
         coords, clouds = coords[kept], clouds[kept]
     items = xp.searchsorted(clouds, arange(len(splits), clouds))
-    return (
-        xp.stack([coords[:, -1 - axis] for axis in range(axes)], 1),
-        cast(members, "int64"),
-        cast(starts, "int64"),
-        items,
-    )
+    coords = xp.stack([coords[:, -1 - axis] for axis in range(axes)], 1)
+    return coords, cast(members, "int64"), cast(starts, "int64"), items
 
 
 def _voxelize_shapes(
-    points: Spec, splits: Spec, size: Spec, low: Spec, high: Spec, *, width: int, most: int
+    points: Spec, splits: Spec, size: Spec, low: Spec, high: Spec, *, max_points: int, max_voxels: int
 ) -> tuple[Spec, Spec, Spec, Spec]:
     lists = Spec((None,), "int64")
     return Spec((None, points.shape[1]), "int32"), lists, lists, splits
@@ -119,12 +105,12 @@ def ragged_to_dense(values: Array, row_splits: Array, out_col_size: Any, default
 
 def _pad_forward(values: Buffer, splits: Buffer, default: Buffer, size: Buffer, *, width: int | None) -> tuple[Buffer]:
     caller, xp = "ragged_to_dense", namespace(values)
-    _check_splits(caller, splits, len(values), whole=False)
+    if not len(splits) or splits[0] < 0 or splits[-1] > len(values) or (splits[1:] < splits[:-1]).any():
+        raise ValueError(f"{caller}: row_splits is {splits}. Pass splits that rise from 0 to at most {len(values)}.")
     width = as_integer(caller, "out_col_size", size.item() if width is None else width, 0, MAX_ROWS // len(splits))
     rows = splits[:-1, None] + arange(width, splits, "int64")
-    return (
-        xp.concatenate([values, default.reshape(1, *values.shape[1:])])[xp.where(rows < splits[1:, None], rows, -1)],
-    )
+    padded = xp.concatenate([values, default.reshape(1, *values.shape[1:])])
+    return (padded[xp.where(rows < splits[1:, None], rows, -1)],)
 
 
 def _pad_shapes(values: Spec, splits: Spec, default: Spec, size: Spec | None, *, width: int | None) -> tuple[Spec]:

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from voxloom.compat.open3d.ml._errors import InvalidArgumentError
+from voxloom.compat.open3d.ml._arguments import check_splits
+from voxloom.compat.open3d.ml._errors import InvalidArgumentError, refuses_as_open3d
 
 __all__ = ["RaggedTensor"]
 
@@ -37,12 +38,9 @@ class RaggedTensor:
         values = torch.as_tensor(values, dtype=torch.float64 if isinstance(values, list) else None)
         row_splits = torch.as_tensor(row_splits)
         if validate:
-            splits = row_splits.tolist() if row_splits.ndim == 1 and row_splits.dtype == torch.int64 else []
-            if not splits or splits[0] != 0 or splits[-1] != len(values) or splits != sorted(splits):
-                raise InvalidArgumentError(
-                    f"RaggedTensor: row_splits is {row_splits}. "
-                    f"Pass an int64 vector that rises from 0 to the number of values, {len(values)}."
-                )
+            if row_splits.ndim != 1 or row_splits.dtype != torch.int64:
+                raise InvalidArgumentError(f"RaggedTensor: row_splits is {row_splits}. Pass an int64 vector.")
+            refuses_as_open3d(check_splits)("RaggedTensor", "row_splits", row_splits, len(values))
         ragged = cls(values, row_splits)
         return ragged.clone() if copy else ragged
 

@@ -58,22 +58,22 @@ def as_int32(coordinates: Tensor) -> Tensor:
     return narrow
 
 
-class Lattice:
+class CoordinateMap:
     """A set of distinct coordinates, with a tensor stride.
 
     Attributes:
         unit: What one step of `sites` stands for on each axis: the stride, unless the coordinates lie off its lattice.
-        generator: The coarser lattice and the region, if a transposed map from those has generated these sites.
+        generator: The coarser coordinates and the region, if a transposed kernel map from those generated these.
     """
 
     def __init__(
-        self, sites: Sites, unit: Axes, stride: Axes, generator: tuple["Lattice", Region] | None = None
+        self, sites: Sites, unit: Axes, stride: Axes, generator: tuple["CoordinateMap", Region] | None = None
     ) -> None:
         self.sites, self.unit, self.stride, self.generator = sites, unit, stride, generator
         self._rescaled = {unit: sites}
 
     @classmethod
-    def of(cls, coordinates: Tensor, stride: Axes) -> "Lattice":
+    def of(cls, coordinates: Tensor, stride: Axes) -> "CoordinateMap":
         """From int32 rows of (batch, *coordinate). Raises `DuplicateSiteError` if one repeats."""
         unit, positions = tuple([max(step, 1) for step in stride]), coordinates[:, 1:]
         if max(unit) > 1:
@@ -87,7 +87,7 @@ class Lattice:
         return cls(sites, unit, stride)
 
     @classmethod
-    def covering(cls, coordinates: Tensor, stride: Axes) -> "Lattice":
+    def covering(cls, coordinates: Tensor, stride: Axes) -> "CoordinateMap":
         """From rows that may repeat."""
         return cls.of(coordinates[unique_rows(coordinates)[0]], stride)
 
@@ -110,25 +110,25 @@ class Lattice:
         rows = self.sites.find(positions // steps, batch=coordinates[:, 0])
         return rows if max(self.unit) == 1 else rows.masked_fill_((positions % steps).any(1), -1)
 
-    def coarsened(self, stride: Axes) -> "Lattice":
+    def coarsened(self, stride: Axes) -> "CoordinateMap":
         """The occupied cells of a coarser lattice."""
         ratio = tuple([step // unit for step, unit in zip(stride, self.unit)])
         if not 0 < math.prod(ratio) <= _MOST_TAPS:
-            return Lattice.covering(floored(self.coordinates(), stride), stride)
-        return Lattice(self.sites.downsample(ratio), stride, stride)
+            return CoordinateMap.covering(floored(self.coordinates(), stride), stride)
+        return CoordinateMap(self.sites.downsample(ratio), stride, stride)
 
-    def expanded(self, region: Region, stride: Axes, transposed: bool) -> "Lattice":
+    def expanded(self, region: Region, stride: Axes, transposed: bool) -> "CoordinateMap":
         """Every coordinate of this stride that lies at one of the region's offsets from one of these."""
         if transposed and not region.cross:
             unit, window = _geometry(stride, self.unit, stride, region)
-            return Lattice(
+            return CoordinateMap(
                 plans.transposed("MinkowskiEngine", self.sites, window, 0).sites, unit, stride, (self, region)
             )
         coordinates = self.coordinates()
         offsets = torch.tensor(region.places()) - torch.tensor(region.centre)
         offsets *= torch.tensor(region.dilation) * torch.tensor(stride if transposed else self.stride)
         reached = (coordinates[:, None] + torch.nn.functional.pad(offsets, (1, 0)).to(coordinates)).flatten(0, 1)
-        return Lattice.covering(
+        return CoordinateMap.covering(
             reached if transposed else reached[(floored(reached, stride) == reached).all(1)], stride
         )
 
@@ -143,7 +143,7 @@ def _geometry(fine_unit: Axes, coarse_unit: Axes, fine_stride: Axes, region: Reg
     return unit, make_window("MinkowskiEngine", len(unit), region.kernel, stride, padding, dilation)
 
 
-def kernel_map(source: Lattice, target: Lattice, region: Region, transposed: bool) -> Taps:
+def kernel_map(source: CoordinateMap, target: CoordinateMap, region: Region, transposed: bool) -> Taps:
     """The map whose tap k is the region's offset k."""
     fine, coarse = (target, source) if transposed else (source, target)
     unit, window = _geometry(fine.unit, coarse.unit, fine.stride, region)
