@@ -115,10 +115,10 @@ def test_a_copy_of_the_outputs_is_still_known():
 
 def test_an_output_is_on_record_even_if_ctrl_c_follows_at_once(monkeypatch):
     def write_and_stop(path, *_):
-        path.write_bytes(b"whole")
+        vl.write(path, np.eye(3))
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("voxloom.cli.downsample.save", write_and_stop)
+        patch.setattr("voxloom.processing.streams.save", write_and_stop)
         assert run("downsample", "a.ply", "out/", "--voxel-size", 1).exit_code == 130
     assert batch() == "skipped"

@@ -23,7 +23,7 @@ def scratch_folder(tmp_path, monkeypatch):
 
 
 def use_little_memory(monkeypatch):
-    monkeypatch.setattr("voxloom.cli.clouds.CHUNK_ROWS", 23)
+    monkeypatch.setattr("voxloom.processing.streams.CHUNK_ROWS", 23)
     monkeypatch.setattr("voxloom.processing.voxels._VOXEL_BYTES", 5000)
     monkeypatch.setattr("voxloom.processing.spill._HELD_BYTES", 0)
 

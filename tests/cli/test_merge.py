@@ -137,6 +137,34 @@ def test_outputs_are_not_replaced_unasked_and_neither_they_nor_poses_are_taken_f
         assert len(vl.read("scans/site.ply")) == 2 * COUNT
 
 
+def test_an_earlier_result_is_no_scan_beside_its_own():
+    save(SITE.scans[:2])
+    merge("scans", "-o", "scans/site.laz")
+    for inputs in (["scans"], ["scans/a.ply", "scans/b.ply", "scans/site.laz"]):
+        result = merge(*inputs, "-o", "again.ply", "--overwrite")
+        assert result.stderr.count("scans/") == 1 and "site.laz was merged from these" in result.stderr
+        assert_allclose(vl.read("again.ply").points, WHOLE[: 2 * COUNT], atol=0.01)
+
+    os.remove("scans/site.poses.json")
+    assert "site.laz: unlike other scans" in refused("merge", "scans")
+    assert "Placed 3 of 3" in merge("scans", "scans/site.laz").stdout
+
+
+def test_an_earlier_result_is_a_scan_beside_others():
+    vl.write("a.ply", SITE.scans[0])
+    vl.write("b.ply", SITE.scans[1])
+    merge("a.ply", "b.ply", "-o", "scans/both.ply")
+    save(SITE.scans[2:], "c")
+    assert merge("scans", "-o", "site.ply").exit_code == 0
+    assert_allclose(vl.read("site.ply").points, WHOLE, atol=0.01)
+
+
+def test_a_scan_that_is_named_before_its_folder_comes_first_and_once():
+    save(SITE.scans[:2])
+    report = json.loads(merge(Path("scans/b.ply").absolute(), "scans", "--json").stdout)
+    assert [Path(scan["name"]).name for scan in report["scans"]] == ["b.ply", "a.ply"]
+
+
 def test_earlier_scan_numbers_are_kept_and_names_stay_text():
     numbered = vl.PointCloud(SITE.scans[0], attributes={"scan": np.full(COUNT, 7, np.uint8)})
     vl.write("=a.ply", numbered)

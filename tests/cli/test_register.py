@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import voxloom as vl
 from tests.registration import scenes, sites
 from voxloom.cli import app
-from voxloom.cli.scans import sample_scan
+from voxloom.processing.scans import sample_scan
 
 ROOM = scenes.room(3000)
 

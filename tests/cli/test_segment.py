@@ -66,7 +66,7 @@ def test_predictions_are_never_the_truth(suffix):
 
 
 def test_true_labels_still_count_once_predictions_have_their_name_but_not_at_withheld_points(monkeypatch):
-    monkeypatch.setattr("voxloom.cli.clouds.CHUNK_ROWS", 400)
+    monkeypatch.setattr("voxloom.processing.streams.CHUNK_ROWS", 400)
     truth, withheld = np.where(np.arange(1500) % 2, 7, CLOUD.attributes["label"]), np.arange(1500) % 5 == 0
     vl.write("own.npy", vl.PointCloud(CLOUD.points, attributes={"label": truth, "withheld": withheld}))
     run("model own.npy -o once.npy --views 1")

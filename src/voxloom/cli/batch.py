@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import typer
 
-from voxloom.cli.clouds import check_folder, check_output, expand, identities, is_cloud_name
 from voxloom.cli.errors import debugging, explain
 from voxloom.cli.output import Bar, note, print_json, printable, progress
+from voxloom.cli.paths import check_folder, check_output, expand, identities, is_cloud_name, writing
 from voxloom.cli.record import Record
 from voxloom.processing.progress import Report, unreported
 
@@ -89,10 +89,14 @@ def _recorded(
     job: Job, settings: Mapping[str, Any], overwrite: bool, source: Path, output: Path, report: Report
 ) -> dict[str, Any]:
     """Run a job, unless it would destroy another's file, and put its output on record."""
-    record = Record(source, output, settings)
-    if not overwrite:
-        record.check_replaceable()
-    with record.writing():
+    with Record(source, output, settings).writing(overwrite):
+        return job(source, output, report)
+
+
+def _guarded(
+    job: Job, also: Path | None, overwrite: bool, source: Path, output: Path, report: Report
+) -> dict[str, Any]:
+    with writing([output, also], overwrite):
         return job(source, output, report)
 
 
@@ -106,8 +110,18 @@ def _outcomes(job: Job, pairs: Pairs, cluster: Cluster, bar: Bar) -> Generator[t
         yield index, _attempt(job, source, output, partial(bar.report_part, source.name))
 
 
-def run_one(job: Job, source: Path, output: Path, *, description: str, cluster: Cluster) -> dict[str, Any]:
-    """Run a job on one file, and raise if it fails."""
+def run_one(
+    job: Job,
+    source: Path,
+    output: Path,
+    *,
+    description: str,
+    cluster: Cluster,
+    overwrite: bool,
+    also: Path | None = None,
+) -> dict[str, Any]:
+    """Run a job on one file, and raise if it fails. It may `also` write another."""
+    job = partial(_guarded, job, also, overwrite)
     with progress(f"{description} {source.name}") as bar:
         if cluster.scheduler is None:
             return job(source, output, bar.report)

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from voxloom.cli import options
-from voxloom.cli.clouds import check_output, save, stream
 from voxloom.cli.output import note, print_json, printable, progress
+from voxloom.cli.paths import check_output, writing
 
 
 def command(
@@ -42,12 +42,13 @@ def command(
 
     from voxloom.cloud import crs as systems
     from voxloom.processing.chunks import peek
+    from voxloom.processing.streams import save, stream
 
     check_output(output, [source], overwrite)
     if crs is not None:
         systems.require(crs)
     reading = {"columns": columns, "delimiter": delimiter, "decimal": decimal}
-    with progress(f"Converting {source.name}") as bar:
+    with progress(f"Converting {source.name}") as bar, writing([output], overwrite):
         empty, chunks = peek(stream(source, reading, bar.report))
         if crs and empty.crs and not systems.same_system(crs, empty.crs):
             note(

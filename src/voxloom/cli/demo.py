@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from voxloom.cli import options
-from voxloom.cli.clouds import check_output
 from voxloom.cli.output import note, print_json, printable, progress
+from voxloom.cli.paths import check_picture
 
 if TYPE_CHECKING:
     import numpy as np
@@ -49,12 +49,10 @@ def command(
       voxloom demo -o demo.png
     """
     start = time.perf_counter()
-    check_output(output, [], overwrite=True, cloud=False)
+    check_picture(output, [], overwrite=True)
 
-    from voxloom.cli.pictures import check_picture
     from voxloom.segmentation import evaluate, train
 
-    check_picture(output)
     device = options.choose_device(device)
     note(f"Running on {device}. The first run also compiles the kernels, which counts towards its times.")
     stages: dict[str, dict[str, Any]] = {}

@@ -9,8 +9,6 @@ import typer
 
 from voxloom.cli import options
 from voxloom.cli.batch import Cluster, is_batch, pair_up, run_batch, run_one
-from voxloom.cli.clouds import save, spill_folder, stream
-from voxloom.cli.errors import naming
 from voxloom.cli.output import print_json, printable
 from voxloom.processing.progress import Report
 
@@ -18,7 +16,9 @@ from voxloom.processing.progress import Report
 def _downsample(
     source: Path, output: Path, report: Report, *, voxel_size: float, keep_original: bool, **reading: Any
 ) -> dict[str, Any]:
+    from voxloom.io.request import naming
     from voxloom.processing.chunks import in_lengths
+    from voxloom.processing.streams import save, spill_folder, stream
     from voxloom.processing.thinning import thin
 
     chunks = in_lengths(stream(source, reading, report), source)
@@ -75,7 +75,7 @@ def command(
         work = {"command": "downsample", **settings}
         run_batch(job, pairs, work, description="Downsampling", cluster=cluster, overwrite=overwrite, as_json=as_json)
         return
-    facts = run_one(job, *pairs[0], description="Downsampling", cluster=cluster)
+    facts = run_one(job, *pairs[0], description="Downsampling", cluster=cluster, overwrite=overwrite)
     if as_json:
         print_json({"input": inputs[0], "output": output, **facts})
     else:

@@ -4,9 +4,7 @@ import functools
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import typer
@@ -23,17 +21,6 @@ EXTRAS = {
 
 def debugging() -> bool:
     return bool(os.environ.get("VOXLOOM_DEBUG"))
-
-
-@contextmanager
-def naming(path: Path) -> Iterator[None]:
-    """Put a file's name before the complaints of operators, which see only its points."""
-    try:
-        yield
-    except ValueError as error:
-        if str(error).startswith(f"{path}: "):  # from reading it
-            raise
-        raise ValueError(f"{path}: {error}") from error
 
 
 def explain(error: BaseException) -> str:

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 import typer
 
 from voxloom.cli import options
-from voxloom.cli.clouds import stream
 from voxloom.cli.output import print_fields, print_json, progress
 
 
@@ -51,6 +50,7 @@ def command(
     Example:
       voxloom info scan.laz
     """
+    from voxloom.processing.streams import stream
     from voxloom.processing.summary import summarize
 
     with progress(file.name) as bar:

@@ -1,25 +1,20 @@
 """`voxloom merge`."""
 
+import csv
 import math
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from voxloom.cli import options, register
-from voxloom.cli.clouds import check_output, expand, identities, save
-from voxloom.cli.output import Bar, as_json_text, note, print_json, printable, progress
+from voxloom.cli.output import as_json_text, print_json, printable, progress
+from voxloom.cli.paths import check_output, check_picture, expand, identities, writing
+from voxloom.runtime.atomic import atomic_path
 
 if TYPE_CHECKING:
-    from voxloom.cli.scans import Sampled
-    from voxloom.cloud import PointCloud
-    from voxloom.io import Scan
-    from voxloom.registration import Edge, MultiwayRegistration
-
-_LINK_FIELDS = ("source", "target", "outcome", "overlap", "normal_distance", "residual", "reason")
+    from voxloom.processing.merging import Site
 
 
 def command(
@@ -62,142 +57,68 @@ def command(
       voxloom merge scans/ -o site.laz --plot site.png
       voxloom merge stations.e57 -o site.laz --lock roll,pitch
     """
-    import numpy as np
+    from voxloom.processing import merging
+    from voxloom.processing.streams import save
 
-    from voxloom.cli.scans import Frame, glimpse, on_device, read_poses, sample_scan
-    from voxloom.registration import PreparedCloud, register_many, rigid
-
-    tables = [] if output is None else [output.with_suffix(suffix) for suffix in (".poses.json", ".links.csv")]
-    # A folder of scans may also hold their rough poses, and what an earlier run wrote.
-    others = identities([*tables, init, output if tables and tables[0].exists() else None])
-    paths = [path for path in expand(inputs) if path in inputs or not identities([path]) & others]
-    check_output(output, [*paths, init], overwrite)
-    for path in (*tables, plot):
-        check_output(path, [*paths, init], overwrite, cloud=False)
-    if plot is not None:
-        from voxloom.cli.pictures import check_picture
-
-        check_picture(plot)
+    tables = [] if output is None else [output.with_suffix(ending) for ending in (merging.POSES, merging.LINKS)]
+    check_output(output, [*inputs, init], overwrite)
+    for path in tables:
+        check_output(path, [*inputs, init], overwrite, cloud=False)
+    check_picture(plot, [*inputs, init], overwrite)
     device = options.choose_device(device)
-    stations = _stations(paths, inputs, columns=columns, delimiter=delimiter, decimal=decimal)
-    starts = np.array([station.pose for _, station in stations]) if init is None else read_poses(init)
-    if len(starts) != len(stations):
-        raise ValueError(f"{init}: it has {len(starts)} poses for {len(stations)} scans. Give one for each, in order.")
-
-    with progress("Reading", sum(station.count for _, station in stations)) as bar:
-        scans = [sample_scan(name, _chunks(station, bar), max_points) for name, station in stations]
-    frame, clouds, views = Frame(scans), [], []
-    starts = frame.from_files(starts)
-    for number, scan in enumerate(scans):
-        cloud = frame.measurable(scan)
-        scans[number] = replace(scan, sample=scan.sample.select(slice(1)))  # one copy is enough
-        if init is not None and len(cloud):
-            starts[number] = rigid.as_pose(str(init), f"the pose of {scan.name}", starts[number], cloud.points[0])
-        clouds.append(PreparedCloud(on_device(cloud.transform(starts[number]), device)))
-        views.append(glimpse(cloud, starts[number], len(scans)))
-    with progress("Linking") as bar:
-        site = register_many(
-            clouds,
-            init=None if init is None else np.tile(np.eye(4), (len(scans), 1, 1)),
-            callback=lambda tried, planned: bar(total=planned, status=f"pair {tried} of {planned}"),
-            **register.settings(method, search, voxel_size, max_distance, lock),
-        )
-    poses, placed = site.poses @ starts, np.flatnonzero(site.placed).tolist()
-    attribute = "scan"
-    while any(attribute in scan.head.attributes for scan in scans):
-        attribute = f"merged_{attribute}"
-    report = {
-        "unit": frame.unit,
-        "attribute": attribute,
-        "scans": [
-            {"scan": number, "name": scan.name, "points": scan.rows, "placed": number in placed, "pose": matrix}
-            | register.describe_motion(site.poses[number], views[number])
-            for number, (scan, matrix) in enumerate(zip(scans, frame.to_files(poses)))
-        ],
-    }
-    links = [_link(edge, scans) for edge in site.edges]
-
-    if len(placed) > 1 and output is not None:
-        frame.check_crs([scans[number] for number in placed], poses[placed])
-        with progress(f"Writing {output.name}", sum(scans[number].rows for number in placed)) as bar:
-            chunks = (
-                frame.moved(chunk, poses[number]).with_attribute(attribute, np.full(len(chunk), number, np.uint16))
-                for number in placed
-                for chunk in _chunks(stations[number][1], bar)
-            )
-            save(output, chunks, bar.report)
-        _write_tables(tables, report, links)
-    if len(placed) > 1 and plot is not None:
-        _draw(plot, scans, views, site)
-    if as_json:
-        print_json(report | {"links": links})
-    elif len(placed) > 1:
-        _print_report(report, site.edges, [output, *tables] if output else [])
-    _raise_doubts(scans, placed, links)
-
-
-def _stations(paths: list[Path], named: list[Path], **reading: Any) -> list[tuple[str, "Scan"]]:
-    """Every scan in the files, with a name. A folder's file that is as short as a table of their poses is none."""
-    from voxloom.io import read_scans
-
-    stations = []
-    for path in paths:
-        found = read_scans(path, **reading)
-        if path not in named and (rows := sum(each.count for each in found)) <= 4 * len(paths):
-            note(f"warning: {path} has only {rows} rows, so it is not taken for a scan. To include it, name it.")
-        else:
-            stations += [(f"{path} ({each.name})" if len(found) > 1 else str(path), each) for each in found]
+    reading = {"columns": columns, "delimiter": delimiter, "decimal": decimal}
+    stations = merging.find_stations(_scan_files(inputs, init), inputs, reading)
     if len(stations) < 2:
-        raise ValueError(f"{named[0]}: merging takes two scans or more. Name the others too.")
-    return stations
+        raise ValueError(f"{inputs[0]}: merging takes two scans or more. Name the others too.")
+    settings = register.settings(method, search, voxel_size, max_distance, lock)
+    with progress("Merging") as bar, writing([output, *tables, plot], overwrite):
+        site = merging.align(stations, init, max_points, device, bar.report, **settings)
+        linked = len(site.placed) > 1
+        if linked and output is not None:
+            save(output, site.chunks(bar.report), bar.report)
+            _write_tables(tables, site)
+        if linked and plot is not None:
+            _draw(plot, site)
+    if as_json:
+        print_json(site.poses() | {"links": site.links()})
+    elif linked:
+        _print_report(site, [output, *tables] if output else [])
+    _raise_doubts(site)
 
 
-def _link(edge: "Edge", scans: Sequence["Sampled"]) -> dict[str, Any]:
-    fit = edge.registration
-    outcome, reason = str(fit.status), fit.reason
-    if edge.used:
-        outcome = "used"
-    elif not math.isnan(edge.residual):
-        outcome, reason = "dropped", "The other links contradict it."
-    elif fit.status in ("converged", "max_iterations"):
-        outcome, reason = "unplaced", "Nothing links these two with the scans that were placed."
-    names = scans[edge.source].name, scans[edge.target].name
-    return dict(zip(_LINK_FIELDS, (*names, outcome, fit.overlap, fit.normal_distance, edge.residual, reason)))
+def _scan_files(inputs: list[Path], init: Path | None) -> list[Path]:
+    """Return each file once, where it first comes and as it was named. A folder may also hold the rough poses."""
+    files = {path.resolve(): path for path in expand(inputs) if not identities([path]) & identities([init])}
+    return list((files | {path.resolve(): path for path in inputs if not path.is_dir()}).values())
 
 
-def _chunks(station: "Scan", bar: Bar) -> Iterator["PointCloud"]:
-    for chunk in station.chunks():
-        yield chunk
-        bar(len(chunk))
-
-
-def _write_tables(paths: list[Path], report: dict[str, Any], links: list[dict[str, Any]]) -> None:
-    import csv
-
-    from voxloom.runtime.atomic import atomic_path
+def _write_tables(paths: list[Path], site: "Site") -> None:
+    from voxloom.io.text.dialect import disarmed
 
     def cell(value: str | float) -> str:
-        if isinstance(value, str):  # a spreadsheet would run a name that looks like a formula
-            return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
+        if isinstance(value, str):
+            return disarmed(printable(value))
         return f"{value:.6g}" if math.isfinite(value) else ""
 
+    links = site.links()
     with atomic_path(paths[0]) as scratch:
-        scratch.write_text(as_json_text(report) + "\n")
+        scratch.write_text(as_json_text(site.poses()) + "\n")
     with atomic_path(paths[1]) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([_LINK_FIELDS, *(map(cell, link.values()) for link in links)])
+        csv.writer(file).writerows([links[0], *(map(cell, link.values()) for link in links)])
 
 
-def _draw(path: Path, scans: Sequence["Sampled"], views: list[Any], site: "MultiwayRegistration") -> None:
+def _draw(path: Path, site: "Site") -> None:
     from voxloom.cli.pictures import Panel, save_picture
     from voxloom.registration.rigid import moved_rows
 
-    before = {f"{number}: {Path(scan.name).name}": view for number, (scan, view) in enumerate(zip(scans, views))}
-    after = {name: moved_rows(pose, before[name]) for name, pose, kept in zip(before, site.poses, site.placed) if kept}
-    save_picture(path, [Panel("Before", before), Panel("After", after)], together=False)
+    names = [f"{number}: {Path(scan.name).name}" for number, scan in enumerate(site.scans)]
+    after = {names[number]: moved_rows(site.result.poses[number], site.views[number]) for number in site.placed}
+    save_picture(path, [Panel("Before", dict(zip(names, site.views))), Panel("After", after)], together=False)
 
 
-def _print_report(report: dict[str, Any], edges: Sequence["Edge"], written: list[Any]) -> None:
-    used, scans = [edge for edge in edges if edge.used], report["scans"]
+def _print_report(site: "Site", written: list[Any]) -> None:
+    edges, scans = site.result.edges, site.poses()["scans"]
+    used = [edge for edge in edges if edge.used]
     length = f"{{:.{register.decimals(min(edge.registration.normal_distance for edge in used))}f}}".format
     rows = [["Scan", "Points", "Links", "Shift", "Degrees", "Overlap", "Distance", "Residual", ""]]
     for scan in scans:
@@ -211,15 +132,15 @@ def _print_report(report: dict[str, Any], edges: Sequence["Edge"], written: list
     widths = [max(map(len, column)) for column in zip(*rows)]
     for *cells, name in rows:
         print("  ".join([*map(str.rjust, cells, widths), name]).rstrip())
-    unit = report["unit"] or "the files' unit"
+    unit = site.frame.unit or "the files' unit"
     print(f"Lengths are in {unit}. Each scan has its best link's overlap, and its worst distance and residual.")
-    count = sum(scan["placed"] for scan in scans)
-    print(f"Placed {count} of {len(scans)} scans. Pairs tried: {len(edges)}; used as links: {len(used)}.")
+    print(f"Placed {len(site.placed)} of {len(scans)} scans. Pairs tried: {len(edges)}; used as links: {len(used)}.")
     if written:
         print(f"Wrote {printable(', '.join(map(str, written)))}")
 
 
-def _raise_doubts(scans: Sequence["Sampled"], placed: list[int], links: list[dict[str, Any]]) -> None:
+def _raise_doubts(site: "Site") -> None:
+    scans, placed, links = site.scans, site.placed, site.links()
     for link in links:
         if link["outcome"] == "dropped":
             warnings.warn(

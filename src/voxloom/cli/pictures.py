@@ -37,12 +37,6 @@ def by_label(points: np.ndarray, labels: np.ndarray, names: Mapping[int, str] = 
     return {names.get(code, f"class {code}"): points[labels == code] for code in np.unique(labels).tolist()}
 
 
-def check_picture(path: Path | None) -> None:
-    """Refuse a name that is no PNG file's."""
-    if path is not None and path.suffix.lower() != ".png":
-        raise ValueError(f"{path}: pictures are PNG files. Give it a name that ends in .png.")
-
-
 def save_picture(
     path: Path,
     panels: Sequence[Panel],

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import voxloom
-from voxloom.runtime.atomic import atomic_path
+from voxloom.runtime.atomic import atomic_path, guarding, stamp
 
 
 def digest(path: Path) -> str:
@@ -21,15 +21,6 @@ def digest(path: Path) -> str:
         while block := file.read(2**18):
             found.update(block)
     return found.hexdigest()
-
-
-def _stamp(path: Path) -> list[int] | None:
-    """Return what any change to a file alters. No program can set the last of these back, except on Windows."""
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
 class Record:
@@ -41,7 +32,7 @@ class Record:
             origin = os.path.relpath(source.resolve(), output.parent.resolve())
         except ValueError:  # another drive
             origin = str(source.resolve())
-        self._work = {"input": origin, "input_stamp": _stamp(source), **settings, "version": voxloom.__version__}
+        self._work = {"input": origin, "input_stamp": stamp(source), **settings, "version": voxloom.__version__}
         try:
             self._stored = dict(json.loads(self._path.read_bytes()))
         except (OSError, TypeError, ValueError):
@@ -51,14 +42,13 @@ class Record:
         return all(self._stored.get(key) == self._work[key] for key in keys)
 
     def _is_unchanged(self) -> bool:
-        stamp = _stamp(self._output)
-        return stamp is not None and self._stored.get("stamp") == stamp
+        return self._output.exists() and self._stored.get("stamp") == stamp(self._output)
 
     def is_done(self) -> bool:
         """Whether the output is the result of this very work."""
         return self._agrees(*self._work) and self._is_unchanged()
 
-    def check_replaceable(self) -> None:
+    def _check_replaceable(self) -> None:
         """Refuse an existing output, unless this command made it from this input and nobody has changed it."""
         if not self._output.exists():
             return
@@ -73,15 +63,18 @@ class Record:
         raise ValueError(f"{self._output}: {problem}. Choose another folder, or pass --overwrite to replace it.")
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Record the output if the block writes it, even if Ctrl-C comes just after that."""
-        before = _stamp(self._output)
-        try:
-            yield
-        finally:
-            if (stamp := _stamp(self._output)) != before:
-                self._store(stamp=stamp)
-        self._store(stamp=stamp, sha256=digest(self._output))  # which takes a while, and survives a copy
+    def writing(self, overwrite: bool) -> Iterator[None]:
+        """Let the block write the output, unless that is another's file, and record it even if Ctrl-C follows."""
+        target, before = self._output.resolve(), stamp(self._output)
+        if not overwrite:
+            self._check_replaceable()
+        with guarding({} if overwrite else {target: before}) as written:
+            try:
+                yield
+            finally:
+                if written.get(target) == target and stamp(target) != before:
+                    self._store(stamp=stamp(target))
+        self._store(stamp=stamp(target), sha256=digest(target))  # which takes a while, and survives a copy
 
     def _store(self, **output: Any) -> None:
         self._path.parent.mkdir(exist_ok=True)

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from voxloom.cli import options
-from voxloom.cli.clouds import check_output, save, stream
 from voxloom.cli.output import fixed, print_fields, print_json, progress
+from voxloom.cli.paths import check_output, check_picture, writing
 
 if TYPE_CHECKING:
     import numpy as np
 
+    from voxloom.cloud import PointCloud
     from voxloom.registration import Registration
 
 Method = Annotated[
@@ -90,20 +91,18 @@ def command(
 
     import numpy as np
 
-    from voxloom.cli.scans import Frame, glimpse, on_device, read_poses, sample_scan
+    from voxloom.io.poses import read_poses
+    from voxloom.processing.scans import Frame, describe_motion, on_device, sample_scan
+    from voxloom.processing.streams import save, stream
     from voxloom.registration import register
 
     check_output(output, [source, target, init], overwrite)
-    check_output(plot, [source, target, init], overwrite, cloud=False)
-    if plot is not None:
-        from voxloom.cli import pictures
-
-        pictures.check_picture(plot)
+    check_picture(plot, [source, target, init], overwrite)
     device, starts = options.choose_device(device), None if init is None else read_poses(init)
     if starts is not None and len(starts) != 1:
         raise ValueError(f"{init}: this is not a pose, but {len(starts)} of them. Give the one to start from.")
     reading = {"columns": columns, "delimiter": delimiter, "decimal": decimal}
-    with progress(f"Registering {source.name}") as bar:
+    with progress(f"Registering {source.name}") as bar, writing([output, plot], overwrite):
         scans = []
         for path in (source, target):
             scans.append(sample_scan(str(path), stream(path, reading, bar.report, f"reading {path.name}"), max_points))
@@ -127,10 +126,8 @@ def command(
             frame.check_crs(scans, [pose, np.eye(4)])
             chunks = stream(source, reading, bar.report, "moving")
             save(output, (frame.moved(chunk, pose) for chunk in chunks), bar.report)
-    if trusted and plot is not None:
-        views = {"Before": glimpse(moving, np.eye(4)), "After": glimpse(moving, pose)}.items()
-        panels = [pictures.Panel(name, {"target": glimpse(fixed, np.eye(4)), "source": view}) for name, view in views]
-        pictures.save_picture(plot, panels, colors={"target": "tab:blue", "source": "tab:orange"})
+        if trusted and plot is not None:
+            _draw(plot, moving, fixed, pose)
 
     motion = describe_motion(pose, moving.points)
     if as_json:
@@ -157,20 +154,6 @@ def settings(method: str, search: bool | None, voxel_size: str, max_distance: st
     }
 
 
-def describe_motion(pose: "np.ndarray", points: "np.ndarray") -> dict[str, Any]:
-    """The shift at the points' centroid, and the angle. Unlike a pose's translation, they ignore the origin."""
-    import numpy as np
-
-    from voxloom.registration import rigid
-
-    centroid = np.zeros(3)
-    if len(points):
-        reach = np.abs(points - np.median(points[:: len(points) // 4096 + 1], 0)).max(1)
-        centroid = points[reach <= 100 * np.quantile(reach, 0.9)].mean(0, np.float64)  # stray rows aside
-    angle = math.degrees(rigid.angle_between(pose, np.eye(4)))
-    return {"shift": rigid.moved(pose, centroid) - centroid, "angle_degrees": angle}
-
-
 def decimals(precision: float) -> int:
     """How many decimals show lengths to two figures of this one."""
     return min(max(1 - math.floor(math.log10(precision)), 3), 6) if 0 < precision < math.inf else 6
@@ -187,6 +170,17 @@ def _values(text: str) -> Any:
 
     values = tuple(value(word.strip()) for word in text.lower().split(","))
     return values[0] if len(values) == 1 else values
+
+
+def _draw(path: Path, moving: "PointCloud", fixed: "PointCloud", pose: "np.ndarray") -> None:
+    import numpy as np
+
+    from voxloom.cli.pictures import Panel, save_picture
+    from voxloom.processing.scans import glimpse
+
+    views = {"Before": glimpse(moving, np.eye(4)), "After": glimpse(moving, pose)}
+    panels = [Panel(name, {"target": glimpse(fixed, np.eye(4)), "source": view}) for name, view in views.items()]
+    save_picture(path, panels, colors={"target": "tab:blue", "source": "tab:orange"})
 
 
 def _print_report(result: "Registration", matrix: "np.ndarray", motion: dict[str, Any], unit: str) -> None:

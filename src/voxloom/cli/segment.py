@@ -1,8 +1,7 @@
 """`voxloom segment`."""
 
 import time
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -12,16 +11,13 @@ import typer
 
 from voxloom.cli import options
 from voxloom.cli.batch import Cluster, Pairs, is_batch, pair_up, run_batch, run_one
-from voxloom.cli.clouds import check_output, is_cloud_name, save, spill_folder, stream
-from voxloom.cli.errors import naming
 from voxloom.cli.output import print_fields, print_json
+from voxloom.cli.paths import check_output, check_picture, is_cloud_name
 from voxloom.cli.record import digest
 from voxloom.processing.progress import Report
 
 if TYPE_CHECKING:
-    import numpy as np
-
-    from voxloom.cloud import PointCloud
+    from voxloom.segmentation.files import Labelled
 
 _DRAWN_POINTS = 400_000
 
@@ -75,11 +71,7 @@ def command(
     _check_formats(pairs, many)
     if not many:
         check_output(Path(output), inputs, overwrite)
-        check_output(plot, inputs, overwrite, cloud=False)
-    if plot:
-        from voxloom.cli.pictures import check_picture
-
-        check_picture(plot)
+        check_picture(plot, inputs, overwrite)
     if scheduler is None:  # on a cluster, the workers have the files and the devices
         for path in filter(None, [model] if many else inputs):
             path.stat()
@@ -98,7 +90,7 @@ def command(
         work = {"command": "segment", "model": digest(model), **settings}
         run_batch(job, pairs, work, description="Labelling", cluster=cluster, overwrite=overwrite, as_json=as_json)
         return
-    facts = run_one(job, *pairs[0], description="Labelling", cluster=cluster)
+    facts = run_one(job, *pairs[0], description="Labelling", cluster=cluster, overwrite=overwrite, also=plot)
     if as_json:
         print_json({"input": scans[0], "output": output, **facts})
     else:
@@ -128,49 +120,29 @@ def _segment(
     scale: float | None,
     reading: Mapping[str, Any],
 ) -> dict[str, Any]:
-    """Read the scan once to label it, and again to write it with its labels."""
     import torch
 
-    from voxloom.cloud.units import axis_scale
-    from voxloom.processing.chunks import in_lengths, peek, usable
-    from voxloom.processing.tables import Sample, take
+    from voxloom.processing.streams import spill_folder
     from voxloom.runtime.threads import get_num_threads
-    from voxloom.segmentation.labels import spare_name, with_labels
+    from voxloom.segmentation.files import label_file
     from voxloom.segmentation.model import Model, labeller
-    from voxloom.segmentation.scoring import Scorer
 
     torch.set_num_threads(get_num_threads())
-    start, device, network = time.perf_counter(), options.choose_device(device), Model.load(model)
-    work = labeller(network, views, scale, device, spill_folder(output), report)
-    count = sum(map(len, stream(source, reading, report, "counting"))) if labels else 0
-    empty, chunks = peek(in_lengths(stream(source, reading, report), source))
-    scorer, drawn = Scorer(empty, labels, count), Sample(_DRAWN_POINTS)
-    with naming(source):
-        predictions = work.label(chunks)
-    if attribute in empty.attributes:
-        spare = spare_name(empty, attribute)
-        warnings.warn(f"{source}: it has an attribute {attribute!r} already, which is kept as {spare!r}.", stacklevel=1)
-
-    def labelled() -> Iterator["PointCloud"]:
-        for chunk, prediction in zip(stream(source, reading, report, "adding labels"), predictions, strict=True):
-            truth = scorer.add(chunk, prediction.labels)
-            if plot:
-                shown = {"points": chunk.points * axis_scale(empty), "predicted": prediction.labels, "true": truth}
-                drawn.add(take(shown, usable(chunk)))
-            yield with_labels(chunk, attribute, network.classes, *prediction)
-
-    points, score = save(output, labelled(), report), scorer.score(network.classes)
+    start, device = time.perf_counter(), options.choose_device(device)
+    work = labeller(Model.load(model), views, scale, device, spill_folder(output), report)
+    drawn = _DRAWN_POINTS if plot else 0
+    done = label_file(work, source, output, attribute=attribute, labels=labels, reading=reading, sample_size=drawn)
     if plot:
-        _draw(plot, drawn.table, scored=score is not None)
-    facts = {} if score is None else {"truth": scorer.source, **asdict(score)}
-    return {"points": points, **facts, "device": device, "seconds": time.perf_counter() - start}
+        _draw(plot, done)
+    facts = {} if done.score is None else {"truth": done.truth, **asdict(done.score)}
+    return {"points": done.points, **facts, "device": device, "seconds": time.perf_counter() - start}
 
 
-def _draw(path: Path, sample: Mapping[str, "np.ndarray"], *, scored: bool) -> None:
+def _draw(path: Path, done: "Labelled") -> None:
     from voxloom.cli.pictures import Panel, by_label, save_picture
 
-    names = ("predicted", "true") if scored else ("predicted",)
-    panels = [Panel(name.capitalize(), by_label(sample["points"], sample[name])) for name in names]
+    names = ("predicted",) if done.score is None else ("predicted", "true")
+    panels = [Panel(name.capitalize(), by_label(done.sample["points"], done.sample[name])) for name in names]
     save_picture(path, panels, colors={"unlabelled": "0.85"})
 
 

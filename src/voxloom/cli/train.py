@@ -1,20 +1,14 @@
 """`voxloom train`."""
 
 import time
-import warnings
-from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from voxloom.cli import options
-from voxloom.cli.clouds import check_output, expand, is_cloud_name, load
 from voxloom.cli.output import print_fields, print_json, progress
-
-if TYPE_CHECKING:
-    from voxloom.cloud import PointCloud
+from voxloom.cli.paths import check_output, expand, is_cloud_name, writing
 
 
 def command(
@@ -66,6 +60,7 @@ def command(
     check_output(output, [*scans, *(labels or ())], overwrite, cloud=False)
 
     from voxloom.segmentation import train
+    from voxloom.segmentation.files import training_clouds
 
     device = options.choose_device(device)
     losses: list[float] = []
@@ -75,11 +70,13 @@ def command(
             losses.append(loss)
             advance(total=total, status=f"loss {loss:.2f}")
 
-        clouds = _labelled(scans, labels, attribute, columns=columns, delimiter=delimiter, decimal=decimal)
+        reading = {"columns": columns, "delimiter": delimiter, "decimal": decimal}
+        clouds = training_clouds(scans, labels, attribute, reading)
         model = train(
             clouds, voxel_size=voxel_size, steps=steps, shape_only=shape_only, seed=seed, device=device, callback=report
         )
-    model.save(output)
+    with writing([output], overwrite):
+        model.save(output)
     loss, seconds = sum(losses[-20:]) / len(losses[-20:]), time.perf_counter() - start
     if as_json:
         settings = {"classes": model.classes, "voxel_size": model.voxel_size, "inputs": model.inputs}
@@ -96,26 +93,3 @@ def command(
                 "Training": f"{len(losses):,} steps in {seconds:.0f} s on {device}, to a loss of {loss:.3f}",
             }
         )
-
-
-def _labelled(
-    scans: list[Path], labels: list[Path] | None, attribute: str | None, **reading: Any
-) -> Iterator["PointCloud"]:
-    """Read the scans one at a time, with their labels in `label`."""
-    from voxloom.cloud.names import find_confidence
-    from voxloom.cloud.units import axis_scale
-    from voxloom.segmentation.labels import label_attribute, labels_of, read_labels
-
-    for number, path in enumerate(scans):
-        cloud = load(path, **reading)
-        axis_scale(cloud, path)  # refuses degrees
-        name = None if labels else attribute or label_attribute(cloud)
-        codes = read_labels(labels[number], len(cloud)) if labels else labels_of(f"{path}: it", cloud, name)
-        if not codes.any():
-            raise ValueError(f"{path}: every label is 0, which means unlabelled. Label some points, or leave it out.")
-        if name and not attribute and find_confidence(cloud.attributes, name):
-            warnings.warn(f"{path}: learning from {name!r}, which `voxloom segment` wrote.", stacklevel=1)
-        # Labels that were kept in, say, the intensity must not be an input as well.
-        others = {key: values for key, values in cloud.attributes.items() if key != name}
-        no_data = {key: value for key, value in cloud.no_data.items() if key != "label"}
-        yield replace(cloud, attributes={**others, "label": codes}, metadata={"no_data": no_data})

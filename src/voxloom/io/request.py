@@ -68,8 +68,10 @@ class Target:
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """Put a file's name before the message of a ValueError."""
+    """Put a file's name before the message of a ValueError, unless it is there."""
     try:
         yield
     except ValueError as error:
+        if str(error).startswith(f"{path}: "):
+            raise
         raise ValueError(f"{path}: {error}") from error.__cause__

@@ -13,6 +13,7 @@ import numpy as np
 from voxloom.cloud import PointCloud, on_host
 from voxloom.cloud.names import confidence_of, find_attribute, find_confidence, meaning
 from voxloom.io import npy, read_chunks
+from voxloom.io.request import naming
 from voxloom.processing.chunks import peek
 
 MAX_CLASSES = 256
@@ -106,10 +107,8 @@ def read_labels(path: str | os.PathLike[str], count: int, *, true: bool = False)
             raise ValueError(f"{path}: it has {size:,} bytes, but {count:,} points need 4 each. Is it another scan's?")
         return np.fromfile(path, "<u2")[::2].copy()  # the other half of each word numbers the object
     if suffix == ".npy":
-        try:
+        with naming(path):
             array = npy.mapped(path)
-        except ValueError as error:
-            raise ValueError(f"{path}: {error}") from None
         if not array.dtype.names:
             return np.array(as_codes(f"{path}: its labels", array, count))
     empty, chunks = peek(read_chunks(path))

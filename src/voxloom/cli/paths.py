@@ -1,62 +1,12 @@
-"""Reading a command's inputs, and the checks that it makes before any slow work."""
+"""The files that a command is given, and the checks that it makes of them before any slow work."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from voxloom.processing.progress import Report, unreported
-
-if TYPE_CHECKING:
-    from voxloom.cloud import PointCloud
-
-CHUNK_ROWS = 500_000
-
-
-def stream(path: Path, reading: Mapping[str, Any], report: Report, stage: str = "reading") -> Iterator["PointCloud"]:
-    """Yield a file's chunks, given the options of `read`, and at the end refuse one without a finite point."""
-    from voxloom.io import count_points, read_chunks
-    from voxloom.processing.chunks import finite
-
-    total, done, any_finite = count_points(path, **reading), 0, False
-    for chunk in read_chunks(path, CHUNK_ROWS, **reading):
-        any_finite = any_finite or bool(finite(chunk.points).any())
-        report(stage, done := done + len(chunk), total)
-        yield chunk
-    if not any_finite:
-        raise ValueError(f"{path}: it holds no {'finite ' * bool(done)}points.")
-
-
-def load(path: Path, **reading: Any) -> "PointCloud":
-    """Read a whole cloud, and refuse one without a finite point."""
-    from voxloom.cloud import PointCloud
-
-    return PointCloud.concatenate(stream(path, reading, unreported))
-
-
-def save(path: Path, chunks: Iterable["PointCloud"], report: Report, **options: Any) -> int:
-    """Write chunks, given the options of `write`, and return the number of their points."""
-    from voxloom.io import write
-
-    total = done = 0
-
-    def counted() -> Iterator["PointCloud"]:
-        nonlocal total
-        for chunk in chunks:
-            total += len(chunk)
-            yield chunk
-
-    def written(points: int) -> None:
-        nonlocal done
-        report("writing", done := done + points, total)
-
-    write(path, counted(), progress=written, **options)
-    return total
-
-
-def spill_folder(output: Path) -> Path:
-    """Return where to put temporary data: beside the output, as /tmp may be small or in memory, or in TMPDIR."""
-    return Path(os.environ.get("TMPDIR") or output.parent)
+from voxloom.runtime.atomic import guarding
 
 
 def is_cloud_name(path: Path) -> bool:
@@ -109,3 +59,17 @@ def check_output(path: Path | None, inputs: Iterable[Path | None], overwrite: bo
         from voxloom.io.files import suffix_of
 
         suffix_of(path, writing=True)
+
+
+def check_picture(path: Path | None, inputs: Iterable[Path | None], overwrite: bool) -> None:
+    """Refuse a picture that cannot be written, or that exists."""
+    check_output(path, inputs, overwrite, cloud=False)
+    if path is not None:
+        if path.suffix.lower() != ".png":
+            raise ValueError(f"{path}: pictures are PNG files. Give it a name that ends in .png.")
+        import_module("voxloom.cli.pictures")  # which fails without Matplotlib
+
+
+def writing(outputs: Iterable[Path | None], overwrite: bool) -> AbstractContextManager[object]:
+    """Hold to what `check_output` found: a file that has appeared since then is not replaced either."""
+    return guarding({} if overwrite else dict.fromkeys(filter(None, outputs)))

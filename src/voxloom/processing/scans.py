@@ -1,16 +1,15 @@
-"""The scans that `register` and `merge` align: a sample of each stays in memory, and the rest is streamed."""
+"""Files that are to be aligned: a sample of each stays in memory, and the rest is streamed."""
 
-import json
+import math
+import warnings
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from voxloom.cli.output import note
 from voxloom.cloud import PointCloud, crs, units
-from voxloom.io import read
+from voxloom.processing.chunks import usable
 from voxloom.registration import rigid
 
 _GLIMPSE = 400_000  # points that a picture may show
@@ -52,7 +51,7 @@ def sample_scan(name: str, chunks: Iterable[PointCloud], most: int) -> Sampled:
             head = chunk.select(slice(1))
         draws = random.random(len(chunk))
         bare = PointCloud(chunk.points, normals=chunk.normals, colors=chunk.colors, attributes={"draw": draws})
-        parts.append(bare.select((draws < bar) & np.isfinite(chunk.points).all(1) & ~chunk.withheld()))
+        parts.append(bare.select((draws < bar) & usable(chunk)))
         if sum(map(len, parts)) > 1.5 * most:
             parts = [thinned()]
         rows += len(chunk)
@@ -70,7 +69,8 @@ class Frame:
         self.crs = crs.common({name: cloud.crs for name, cloud in clouds.items()})
         for name, cloud in clouds.items():
             if self.crs is not None and cloud.crs is None:
-                note(f"warning: {name} names no coordinate system, so it is taken to be in {crs.describe(self.crs)}.")
+                system = crs.describe(self.crs)
+                warnings.warn(f"{name} names no coordinate system, so it is taken to be in {system}.", stacklevel=1)
         metres = crs.unit_lengths(self.crs)[0]
         self.unit = None if metres is None else _UNIT_NAMES.get(round(metres, 7), f"x {metres:g} m")
         self._stretch = np.diag([*self.scale, 1])
@@ -90,7 +90,7 @@ class Frame:
         """Forget the coordinate system if these poses carry every scan that names it off into a local frame."""
         places = [(scan.sample.points[0], pose) for scan, pose in zip(scans, poses) if scan.head.crs is not None]
         if self.crs is not None and all(np.abs(rigid.moved(pose, at) - at).max() > _FAR for at, pose in places):
-            note(f"warning: the output is in a local frame, and no longer in {crs.describe(self.crs)}.")
+            warnings.warn(f"the output is in a local frame, and no longer in {crs.describe(self.crs)}.", stacklevel=1)
             self.crs = None
 
     def moved(self, cloud: PointCloud, pose: np.ndarray) -> PointCloud:
@@ -113,18 +113,11 @@ def on_device(cloud: PointCloud, device: str) -> PointCloud:
     return replace(cloud, points=points, normals=normals, colors=colors)
 
 
-def read_poses(path: Path) -> np.ndarray:
-    """Read (n, 4, 4) from a command's JSON, or from a table with four rows or one for each pose."""
-    is_array = path.suffix.lower() == ".npy"
-    with suppress(KeyError, TypeError, ValueError):
-        if is_array:
-            return np.load(path).astype(float).reshape(-1, 4, 4)
-        if path.read_bytes().lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{"):
-            saved = json.loads(path.read_bytes())
-            poses = [scan["pose"] for scan in saved["scans"]] if "scans" in saved else saved["T_target_source"]
-            return np.array(poses, float).reshape(-1, 4, 4)
-    for width in () if is_array else (4, 16):
-        with suppress(KeyError, TypeError, ValueError):
-            table = read(path, format="txt", columns=["x", "y", "z", *(f"value_{at}" for at in range(3, width))])
-            return np.column_stack([table.points, *table.attributes.values()]).astype(float).reshape(-1, 4, 4)
-    raise ValueError(f"{path}: this is not a pose. Write each as four rows of four numbers, or save --json's output.")
+def describe_motion(pose: np.ndarray, points: np.ndarray) -> dict[str, Any]:
+    """The shift at the points' centroid, and the angle. Unlike a pose's translation, they ignore the origin."""
+    centroid = np.zeros(3)
+    if len(points):
+        reach = np.abs(points - np.median(points[:: len(points) // 4096 + 1], 0)).max(1)
+        centroid = points[reach <= 100 * np.quantile(reach, 0.9)].mean(0, np.float64)  # stray rows aside
+    angle = math.degrees(rigid.angle_between(pose, np.eye(4)))
+    return {"shift": rigid.moved(pose, centroid) - centroid, "angle_degrees": angle}
