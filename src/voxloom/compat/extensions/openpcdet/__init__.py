@@ -2,3 +2,10 @@
 
 OpenPCDet's Python allocates most results and passes them in to be filled, along with sizes, which are ignored.
 """
+
+from collections.abc import Callable
+
+
+def after_sizes(count: int, operator: Callable[..., None]) -> Callable[..., None]:
+    """The operator, taking so many sizes before its own arguments."""
+    return lambda *arguments: operator(*arguments[count:])

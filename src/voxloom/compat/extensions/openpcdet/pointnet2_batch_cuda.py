@@ -4,7 +4,7 @@ from torch import Tensor
 
 from voxloom.compat._unsupported import others_unsupported
 from voxloom.compat.extensions import mmcv
-from voxloom.compat.extensions.openpcdet._arguments import after_sizes
+from voxloom.compat.extensions.openpcdet import after_sizes
 
 __getattr__ = others_unsupported("pointnet2_batch_cuda")
 

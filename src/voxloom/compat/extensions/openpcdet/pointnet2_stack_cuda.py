@@ -6,7 +6,7 @@ from torch import Tensor
 from voxloom.compat._stacks import ranks, stack_batch
 from voxloom.compat._unsupported import others_unsupported
 from voxloom.compat.extensions.mmcv import points as mmcv
-from voxloom.compat.extensions.openpcdet._arguments import after_sizes
+from voxloom.compat.extensions.openpcdet import after_sizes
 from voxloom.compat.extensions.openpcdet._vector_pool import *  # noqa: F403
 from voxloom.neighbors import PointIndex, voxel_query
 from voxloom.neighbors.sampling import sample_per_cloud
