@@ -6,6 +6,7 @@ flow instead. Vectors may have any number of lanes, which LLVM maps onto registe
 """
 
 import inspect
+import platform
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Annotated, Any, get_args, get_origin
@@ -19,6 +20,9 @@ from voxloom.runtime.numba_internals import trailing_zeros as trailing_zeros
 
 VECTOR_BYTES = 64 if "+avx512f" in cpu_features() else 32 if "+avx" in cpu_features() else 16
 """The width of a register."""
+
+REGISTERS = 32 if VECTOR_BYTES == 64 or platform.machine().lower() in ("aarch64", "arm64") else 16
+"""How many of those there are."""
 
 FLOAT64, INT32, INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 _BITS = {ir.FloatType(): INT32, FLOAT64: INT64}
@@ -220,12 +224,12 @@ class Memory:
         """The vector that starts at an index."""
         return Value(self._builder, self._builder.load(self._address(at, ir.VectorType(self.kind, lanes)), align=4))
 
-    def prefetch(self, at: Any) -> None:
-        """Start to fetch the cache line at an index, which may lie outside the array."""
+    def prefetch(self, at: Any, level: int = 1) -> None:
+        """Start to fetch the line at an index, which may lie outside the array, into a level of the cache."""
         address = self._builder.bitcast((self + at)._pointer, cgutils.voidptr_t)
         signature = ir.FunctionType(ir.VoidType(), [address.type, INT32, INT32, INT32])
         function = cgutils.get_or_insert_function(self._builder.module, signature, "llvm.prefetch.p0")
-        self._builder.call(function, [address, INT32(0), INT32(3), INT32(1)])  # to read, into every level, as data
+        self._builder.call(function, [address, INT32(0), INT32(4 - level), INT32(1)])  # to read, as data
 
     def fill(self, at: Any, lanes: int, number: float) -> None:
         self[at] = self.constant(number, lanes)
@@ -260,6 +264,15 @@ def loop(start: Value | int, stop: Value, stride: int = 1) -> Iterator[Value]:
     stop, start, step = _alike(stop.to(INT64), start, stride)
     with cgutils.for_range_slice(stop.builder, start.ir, stop.ir, step.ir) as (index, _):
         yield Value(stop.builder, index)
+
+
+def spans(count: Value, lanes: int) -> Iterator[tuple[Value, int]]:
+    """Loops that cover a range with ever shorter vectors. Each gives its index and its lanes."""
+    start: Value | int = 0
+    for size in sorted({lanes, min(lanes, 4), 1}, reverse=True):
+        with loop(start, count & -size, size) as at:
+            yield at, size
+        start = count & -size
 
 
 @contextmanager

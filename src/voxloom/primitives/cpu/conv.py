@@ -2,17 +2,19 @@
 
 import numpy as np
 
-from voxloom.primitives.cpu.skipping import SLAB, mark_nonzero, multiply_nonzero, skipping_width, slab_channels
+from voxloom.primitives.cpu.packing import aligned_empty, clear, copy_matrix
+from voxloom.primitives.cpu.skipping import mark_nonzero, multiply_nonzero, skipping_width, slab_channels
 from voxloom.primitives.cpu.taps import compact
-from voxloom.primitives.cpu.tile import SPARE_ROWS, aligned, multiply, panel_width, prefetch_span
+from voxloom.primitives.cpu.tile import multiply, panel_width, prefetch_span
 from voxloom.runtime.buffers import empty_rows
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.threads import get_num_threads, parallel
-from voxloom.runtime.tracing import lanes, prefetch
+from voxloom.runtime.tracing import Memory, Value, Variable, prefetch, spans, traced, when, where
 
 _BLOCK = 1024  # output rows summed together; enough for a rare tap to repay fetching its weights
 _CHUNK = 96  # links whose input rows stay in cache while every panel passes over them
-_AHEAD = 2 * SPARE_ROWS  # links between a row's prefetch and its use
+_AHEAD = 12  # links between a row's prefetch and its use
+_SPARE = _AHEAD + 8  # entries past the end of a list of links, for tiles and prefetches to run into
 
 
 def conv(
@@ -50,64 +52,102 @@ def conv(
     if width and np.isfinite(weight).all():  # or 0 · inf would be lost
         masks = mark_nonzero(x)
     else:
-        width = panel_width(x)
+        width = panel_width(x, c_out // groups)
     panels = -(-c_out // (groups * width))
-    packed = np.empty(taps * groups * panels * c_in * width + 16, x.dtype)
-    parallel(_pack, taps, weight, groups, panels, width, mirror, packed, grain=1 + 100_000 // (c_in * c_out))
+    packed = _packed(weight, groups, panels, width, mirror)
     shares = get_num_threads() * max(2, rows // (get_num_threads() * _BLOCK // 2))  # as many for each thread
     grain = max(grain, rows // shares)
     parallel(_gather_multiply, rows, x, masks, packed, table, groups, panels, width, *epilogue, grain=grain)
     return (y,)
 
 
+def _packed(weight: np.ndarray, groups: int, panels: int, width: int, mirror: bool) -> np.ndarray:
+    """The weights as (tap, group, panel, input, panel's columns), padded with zeros."""
+    (taps, c_in, c_out), axes = weight.shape, sorted(range(3), key=lambda axis: -weight.strides[axis])
+    stored = np.ascontiguousarray(weight.transpose(axes))  # no copy, in whatever order the axes are stored
+    steps = tuple(stored.strides[axes.index(axis)] // weight.itemsize for axis in range(3))
+    packed = aligned_empty(taps * groups * panels * c_in * width, stored)
+    arguments = stored, weight.shape, steps, groups, panels, width, mirror, packed
+    parallel(_pack, taps, *arguments, grain=1 + 100_000 // (c_in * c_out))
+    return packed
+
+
 @cpu_kernel
 def _pack(
-    start: int, stop: int, weight: np.ndarray, groups: int, panels: int, width: int, mirror: bool, packed: np.ndarray
+    start: int,
+    stop: int,
+    weight: np.ndarray,
+    shape: tuple[int, int, int],
+    steps: tuple[int, int, int],
+    groups: int,
+    panels: int,
+    width: int,
+    mirror: bool,
+    packed: np.ndarray,
 ) -> None:
-    # Lays weights out as (tap, group, panel, input, panel's columns), padded with zeros, from a cache line on.
-    taps, c_in, c_out = weight.shape
-    per_group = c_out // groups
-    at = np.uintp(aligned(packed) + start * groups * panels * c_in * width)
+    (taps, c_in, c_out), (per_tap, down, across) = shape, steps
+    per_group, to = c_out // groups, start * groups * panels * c_in * width
     for tap in range(start, stop):
-        source = np.uintp(taps - 1 - tap if mirror else tap)
         for group in range(groups):
             for first in range(0, per_group, width):
-                column, count = np.uintp(group * per_group + first), np.uintp(min(width, per_group - first))
-                for k in range(np.uintp(c_in)):
-                    for n in range(count, np.uintp(width)):
-                        packed[at + k * np.uintp(width) + n] = 0
-                if weight.strides[1] < weight.strides[2]:  # transposed, as for the gradient in x
-                    for n in range(count):
-                        for k in range(np.uintp(c_in)):
-                            packed[at + k * np.uintp(width) + n] = weight[source, k, column + n]
-                else:
-                    for k in range(np.uintp(c_in)):
-                        for n in range(count):
-                            packed[at + k * np.uintp(width) + n] = weight[source, k, column + n]
-                at += np.uintp(c_in * width)
+                if per_group - first < width:
+                    for n in range(np.uintp(to), np.uintp(to + c_in * width)):
+                        packed[n] = 0
+                at = (taps - 1 - tap if mirror else tap) * per_tap + (group * per_group + first) * across
+                copy_matrix(weight, at, (down, across), (c_in, min(width, per_group - first)), packed, to, (width, 1))
+                to += c_in * width
 
 
-@cpu_inline
+@traced
 def _epilogue(
-    sums: np.ndarray,
-    at: int,
-    affine: np.ndarray,
-    residual: np.ndarray,
-    relu: bool,
-    y: np.ndarray,
-    row: int,
-    first: int,
-    count: int,
+    sums: Memory,
+    at: Value,
+    affine: Memory,
+    residual: Memory,
+    relu: Value,
+    y: Memory,
+    row: Value,
+    first: Value,
+    count: Value,
 ) -> None:
     """Write `count` channels of a row from its sums, and leave those sums zero."""
-    i, base, start, nothing = np.uintp(row), np.uintp(at), np.uintp(first), y.dtype.type(0)
-    for n in range(np.uintp(count)):
-        c = start + n
-        value = sums[base + n] * affine[0, c] + affine[1, c]
-        if len(residual):
-            value += residual[i, c]
-        y[i, c] = nothing if relu and value < 0 else value
-        sums[base + n] = 0
+    channels = affine.size >> 1
+    sums, gains, shifts, to = sums + at, affine + first, affine + (channels + first), row * channels + first
+    for n, lanes in spans(count, y.lanes):
+        total = Variable(sums.run(n, lanes) * gains.run(n, lanes) + shifts.run(n, lanes))
+        with when(residual.size > 0):
+            total.value += residual.run(to + n, lanes)
+        y[to + n] = where((total.value < 0) & relu, 0, total.value)
+        sums.fill(n, lanes, 0)
+
+
+@traced
+def _multiply(
+    x: Memory,
+    sources: Memory,
+    offset: Value,
+    first: Value,
+    left: Value,
+    packed: Memory,
+    panel: Value,
+    c_in: Value,
+    width: Value,
+    sums: Memory,
+    targets: Memory,
+    column: Value,
+    upcoming: Value,
+) -> Value:
+    """Add a tile of the links from `first` on to the sums. Returns how many it took of the `left` that remain.
+
+    It fetches the rows of a later tile, and 8 · `c_in` weights from `upcoming` on.
+    """
+    x, sources, sums, targets = x + offset, sources + first, sums + column, targets + first
+
+    def fetch(k: Value) -> None:
+        x.prefetch((sources + _AHEAD)[k >> 1 & 7] + k)
+        (packed + upcoming).prefetch(8 * k, level=2)
+
+    return multiply(lambda r: x + sources[r], left, packed + panel, c_in, width, lambda r: sums + targets[r], fetch)
 
 
 @cpu_inline
@@ -118,23 +158,27 @@ def _all_products(
     tap: int,
     groups: int,
     panels: int,
+    width: int,
     sums: np.ndarray,
     targets: np.ndarray,
     count: int,
 ) -> None:
-    """Add a tap's links to the sums."""
-    inputs, c_in, width = x.shape[1], x.shape[1] // groups, 2 * lanes(x)
+    """Add a tap's links to the sums, and meanwhile fetch the next tap's weights."""
+    c_in = x.shape[1] // groups
+    size = groups * panels * c_in * width
+    weights = tap * size
+    upcoming = weights + size
     for r in range(min(count, _AHEAD)):
-        prefetch_span(x, sources[r], inputs)
+        prefetch_span(x, sources[r], x.shape[1])
     for first in range(0, count, _CHUNK):
         last = min(first + _CHUNK, count)
         for p in range(groups * panels):
-            panel, offset, r = aligned(packed) + (tap * groups * panels + p) * c_in * width, p // panels * c_in, first
+            panel, offset, r = weights + p * c_in * width, p // panels * c_in, first
             while r < last:
-                if p == 0:
-                    for ahead in range(r + _AHEAD, min(r + _AHEAD + SPARE_ROWS, count)):
-                        prefetch_span(x, sources[np.uintp(ahead)], inputs)
-                r += multiply(x, sources, offset, 1, packed, panel, c_in, sums, targets, p * width, r, last - r)
+                r += _multiply(
+                    x, sources, offset, r, last - r, packed, panel, c_in, width, sums, targets, p * width, upcoming
+                )
+                upcoming = min(upcoming + 8 * c_in, weights + 2 * size)
 
 
 @cpu_inline
@@ -158,11 +202,11 @@ def _nonzero_products(
             prefetch(masks, sources[r] * slabs)
         for s in range(slabs):
             for p in range(panels):
-                panel = aligned(packed) + ((tap * panels + p) * c_in + s * slab) * width
+                panel = ((tap * panels + p) * c_in + s * slab) * width
                 for r in range(start, stop):
-                    prefetch_span(x, sources[r + np.uintp(2)] * c_in + s * slab, SLAB)
+                    prefetch_span(x, sources[r + np.uintp(2)] * c_in + s * slab, slab)
                     source, mask = sources[r] * c_in + s * slab, masks[np.uintp(sources[r]), np.uintp(s)]
-                    multiply_nonzero(x, source, 1, mask, packed, panel, width, sums, targets[r] + p * width)
+                    multiply_nonzero(x, source, mask, packed, panel, width, sums, targets[r] + p * width)
 
 
 @cpu_kernel
@@ -187,24 +231,25 @@ def _gather_multiply(
     block, pitch = (stop - start) // blocks + 1, groups * panels * width
     if pitch % 64 == 0:
         pitch += 16  # or a column of sums would crowd a few cache sets
-    sums = np.zeros((block + 1) * pitch + 16, x.dtype)
-    sources, targets = np.empty(block + SPARE_ROWS, np.intp), np.empty(block + SPARE_ROWS, np.intp)
-    origin, step = aligned(sums), x.shape[1] if masks is None else 1
+    sums = aligned_empty((block + 1) * pitch, x)
+    clear(sums)
+    sources, targets = np.empty(block + _SPARE, np.intp), np.empty(block + _SPARE, np.intp)
+    step = x.shape[1] if masks is None else 1
     for low in range(start, stop, block):
         high = min(low + block, stop)
         for tap in range(len(table)):
             count = compact(table, tap, low, high, sources, targets)
             for r in range(count):
-                sources[r], targets[r] = sources[r] * step, origin + targets[r] * pitch
-            for r in range(count, count + SPARE_ROWS):
-                sources[r], targets[r] = sources[0], origin + block * pitch
+                sources[r], targets[r] = sources[r] * step, targets[r] * pitch
+            for r in range(count, count + _SPARE):
+                sources[r], targets[r] = sources[0], block * pitch
             if masks is None:
-                _all_products(x, sources, packed, tap, groups, panels, sums, targets, count)
+                _all_products(x, sources, packed, tap, groups, panels, width, sums, targets, count)
             else:
                 _nonzero_products(x, masks, sources, packed, tap, panels, width, sums, targets, count)
         for i in range(low, high):
             for group in range(groups):
-                at = origin + (i - low) * pitch + group * panels * width
+                at = (i - low) * pitch + group * panels * width
                 _epilogue(sums, at, affine, residual, relu, y, i, group * per_group, per_group)
 
 

@@ -2,16 +2,18 @@
 
 import numpy as np
 
-from voxloom.primitives.cpu.skipping import SLAB, column_mask, low_bits, mark_columns, multiply_nonzero, skipping_width
+from voxloom.primitives.cpu.packing import aligned_empty, clear, copy_matrix, gather_columns, gather_rows
+from voxloom.primitives.cpu.skipping import SLAB, low_bits, multiply_nonzero, nonzero_bits, skipping_width
 from voxloom.primitives.cpu.taps import compact
-from voxloom.primitives.cpu.tile import SPARE_ROWS, aligned, multiply, panel_width, prefetch_span
+from voxloom.primitives.cpu.tile import HEIGHT, multiply, panel_width, per_line, prefetch_span
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.threads import parallel
-from voxloom.runtime.tracing import Memory, Value, lanes, traced
+from voxloom.runtime.tracing import Memory, Value, minimum, traced
 
-_SEGMENT = 2048  # the fewest output rows that get a partial sum of their own
+_SEGMENT = 4096  # the fewest output rows that get a partial sum of their own
 _BLOCK = 4096  # output rows whose links are listed at once
 _CHUNK = 128  # links packed at once: the depth of a panel
+_STEP = _CHUNK + 16  # between the packed channels of x; an odd count of cache lines
 _PARTIAL_BYTES = 8 << 20
 
 
@@ -27,111 +29,185 @@ def conv_weight(
 ) -> tuple[np.ndarray]:
     # Rows are cut into segments by size alone, never by thread count. Each (segment, tap) has its own partial sum.
     (taps, rows), c_in, c_out = table.shape, x.shape[1] // groups, g.shape[1]
-    per_group, width, skipping = c_out // groups, panel_width(x), skipping_width(x, table, c_out, groups)
-    depthwise = c_in == per_group == 1
-    padded = 1 if depthwise else -(-per_group // width) * width
-    segments = max(1, min(rows // _SEGMENT, 64, _PARTIAL_BYTES // (taps * c_in * groups * padded * x.itemsize + 1)))
-    partial = np.empty((segments, taps, c_in, groups, padded), x.dtype)
+    dw = np.empty((taps, c_in, c_out), x.dtype) if weight is None else np.empty_like(weight, x.dtype)
+    total, steps = dw.ravel("K"), tuple(stride // dw.itemsize for stride in dw.strides)
+    segments = max(1, min(rows // _SEGMENT, 64, _PARTIAL_BYTES // (dw.nbytes + 1)))
+    partial = total[None] if segments == 1 else np.empty((segments, dw.size), x.dtype)
+    arguments = x, g, table, mirror, steps, partial
     grain = 1 + 4_000_000 * segments // ((rows + 1) * (c_in + 8) * (c_out + 8))
-    if depthwise:
-        parallel(_depthwise, segments * taps, x, g, table, partial, grain=grain)
+    if c_in == 1 and c_out == groups:
+        parallel(_depthwise, segments * taps, *arguments, grain=grain)
     else:
-        parallel(_pack_multiply, segments * taps, x, g, table, skipping or None, partial, grain=grain)
-    dw = (partial[0] if segments == 1 else partial.sum(0))[:: -1 if mirror else 1, :, :, :per_group]
-    return (np.require(dw, requirements="C").reshape(-1).reshape(taps, c_in, c_out),)
+        skipping = skipping_width(x, table, c_out, groups)
+        width = skipping or panel_width(x, c_out // groups)
+        parallel(_pack_multiply, segments * taps, *arguments, groups, width, skipping or None, grain=grain)
+    if segments > 1:
+        parallel(lambda i, j: partial[:, i:j].sum(0, out=total[i:j]), dw.size, grain=400_000 // segments)
+    return (dw,)
 
 
 @traced
-def _copy_two_vectors(source: Memory, at: Value, target: Memory, to: Value) -> None:
-    target[to] = source.run(at, 2 * source.lanes)
+def _multiply(
+    left: Memory,
+    channel: Value,
+    remaining: Value,
+    right: Memory,
+    links: Value,
+    width: Value,
+    sums: Memory,
+    target: Value,
+    pitch: Value,
+    upcoming: tuple[tuple[Memory, Memory, Value], ...],
+    first: Value,
+    tile: Value,
+    pace: Value,
+) -> Value:
+    """Add the products of a tile of channels to the sums. Returns how many channels it took.
 
+    `upcoming` has an (array, starts of rows, length of a row) for x and for g. Of each row of the next chunk, which
+    is listed from `first` on, a cache line is fetched in the course of 2 ** `pace` tiles.
+    """
+    first += (tile * _CHUNK >> pace) & _CHUNK - 1
+    lines = [(array + minimum((tile >> pace) * per_line(array), size - 1), starts) for array, starts, size in upcoming]
 
-@traced
-def _add_two_vectors(sums: Memory, at: Value, to: Value) -> None:
-    sums[to] = sums.run(to, 2 * sums.lanes) + sums.run(at, 2 * sums.lanes)
+    def fetch(k: Value) -> None:
+        for line, starts in lines:
+            line.prefetch((starts + first)[k >> pace], level=2)
+
+    left, sums = left + channel * _STEP, sums + target
+    return multiply(lambda r: left + r * _STEP, remaining, right, links, width, lambda r: sums + r * pitch, fetch)
 
 
 @cpu_inline
-def _copy_rows(
-    source: np.ndarray, rows: np.ndarray, first: int, links: int, column: int, count: int, target: np.ndarray, step: int
+def _all_products(
+    x: np.ndarray,
+    g: np.ndarray,
+    sources: np.ndarray,
+    targets: np.ndarray,
+    count: int,
+    groups: int,
+    width: int,
+    left: np.ndarray,
+    right: np.ndarray,
+    sums: np.ndarray,
+    pitch: int,
 ) -> None:
-    """Copy `count` columns of the rows that are listed from `first` on, `step` apart from a cache line on."""
-    at, whole = aligned(target), count - count % (2 * lanes(source))
-    for n in range(0, whole, 2 * lanes(source)):
-        for k in range(links):
-            row = rows[np.uintp(first + k)] * source.shape[1] + column
-            _copy_two_vectors(source, row + n, target, at + k * step + n)
-    for n in range(whole, count):
-        for k in range(links):
-            target[np.uintp(at + k * step + n)] = source[np.uintp(rows[np.uintp(first + k)]), np.uintp(column + n)]
+    """Add the listed links to the sums, a chunk at a time. The tile's rows are input channels; its depth is links."""
+    inputs, c_out = x.shape[1], g.shape[1]
+    c_in, per_group, upcoming = inputs // groups, c_out // groups, ((x, sources, inputs), (g, targets, c_out))
+    panels, lines, pace = -(-per_group // width), max(inputs, c_out) * x.itemsize // 64 + 1, 1
+    while pace < 5 and 2 * lines << pace <= groups * panels * -(-c_in // HEIGHT):
+        pace += 1
+    for first in range(0, count, _CHUNK):
+        links, tile = min(_CHUNK, count - first), 0
+        gather_columns(x, sources, first, (links, inputs), left, _STEP)
+        for p in range(groups * panels):
+            group, column, c = p // panels, p % panels * width, 0
+            shape = links, min(width, per_group - column)
+            gather_rows(g, targets, first, group * per_group + column, shape, right, width)
+            while c < c_in:
+                channel, at, later = group * c_in + c, c * pitch + p * width, first + _CHUNK
+                c += _multiply(
+                    left, channel, c_in - c, right, links, width, sums, at, pitch, upcoming, later, tile, pace
+                )
+                tile += 1
+
+
+@cpu_inline
+def _nonzero_products(
+    x: np.ndarray,
+    g: np.ndarray,
+    sources: np.ndarray,
+    targets: np.ndarray,
+    count: int,
+    width: int,
+    left: np.ndarray,
+    right: np.ndarray,
+    sums: np.ndarray,
+    pitch: int,
+) -> None:
+    """The same, leaving out the zeros of x. A spare row of sums takes Σ 0 · g, so that no inf or NaN is lost."""
+    c_in, c_out = x.shape[1], g.shape[1]
+    for first in range(0, count, SLAB):
+        links = min(SLAB, count - first)
+        gather_columns(x, sources, first, (links, c_in), left, _STEP)
+        for n in range(0, c_out, width):
+            gather_rows(g, targets, first, n, (links, width), right, width)
+            for c in range(c_in + 1):
+                if n == 0 and c < SLAB:
+                    prefetch_span(x, sources[np.uintp(first + SLAB + c)], c_in)
+                if c < SLAB:
+                    prefetch_span(g, targets[np.uintp(first + SLAB + c)] + n, width)
+                mask = low_bits(links) & np.uint64(nonzero_bits(left, c * _STEP) if c < c_in else -1)
+                multiply_nonzero(left, c * _STEP, mask, right, 0, width, sums, c * pitch + n)
 
 
 @cpu_kernel
 def _pack_multiply(
-    start: int, stop: int, x: np.ndarray, g: np.ndarray, table: np.ndarray, skipping: int | None, partial: np.ndarray
+    start: int,
+    stop: int,
+    x: np.ndarray,
+    g: np.ndarray,
+    table: np.ndarray,
+    mirror: bool,
+    steps: tuple[int, int, int],
+    partial: np.ndarray,
+    groups: int,
+    width: int,
+    skipping: int | None,
 ) -> None:
-    # sums[c, n] += Σ over a chunk of links (j, i) of x[j, c] · g[i, n]. The chunk's rows of x are copied side by
-    # side and those of g packed into panels, so that the tile's rows are input channels and its depth is links.
-    # `skipping` is the width of the panels if the zeros of x are left out. The spare row of sums then takes Σ 0 · g,
-    # and is added to the others, so that no inf or NaN is lost. Before each tile, `each` of the next chunk's
-    # links are prefetched.
-    segments, taps, c_in, groups, padded = partial.shape
-    rows, inputs, c_out = table.shape[1], x.shape[1], g.shape[1]
-    width, chunk, each = (2 * lanes(x), _CHUNK, 3) if skipping is None else (skipping, SLAB, 1)
-    per_group, pitch, step = c_out // groups, groups * padded + 16, (inputs + 16) // 32 * 32 + 16  # odd cache lines
-    sums, masks = np.empty((c_in + 1) * pitch + 16, x.dtype), np.empty((2, step), np.uint32)
-    left, right = np.zeros(chunk * step + 16, x.dtype), np.zeros(chunk * width + 16, x.dtype)
-    link_inputs, link_outputs = np.empty(_BLOCK, np.intp), np.empty(_BLOCK, np.intp)
-    sources, targets = np.empty(c_in + SPARE_ROWS, np.intp), np.empty(c_in + SPARE_ROWS, np.intp)
-    origin, copies, panels = aligned(sums), aligned(left), aligned(right)
-    for c in range(c_in + SPARE_ROWS):
-        sources[c], targets[c] = copies + (c if c < c_in else 0), origin + min(c, c_in) * pitch
+    # sums[c, n] = Σ over the links (j, i) of one tap and segment of x[j, c] · g[i, n]. Its rows hold whole panels.
+    # `left` takes a chunk's rows of x, transposed, and `right` a panel of its rows of g.
+    (taps, rows), segments, c_in, c_out = table.shape, len(partial), x.shape[1] // groups, g.shape[1]
+    per_group = c_out // groups
+    padded = -(-per_group // width) * width
+    pitch = groups * padded + 16
+    sums = aligned_empty((c_in + HEIGHT) * pitch, x)
+    left, right = aligned_empty((x.shape[1] + HEIGHT) * _STEP, x), aligned_empty(_CHUNK * width, x)
+    sources, targets = np.empty(_BLOCK + 2 * _CHUNK, np.intp), np.empty(_BLOCK + 2 * _CHUNK, np.intp)
+    clear(left)
+    clear(right)
     for item in range(start, stop):
         segment, tap = divmod(item, taps)
-        for n in range(len(sums)):
-            sums[n] = 0
+        clear(sums)
         end = rows * (segment + 1) // segments
         for low in range(rows * segment // segments, end, _BLOCK):
-            count = compact(table, tap, low, min(low + _BLOCK, end), link_inputs, link_outputs)
+            count = compact(table, tap, low, min(low + _BLOCK, end), sources, targets)
             for k in range(count):
-                link_outputs[k] += low
-            for first in range(0, count, chunk):
-                links, ahead, last = min(chunk, count - first), first + chunk, min(first + 2 * chunk, count)
-                _copy_rows(x, link_inputs, first, links, 0, inputs, left, step)
-                if skipping is not None:
-                    mark_columns(left, copies, step, links, c_in, masks)
-                for n in range(0, groups * padded, width):
-                    group, column = divmod(n, padded)
-                    taken, c = min(width, per_group - column), 0
-                    _copy_rows(g, link_outputs, first, links, group * per_group + column, taken, right, width)
-                    while c < c_in + (skipping is not None):
-                        for k in range(np.uintp(ahead), np.uintp(min(ahead + each, last))):
-                            prefetch_span(x, link_inputs[k] * inputs, inputs)
-                            prefetch_span(g, link_outputs[k] * c_out, c_out)
-                        ahead += each
-                        if skipping is None:
-                            at = group * c_in
-                            c += multiply(left, sources, at, step, right, panels, links, sums, targets, n, c, c_in - c)
-                        else:
-                            mask = column_mask(masks, c) if c < c_in else low_bits(links)
-                            multiply_nonzero(left, copies + c, step, mask, right, panels, width, sums, targets[c] + n)
-                            c += 1
-        for c in range(c_in):
-            for n in range(0, groups * padded, 2 * lanes(x)):
-                if skipping is not None:
-                    _add_two_vectors(sums, targets[c_in] + n, targets[c] + n)
-                _copy_two_vectors(sums, targets[c] + n, partial, (item * c_in + c) * groups * padded + n)
+                sources[k], targets[k] = sources[k] * x.shape[1], (low + targets[k]) * c_out
+            for k in range(np.uintp(count), np.uintp(count + 2 * _CHUNK)):  # only prefetched
+                sources[k] = targets[k] = 0
+            if skipping is None:
+                _all_products(x, g, sources, targets, count, groups, width, left, right, sums, pitch)
+            else:
+                _nonzero_products(x, g, sources, targets, count, width, left, right, sums, pitch)
+        if skipping is not None:
+            for c in range(c_in):
+                for n in range(c_out):
+                    sums[np.uintp(c * pitch + n)] += sums[np.uintp(c_in * pitch + n)]
+        to = segment * partial.shape[1] + (taps - 1 - tap if mirror else tap) * steps[0]
+        for group in range(groups):
+            first = to + group * per_group * steps[2]
+            copy_matrix(sums, group * padded, (pitch, 1), (c_in, per_group), partial, first, (steps[1], steps[2]))
 
 
 @cpu_kernel
-def _depthwise(start: int, stop: int, x: np.ndarray, g: np.ndarray, table: np.ndarray, partial: np.ndarray) -> None:
-    segments, taps, _, c_out, _ = partial.shape
-    rows, sums = table.shape[1], np.empty(c_out, x.dtype)
+def _depthwise(
+    start: int,
+    stop: int,
+    x: np.ndarray,
+    g: np.ndarray,
+    table: np.ndarray,
+    mirror: bool,
+    steps: tuple[int, int, int],
+    partial: np.ndarray,
+) -> None:
+    (taps, rows), segments, c_out = table.shape, len(partial), g.shape[1]
+    sums = np.empty(c_out, x.dtype)
     link_inputs, link_outputs = np.empty(_BLOCK, np.intp), np.empty(_BLOCK, np.intp)
     for item in range(start, stop):
         segment, tap = divmod(item, taps)
-        for c in range(c_out):
-            sums[c] = 0
+        clear(sums)
         end = rows * (segment + 1) // segments
         for low in range(rows * segment // segments, end, _BLOCK):
             for r in range(compact(table, tap, low, min(low + _BLOCK, end), link_inputs, link_outputs)):
@@ -139,4 +215,4 @@ def _depthwise(start: int, stop: int, x: np.ndarray, g: np.ndarray, table: np.nd
                 for c in range(c_out):
                     sums[c] += x[j, c] * g[i, c]
         for c in range(c_out):
-            partial[segment, tap, 0, c, 0] = sums[c]
+            partial[segment, (taps - 1 - tap if mirror else tap) * steps[0] + c * steps[2]] = sums[c]

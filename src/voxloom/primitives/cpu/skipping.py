@@ -10,7 +10,7 @@ import numpy as np
 
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.threads import parallel
-from voxloom.runtime.tracing import VECTOR_BYTES, Memory, Value, Variable, loop, minimum, set_bits, traced, when
+from voxloom.runtime.tracing import VECTOR_BYTES, Memory, Value, Variable, set_bits, traced, when
 
 SLAB = 64
 """The most rows of a panel that one mask covers: 24 KiB of the widest."""
@@ -54,7 +54,7 @@ def mark_nonzero(x: np.ndarray) -> np.ndarray:
 
 
 @traced
-def _nonzero(array: Memory, at: Value) -> Value:
+def nonzero_bits(array: Memory, at: Value) -> Value:
     """A bit for each of the 64 entries from a flat index on."""
     return (~array.run(at, 64).equals(0)).mask()
 
@@ -65,40 +65,14 @@ def _mark(start: int, stop: int, x: np.ndarray, masks: np.ndarray) -> None:
     for j in range(start, stop):
         for s in range(masks.shape[1]):
             first = min(s * slab, c_in - 64)  # never past the end of the row
-            masks[j, s] = np.uint64(_nonzero(x, j * c_in + first)) >> np.uint64(s * slab - first) & low_bits(slab)
-
-
-@traced
-def mark_columns(a: Memory, first: Value, step: Value, rows: Value, columns: Value, masks: Memory) -> None:
-    """Mark the nonzero entries down each column of up to 64 rows, `step` apart. `masks` is (2, step) uint32."""
-    for half in range(2):
-        last = minimum(rows, 32 * half + 32) - 1
-        with loop(0, columns, a.lanes) as c:
-            bits = Variable(masks.constant(0, a.lanes))
-            with loop(0, last + 1 - 32 * half) as k:
-                bits.value = (bits.value << 1) - ~a.run(first + (last - k) * step + c, a.lanes).equals(0)
-            masks[step * half + c] = bits.value
-
-
-@cpu_inline
-def column_mask(masks: np.ndarray, column: int) -> np.uint64:
-    """One of the masks that `mark_columns` made."""
-    return np.uint64(masks[0, np.uintp(column)]) | np.uint64(masks[1, np.uintp(column)]) << np.uint64(32)
+            masks[j, s] = np.uint64(nonzero_bits(x, j * c_in + first)) >> np.uint64(s * slab - first) & low_bits(slab)
 
 
 @traced
 def multiply_nonzero(
-    a: Memory,
-    source: Value,
-    step: Value,
-    mask: Value,
-    panels: Memory,
-    panel: Value,
-    width: Value,
-    out: Memory,
-    target: Value,
+    a: Memory, source: Value, mask: Value, panels: Memory, panel: Value, width: Value, out: Memory, target: Value
 ) -> None:
-    """out[target + n] += Σ a[source + k·step] · panel[k, n] over the bits k of `mask`. All indices are flat."""
+    """out[target + n] += Σ a[source + k] · panel[k, n] over the bits k of `mask`. All indices are flat."""
     out, lanes = out + target, out.lanes
     for columns in _WIDTHS:
         with when(width.equals(columns)):
@@ -106,7 +80,7 @@ def multiply_nonzero(
                 out.prefetch(n)
             sums = {n: Variable(out.constant(0, lanes)) for n in range(0, columns, lanes)}
             with set_bits(mask) as k:
-                value, weights = a[source + k * step].spread(lanes), panels + (panel + k * columns)
+                value, weights = a[source + k].spread(lanes), panels + (panel + k * columns)
                 for n, total in sums.items():
                     total.value += value * weights.run(n, lanes)
             for n, total in sums.items():
