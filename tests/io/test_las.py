@@ -1,5 +1,6 @@
 import dataclasses
 import multiprocessing
+import os
 import struct
 
 import laspy
@@ -153,6 +154,7 @@ def test_counts_that_the_file_cannot_back_are_refused(tmp_path, suffix, position
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_worker_reads_laz_after_its_parent_has(tmp_path):
     vl.write(path := tmp_path / "a.laz", np.random.default_rng(0).random((120_000, 3)))
     count = len(vl.read(path))

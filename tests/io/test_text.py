@@ -250,9 +250,9 @@ def test_text_in_the_encodings_of_windows(tmp_path, encoding, before):
     assert (cloud.points[-1].tolist(), cloud.attributes["code"][-1]) == ([512300.125, 2, 3], "Café 5€")
 
 
-def test_words_in_another_code_page_are_reported(tmp_path):
-    with pytest.warns(UserWarning, match="as UTF-8"):
-        assert len(vl.read(saved(tmp_path, "a.csv", "x,y,z,code\n1,2,3,дерево\n".encode("cp1251")))) == 1
+def test_the_numbers_in_another_code_page_are_read(tmp_path):
+    path = saved(tmp_path, "a.csv", "x,y,z,code\n1,2,3,дерево\n".encode("cp1251"))
+    assert vl.read(path).points.tolist() == [[1, 2, 3]]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ Those modules import NumPy and the rest of voxloom inside their functions, so th
 import io
 import signal
 import sys
-from collections.abc import Sequence
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -46,18 +45,18 @@ for _name in COMMANDS:
     app.command(_name)(_FUNCTIONS[_name])
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def main() -> None:
     """Run a command, and exit with its status."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind as for Ctrl-C, removing scratch files
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # nohup has it ignored
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name in a file may be beyond the terminal's encoding
-    words = list(sys.argv[1:] if arguments is None else arguments)
-    if words and words[0] in COMMANDS:
+    # Typer expands wildcards, which Windows leaves to each program, only if it reads `sys.argv` itself.
+    if sys.argv[1:] and sys.argv[1] in COMMANDS:
         # Going through `app` would have Typer import its validators first, which trebles the wait for --help.
-        alone = typer.Typer(**_STYLE)
-        alone.command(context_settings=_CONTEXT)(_FUNCTIONS[words[0]])
-        alone(words[1:], prog_name=f"voxloom {words[0]}")
+        name, alone = sys.argv.pop(1), typer.Typer(**_STYLE)
+        alone.command(context_settings=_CONTEXT)(_FUNCTIONS[name])
+        alone(prog_name=f"voxloom {name}")
     else:
-        app(words, prog_name="voxloom")
+        app(prog_name="voxloom")

@@ -9,8 +9,7 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -117,28 +116,27 @@ def _on_host(cloud: Any) -> PointCloud:
     return replace(cloud, attributes={**cloud.attributes, **texts})
 
 
-def _spool(cloud: PointCloud, path: Path) -> Callable[[], PointCloud]:
+def _spool(cloud: PointCloud, file: IO[bytes]) -> Callable[[], PointCloud]:
     """Append a cloud's arrays to a file, and return the function that maps them back."""
     arrays: list[pickle.PickleBuffer] = []
     bare = replace(cloud, metadata={"no_data": cloud.no_data})._map(np.ascontiguousarray)
     outline = pickle.dumps(bare, protocol=5, buffer_callback=arrays.append)
     spans = []
-    with path.open("ab") as file:
-        for data in (memoryview(outline), *(array.raw() for array in arrays)):
-            file.write(bytes(-file.tell() % _ALIGNMENT))
-            spans.append((file.tell(), file.write(data)))
-    return partial(_unspool, path, spans)
+    for data in (memoryview(outline), *(array.raw() for array in arrays)):
+        file.write(bytes(-file.tell() % _ALIGNMENT))
+        spans.append((file.tell(), file.write(data)))
+    file.flush()
+    return partial(_unspool, file, spans)
 
 
-def _unspool(path: Path, spans: list[tuple[int, int]]) -> PointCloud:
+def _unspool(file: IO[bytes], spans: list[tuple[int, int]]) -> PointCloud:
     first = spans[0][0] - spans[0][0] % mmap.ALLOCATIONGRANULARITY
-    with path.open("rb") as file:
-        data = memoryview(mmap.mmap(file.fileno(), sum(spans[-1]) - first, access=mmap.ACCESS_READ, offset=first))
+    data = memoryview(mmap.mmap(file.fileno(), sum(spans[-1]) - first, access=mmap.ACCESS_READ, offset=first))
     outline, *arrays = (data[start - first :][:size] for start, size in spans)
     return pickle.loads(outline, buffers=arrays)
 
 
-def gathered(given: Any, spool: Path, progress: Callable[[int], object] | None) -> Clouds:
+def gathered(given: Any, spool: IO[bytes], progress: Callable[[int], object] | None) -> Clouds:
     """Take in a cloud, its points, or an iterable of either. Unless that is a sequence, it goes to `spool`."""
     if not isinstance(given, Iterable) or find_framework(given) is not None:
         given = [given]

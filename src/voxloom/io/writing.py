@@ -1,6 +1,7 @@
 """`write`, which picks a format's module by the file's extension."""
 
 import os
+import tempfile
 import warnings
 from collections.abc import Callable, Iterable
 from importlib import import_module
@@ -72,9 +73,9 @@ def write(
     encoding = encodings[0] if encoding is None else encoding
     check_choice(str(path), "encoding", encoding, encodings)
     writer = import_module(f"voxloom.io.{module}")
-    with atomic_path(path) as scratch:
+    with atomic_path(path) as scratch, tempfile.TemporaryFile(dir=path.resolve().parent, prefix=".voxloom-") as spool:
         target = Target(scratch, suffix, encoding, exact)
-        clouds = gathered(cloud, scratch.with_name("spool"), progress)
+        clouds = gathered(cloud, spool, progress)
         _name_losses(target, clouds, keeps)
         with naming(path):
             writer.write(target, clouds)

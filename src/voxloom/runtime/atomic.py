@@ -3,8 +3,8 @@
 import errno
 import os
 import secrets
+import shutil
 import stat
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -73,19 +73,22 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     is replaced keeps its owner and permissions. An OSError names `path`, not the scratch file.
     """
     target, guard = Path(os.path.realpath(path)), _GUARD.get(_Guard())
-    prefix = str(target.with_name(".voxloom-"))
+    folder = target.with_name(f".voxloom-{secrets.token_hex(8)}")
     try:
         _check_replaceable(guard.place(target))
-        with tempfile.TemporaryDirectory(prefix=".voxloom-", dir=target.parent, ignore_cleanup_errors=True) as folder:
-            yield (scratch := Path(folder, f"scratch{target.suffix}"))
-            with suppress(OSError):  # there is no such file yet, or its file system has no permissions
-                _copy_access(guard.place(target).stat(), scratch)
-            guard.written[target] = guard.place(target)
-            scratch.replace(guard.written[target])
+        # On Windows, a file would keep the access list of a private folder, such as `tempfile` makes, for good.
+        folder.mkdir(0o777 if os.name == "nt" and not target.exists() else 0o700)
+        yield (scratch := folder / f"scratch{target.suffix}")
+        place = guard.written[target] = guard.place(target)
+        with suppress(OSError):  # there is no such file yet, or its file system has no permissions
+            _copy_access(place.stat(), scratch)
+        scratch.replace(place)
     except OSError as error:
-        if error.errno is None or not str(error.filename or prefix).startswith(prefix):
+        if error.errno is None or not str(error.filename or folder).startswith(str(folder)):
             raise
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _check_replaceable(path: Path) -> None:

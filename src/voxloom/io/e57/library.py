@@ -10,7 +10,7 @@ from voxloom.io.fields import AXES, COLORS, NORMALS
 try:
     from pye57 import libe57 as libe57
 except ImportError as error:
-    raise ImportError("E57 files need pye57. Install it with: pip install 'voxloom[e57]'") from error
+    raise ImportError('E57 files need pye57. Install it with: pip install "voxloom[e57]"') from error
 
 OURS = "vl"  # the prefix of fields that the standard has no name for
 EXTENSIONS = {"nor": "http://www.libe57.org/E57_NOR_surface_normals.txt", OURS: "urn:voxloom:attributes"}

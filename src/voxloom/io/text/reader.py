@@ -37,7 +37,7 @@ _FIXED = {
 
 
 def _encoding(path: Path) -> str:
-    """Ask chardet about the first stretch of the file that is more than ASCII."""
+    """Ask chardet about the first stretch of the file that is more than ASCII, as ASCII fits several encodings."""
     with path.open("rb") as file:
         start = file.read(2**16)
         telling = (block for block in chain([start], iter(partial(file.read, 2**16), b"")) if not block.isascii())
@@ -79,8 +79,6 @@ def tables(source: Source) -> list[Table]:
         head = _head(file)
         spelling = dialect.detect(head, source.delimiter, source.decimal)
         shape = layout.find(head, spelling, source)
-        if "1252" in file.encoding and re.search("[À-ÿ¡-¿]{4}", "".join(head)):  # as no Western word has
-            source.note("its words make no sense in Windows-1252. Save the file as UTF-8 to keep them.")
     if not any(map(str.strip, head)) and source.suffix == ".pts":
         raise ValueError("it is empty, without even a count of points.")
     if shape.width > MAX_VALUES:
