@@ -50,6 +50,7 @@ HABITS = {
     "long title": lambda header, rows: "Remark on the survey\n" * 250 + header + rows,
     "many empty rows": lambda header, rows: header + ",,,\n" * 250 + rows,
     "ParaView": lambda header, rows: '"Points:0","Points:1","Points:2","intensity"\n' + rows,
+    "ArcGIS": lambda header, rows: "POINT_X,POINT_Y,POINT_Z,intensity\n" + rows,
     "title with axes": lambda header, rows: "All of x y z in metres\n" + header + rows,
     "block of facts": lambda header, rows: "Offset,1000,2000,0\n" + header + rows,
     "units": lambda header, rows: "Easting (m),Northing (m),Elevation [m],intensity\n" + rows,
@@ -146,6 +147,13 @@ def test_columns_are_found_by_name_and_keep_their_kind(tmp_path):
     np.testing.assert_array_equal(cloud.points, [[1, 2, 3], [4, 5, np.nan]])
     np.testing.assert_array_equal(cloud.attributes.pop("Depth"), [np.nan, 0.5])
     assert lists(cloud) == {"Point": ["007", "#8"], "Code": ["Kerb, top", ""], "Time": [1700000000123456789, 2]}
+
+
+def test_gaps_between_tabs_shift_no_value_into_another_column(tmp_path):
+    text = "x\ty\tz\ta\tb\n1\t2\t3\t\t7\n4\t5\t6\t8\t\n"
+    np.testing.assert_equal(lists(vl.read(saved(tmp_path, "a.txt", text))), {"a": [np.nan, 8], "b": [7, np.nan]})
+    with pytest.raises(ValueError, match="--delimiter"):
+        vl.read(saved(tmp_path, "a.txt", text.rstrip()))
 
 
 def test_words_above_points_separated_by_spaces(tmp_path):

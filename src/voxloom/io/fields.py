@@ -25,12 +25,13 @@ _PLANES = (
     ("long", "lat"),
     ("lng", "lat"),
 )
-_HEIGHTS = ("z", "elevation", "elev", "ele", "height", "altitude", "alt", "up", "level", "höhe", "hoehe", "h")
+_HEIGHTS = ("z", "elevation", "elev", "ele", "height", "altitude", "alt", "up", "level", "rl", "höhe", "hoehe", "h")
 _POSITIONS: list[tuple[str, ...]] = [(*plane, height) for plane in _PLANES for height in _HEIGHTS]
-_POSITIONS += [tuple(map(form.format, AXES)) for form in ("{}m", "{}ft", "pos{}", "{}coord")]
-_POSITIONS += [("points0", "points1", "points2")]  # ParaView
+_FORMS = ("{}m", "{}ft", "pos{}", "position{}", "point{}", "coord{}", "{}coord", "{}coordinate")
+_POSITIONS += [tuple(map(form.format, AXES)) for form in _FORMS]
+_POSITIONS += [tuple(map(form.format, "012")) for form in ("points{}", "pointsmxyz{}")]  # ParaView and VeloView
 AXIS_WORDS = frozenset(word for plane in _PLANES for word in plane)
-_NORMALS = (NORMALS, ("normalx", "normaly", "normalz"))
+_NORMALS = (NORMALS, ("normalx", "normaly", "normalz"), ("normals0", "normals1", "normals2"))
 _COLORS = (COLORS, ("r", "g", "b"), ("diffusered", "diffusegreen", "diffuseblue"), ("rf", "gf", "bf"))
 OVERSHOOT = 0.1  # how far beyond 0 and 1 filters and renderers leave a colour
 _BLOCK = 1 << 14  # rows that stay in cache while their columns are copied

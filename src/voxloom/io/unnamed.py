@@ -97,7 +97,7 @@ def guess_names(parts: Sequence[np.ndarray], count: int, source: Source) -> list
     plain = [*AXES, *(f"column_{number}" for number in range(4, len(parts) + 1))]
     with np.errstate(all="ignore"):
         names = (_customary(parts) if numbers == len(parts) else None) or plain
-        if names is plain and numbers == len(parts) and _is_matrix(parts, count):
+        if numbers == len(parts) and _is_matrix(parts, count):
             raise ValueError(
                 f"its {len(parts):,} columns have no names, and look like a grid of heights, not like points. Save an "
                 "x, y and z for each cell; or if the rows are points, name the columns with `columns` (--columns)."

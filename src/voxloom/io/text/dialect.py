@@ -78,7 +78,7 @@ def trimmed(cells: list[str]) -> list[str]:
 def _score(dialect: Dialect, lines: list[str]) -> tuple[int, int]:
     """Return how many lines are points of one width, and how many numbers they have."""
     rows, numbers = Counter[int](), 0
-    for cells in map(dialect.cells, lines):
+    for cells in (next(dialect.rows([line])) for line in lines):  # with the empty cells at their ends
         if (found := dialect.numbers(cells)) >= 3:
             rows[len(cells)] += 1
             numbers += found

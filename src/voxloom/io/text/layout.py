@@ -108,7 +108,7 @@ def _find_header(lines: list[str], rows: list[list[str]], width: int, dialect: D
                 return at, cells
             if width == 3 and not row:  # a comment, such as "x y z in metres"
                 cells = cells[:3]
-            elif width == 4 and dialect.delimiter == " " and len(cells) > 4:  # the last name has spaces in it
+            elif width == 4 < len(cells) and dialect.delimiter == " " and "\t" not in line:  # a last name with spaces
                 cells = [*cells[:3], " ".join(cells[3:])]
             # Of the wrong width, it is a header that the points contradict, unless it reads like a sentence.
             tabular = position_names(cells[:3]) or (dialect.delimiter != " " and len(row) == len(cells))
