@@ -62,7 +62,9 @@ def largest_tiles(target: str) -> list[str]:
     from voxloom.runtime.launch import Gpu, cuda_kernel
 
     lines, table = [], torch.zeros((27, 1), dtype=torch.int32)
-    kinds = (torch.float16, "ieee"), (torch.float32, "ieee"), (torch.float32, "tf32"), (torch.float64, "ieee")
+    kinds = [(torch.float16, "ieee"), (torch.float32, "ieee"), (torch.float32, "tf32"), (torch.float64, "ieee")]
+    if target != "sm_75":
+        kinds.append((torch.bfloat16, "ieee"))
     conv._layout.cache_clear()
     conv_weight._layout.cache_clear()
     with (
@@ -71,9 +73,10 @@ def largest_tiles(target: str) -> list[str]:
         mock.patch.object(cuda_kernel, "launch_through_triton", lambda k, _, *a: lines.append(describe_launch(k, *a))),
     ):
         for dtype, precision.return_value in kinds:
-            for channels in (64, 256):
+            for channels in (64, 96, 256):
                 x, weight = torch.empty((1, channels), dtype=dtype), torch.empty((27, channels, channels), dtype=dtype)
-                conv.conv(x, weight, table, None, groups=1, mirror=False)
+                conv.conv(x, weight, table, None, *[x[0]] * 5, x, groups=1, mirror=False)  # with all that fuses
+                conv.conv(x, weight.mT, table, None, groups=1, mirror=True)
                 conv_weight.conv_weight(x, x, table, None, groups=1, mirror=False)
     return [line for line in dict.fromkeys(lines) if json.loads(line)[1] in TILED]
 
@@ -119,7 +122,7 @@ def stack_bytes(kernel: Any) -> int:
 
 
 def count_failures(target: str, lines: list[str]) -> int:
-    failed = 0
+    failed = shared = 0
     for line in lines:
         try:
             kernel = compile_launch(target, *json.loads(line))
@@ -131,10 +134,14 @@ def count_failures(target: str, lines: list[str]) -> int:
             failed += 1
             print(f"FAILED on {target}: {line}\n{error}\n{error.__cause__ or ''}")
             continue
+        shared = max(shared, kernel.metadata.shared)
         if (stack := stack_bytes(kernel)) > 64:
             print(f"Spills {stack} bytes on {target}: {line}")
     kernels = {tuple(json.loads(line)[:2]) for line in lines}
-    print(f"{target}: compiled {len(lines) - failed} of {len(lines)} variants of {len(kernels)} kernels")
+    print(
+        f"{target}: compiled {len(lines) - failed} of {len(lines)} variants of {len(kernels)} kernels, "
+        f"in up to {shared / 1024:.1f} of its {TARGETS[target]} KiB of shared memory"
+    )
     return failed
 
 
@@ -142,7 +149,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("log", type=Path)
     parser.add_argument("--most", type=int, default=1000, help="variants to compile per kernel")
-    parser.add_argument("--target", nargs="+", choices=TARGETS, default=[INTERPRETED])
+    parser.add_argument("--target", nargs="+", choices=[*TARGETS, "all"], default=[INTERPRETED])
     args = parser.parse_args()
     os.environ.pop("TRITON_INTERPRET", None)
     variants: dict[tuple[str, str], list[str]] = {}
@@ -150,8 +157,8 @@ def main() -> int:
         variants.setdefault(tuple(json.loads(line)[:2]), []).append(line)
     lines = [line for found in variants.values() for line in found[:: -(-len(found) // args.most)]]
     untiled, failed = [line for line in lines if json.loads(line)[1] not in TILED], 0
-    for target in args.target:
-        failed += count_failures(target, lines if target == INTERPRETED else untiled + largest_tiles(target))
+    for target in TARGETS if "all" in args.target else args.target:
+        failed += count_failures(target, (lines if target == INTERPRETED else untiled) + largest_tiles(target))
     return 1 if failed else 0
 
 
