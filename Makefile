@@ -14,16 +14,22 @@ FLOOR_TESTS := frameworks/test_suite.py nn/test_layers.py compat/test_spconv.py 
 	io/test_arrays.py io/test_las.py io/test_pcd.py io/test_stations.py segmentation/test_model_file.py test_cloud.py \
 	runtime/test_torch_internals.py primitives/test_tiles.py
 
-.PHONY: demo test lint test-peers test-bounds test-wheel test-floors bench docs
+.PHONY: demo test lint test-slow test-gpu-targets test-peers test-bounds test-wheel test-floors bench docs
 
 demo: $(VENV)/.demo
 	$(BIN)/voxloom demo
 
-# The second run compiles the Triton kernels that the first one launched in the interpreter.
 test: lint
+	$(PYTEST) -n 2 --dist loadfile -m "not slow"
+
+test-slow: $(VENV)/.dev
+	$(PYTEST) -n 2 --dist loadfile -m slow
+
+# Compiles, for every kind of GPU, the Triton kernels that the tests launch in the interpreter.
+test-gpu-targets: $(VENV)/.dev
 	rm -f $(VENV)/launches.jsonl
-	VOXLOOM_LAUNCH_LOG=$(abspath $(VENV))/launches.jsonl $(PYTEST) -n 2 --dist loadfile
-	$(BIN)/python tools/compile_kernels.py $(VENV)/launches.jsonl --most 1
+	VOXLOOM_LAUNCH_LOG=$(abspath $(VENV))/launches.jsonl $(PYTEST) -n 2 --dist loadfile -k triton
+	$(BIN)/python tools/compile_kernels.py $(VENV)/launches.jsonl --most 1 --target all
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

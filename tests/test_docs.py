@@ -30,7 +30,8 @@ def scripts(with_peers):
         chosen = others if with_peers else {"plain": plain}
         for package, code in chosen.items():
             if code:
-                yield pytest.param("\n".join(code), id=f"{page.relative_to(ROOT)}-{package}")
+                marks = () if page.name in ("README.md", "tutorial.md") else pytest.mark.slow
+                yield pytest.param("\n".join(code), id=f"{page.relative_to(ROOT)}-{package}", marks=marks)
 
 
 def run(code, folder):

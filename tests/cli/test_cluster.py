@@ -37,6 +37,7 @@ def test_a_cluster_without_workers_is_given_up_on():
     assert result.exit_code == 1 and "has had no worker for 0.1 seconds" in result.stderr
 
 
+@pytest.mark.slow
 def test_only_the_file_that_kills_its_worker_fails_and_each_has_the_workers_threads(monkeypatch):
     def attempt(source, output):
         first_time = not output.exists()
@@ -61,6 +62,7 @@ def test_tasks_do_not_pile_up():
     assert len(held) == 40 and max(held) <= 3
 
 
+@pytest.mark.slow
 def test_a_cluster_begins_no_file_after_ctrl_c_and_its_loss_is_one_line():
     vl.write("a.ply", np.random.default_rng(0).random((400_000, 3), np.float32))
     names = ["a.ply", "b.ply", "c.ply", "d.ply", "e.ply", "f.ply"]

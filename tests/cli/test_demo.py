@@ -9,6 +9,7 @@ from voxloom.cli import app
 from voxloom.cli.pictures import Panel, save_picture
 
 
+@pytest.mark.slow
 def test_a_short_demo(tmp_path):
     result = CliRunner().invoke(app, ["demo", "--sweeps", "2", "--steps", "2", "--json", "-o", str(tmp_path / "a.png")])
     stages = json.loads(result.stdout)["stages"]

@@ -235,6 +235,7 @@ def test_doctor_reports_the_setting(tmp_path, monkeypatch):
     assert "not writable" in run("doctor").stdout
 
 
+@pytest.mark.slow
 def test_doctor_compiles_every_family():
     seconds = json.loads(run("doctor", "--compile", "--device", "cpu", "--json").stdout)["compile_seconds"]
     assert [name.split()[0] for name in seconds] == ["voxels", "sparse", "neighbours", "boxes", "registration"]

@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from examples import export_onnx
 
@@ -13,6 +14,7 @@ runpy.run_path(sys.argv.pop(1))
 """
 
 
+@pytest.mark.slow
 def test_a_scan_is_labelled_without_pytorch(tmp_path):
     export_onnx.main(tmp_path, steps=30)
     script = Path(export_onnx.__file__).with_name("export_label.py")

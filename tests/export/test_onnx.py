@@ -22,6 +22,7 @@ def exported(network, example, folder):
     return lambda *arrays: session.run(None, {name: array.numpy() for name, array in zip(names, arrays, strict=True)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["windows", "spconv", "minkowski"])  # the example has a SparseUNet
 def test_any_cloud(kind, tmp_path):
     make, wrap, clouds = networks.KINDS[kind]
@@ -52,6 +53,7 @@ def test_from_points_to_labels(tmp_path):
         assert_as_eager(run(points, features), network, points, features)
 
 
+@pytest.mark.slow
 def test_from_points_to_a_map(tmp_path):
     def forward(layers, points, features, batch):
         inside = (points.abs() < 2).all(1)

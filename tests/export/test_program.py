@@ -42,6 +42,7 @@ def test_plain_export(kind):
         results[0].sum().backward()
 
 
+@pytest.mark.slow
 def test_one_graph_serves_every_device(device):
     network = vl.nn.Sequential(vl.nn.SubMConv(4, 16), vl.nn.SparseMaxPool(2), vl.nn.SubMConv(16, 3)).eval()
     arrays = cloud(60, high=(4, 4, 4), seed=1)

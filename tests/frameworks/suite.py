@@ -117,6 +117,7 @@ class Gradients(Values):
         (gradient,) = self.grad(lambda weight: self.total(vl.subm_conv(x, weight).features))(self.array(CUBE))
         close(self.numpy(gradient), np.zeros_like(CUBE))
 
+    @pytest.mark.slow
     def test_the_example_learns(self, monkeypatch, capsys):
         monkeypatch.syspath_prepend(EXAMPLES)
         runpy.run_path(str(EXAMPLES / self.example), run_name="__main__")

@@ -23,6 +23,7 @@ def fresh_compiler():
     torch.compiler.reset()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("place", "backend"), [("cpu", "aot_eager"), pytest.param("cuda", "inductor", marks=pytest.mark.gpu)]
 )
@@ -39,6 +40,7 @@ def test_a_unet_compiles_once_for_every_scan(place, backend):
     assert counts[0] == counts[-1] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", PLACES)
 def test_inference_compiles_with_inductor(place):
     model, counter, counts = network(place, channels=(4,)).eval(), CompileCounterWithBackend("inductor"), []

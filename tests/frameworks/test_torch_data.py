@@ -93,6 +93,7 @@ def test_a_scan_that_does_not_fit_overwrites_nothing():
         vl.Sites(np.zeros((1, 1), int)).to("cpu")
 
 
+@pytest.mark.slow
 def test_two_ranks_train_like_one_process(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if os.uname().sysname == "Darwin" else "lo")
     torch.multiprocessing.spawn(scans.train_rank, (tmp_path,), 2)

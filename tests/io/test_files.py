@@ -158,6 +158,7 @@ def test_a_promise_of_more_points_is_refused_before_allocating(tmp_path, suffix,
     assert peak < 2**22
 
 
+@pytest.mark.slow
 @every_kind
 def test_mutated_files_read_or_raise_value_error(tmp_path, suffix, encoding):
     cloud = random_cloud(2, 6)

@@ -42,7 +42,7 @@ def seed():
     torch.manual_seed(0)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("dtype", [torch.float32, pytest.param(torch.float64, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("cin", "cout", "groups"), [(1, 3, 1), (33, 18, 1), (64, 32, 1), (6, 9, 3), (20, 20, 20)])
 def test_conv(device, dtype, cin, cout, groups):
     taps = random_taps(5, 150, 210, device)

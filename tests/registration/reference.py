@@ -1,12 +1,15 @@
 """ICP's residuals as plain NumPy, with Jacobians from finite differences."""
 
 import numpy as np
+import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
 import voxloom as vl
 
 METHODS = ["point_to_point", "point_to_plane", "symmetric", "colored", "gicp"]
+# For tests of every weight, where each pair compiles a kernel.
+WEIGHTED_METHODS = [pytest.param(name, marks=() if name == "gicp" else pytest.mark.slow) for name in METHODS]
 WEIGHTS = {
     "l2": lambda r, k: np.ones_like(r),
     "l1": lambda r, k: 1 / np.maximum(r, k),

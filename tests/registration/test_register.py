@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import voxloom as vl
 from tests.registration import reference, scenes
-from tests.registration.reference import METHODS, WEIGHTS, on
+from tests.registration.reference import METHODS, WEIGHTED_METHODS, WEIGHTS, on
 from voxloom.registration import PreparedCloud
 from voxloom.registration.surface import Surface
 
@@ -55,7 +55,7 @@ def test_both_back_ends_take_the_same_steps(device):
 
 
 @pytest.mark.parametrize("robust", [None, *WEIGHTS])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", WEIGHTED_METHODS)
 def test_room_against_itself(compiled, method, robust):
     room = on(compiled, ROOM.target)
     result = vl.register(room, room, method=method, robust=robust)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import voxloom as vl
 from tests.registration import reference, scenes
-from tests.registration.reference import METHODS, WEIGHTS, on
+from tests.registration.reference import METHODS, WEIGHTED_METHODS, WEIGHTS, on
 from voxloom.frameworks import framework_of
 from voxloom.registration import evaluate, information_matrix, step
 from voxloom.registration.correspondences import Matcher
@@ -60,7 +60,7 @@ def test_step_matches_finite_differences(device, interpreted, method, dtype, tol
 
 
 @pytest.mark.parametrize("name", WEIGHTS)
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", WEIGHTED_METHODS)
 def test_robust_weights(device, interpreted, method, name):
     if interpreted and method != "colored" and name != "cauchy":
         pytest.skip("one row and one column of the table are enough in the interpreter")

@@ -23,6 +23,7 @@ def install(folder, entry_points):
     (info / "entry_points.txt").write_text("\n".join(["[voxloom.backends]", *lines]))
 
 
+@pytest.mark.slow
 def test_on_a_device_named_mlu(tmp_path):
     project = pytest.importorskip("tomllib").loads((PLUGIN / "pyproject.toml").read_text())["project"]
     install(tmp_path, project["entry-points"]["voxloom.backends"])

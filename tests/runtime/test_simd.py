@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 NARROW = """
 import numpy as np, voxloom as vl
 from voxloom.runtime.tracing import VECTOR_BYTES
@@ -19,6 +21,7 @@ print(VECTOR_BYTES)
 """
 
 
+@pytest.mark.slow
 def test_narrow_vectors():
     environment = {**os.environ, "NUMBA_CPU_NAME": "generic"}
     assert subprocess.check_output([sys.executable, "-c", NARROW], env=environment, text=True).strip() == "16"

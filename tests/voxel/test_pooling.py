@@ -49,6 +49,7 @@ def test_every_reduction_with_every_position(device, reduce, position):
     assert pooled.inverse.dtype == torch.int64
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reduce", REDUCTIONS)
 @pytest.mark.parametrize(("positions", "dtype"), [("float64", "float32"), ("float32", "float64"), ("float64", "int64")])
 def test_types_pair_freely(device, positions, dtype, reduce):
