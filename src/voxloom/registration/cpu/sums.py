@@ -110,7 +110,20 @@ def _kernel(method: int, kind: int) -> Callable[..., None]:
 
 
 def survey_points(points: np.ndarray, *, stride: int) -> tuple[np.ndarray]:
-    return (np.concatenate([points[::stride].ravel(), (-points.min(), points.max())], dtype=np.float64),)
+    bits = points.ravel().view(f"i{points.itemsize}")
+    largest = np.array([_largest_size(bits, bits.dtype.type(2 ** (8 * bits.itemsize - 1) - 1))], bits.dtype)
+    return (np.concatenate([points[::stride].ravel(), largest.view(points.dtype)], dtype=np.float64),)
+
+
+@cpu_kernel
+def _largest_size(bits: np.ndarray, unsigned: int) -> int:
+    # Without their signs, floats order as their bits do, and NaN comes last.
+    integer = bits.dtype.type
+    largest = integer(0)
+    for i in range(len(bits)):
+        size = integer(bits[i] & unsigned)
+        largest = size if size > largest else largest
+    return largest
 
 
 def sample_pairs(matches: np.ndarray, *surfaces: np.ndarray | None, stride: int) -> tuple[np.ndarray]:

@@ -38,11 +38,13 @@ def voxel_means(points: np.ndarray, caller: str, grid: Grid, inverse: bool) -> t
     flat, rule, room = points.ravel(), _centred_rule(points, grid_rule(caller, grid, points.dtype)), len(points)
     if len(points) > 8 * _SAMPLES:
         expected = _estimate_voxels(flat, rule, *_table(_SAMPLES), np.zeros((3, _SAMPLES), np.int64))
-        if expected > min(len(points) // (12 if inverse else 4), _MAX_VOXELS // 3):
+        # Sorting gives the inverse at no further cost, and shares its work among threads.
+        if expected > min(len(points) // (24 if inverse else 4), _MAX_VOXELS // 3):
             return None
         room = min(8 * expected, _MAX_VOXELS)
     numbers, keys = np.empty(len(points) if inverse else _CHUNK, np.int64), np.empty(room + _CHUNK, np.int64)
-    sums = np.empty((len(keys) + 1, 4))
+    memory = np.empty(4 * len(keys) + 8)
+    sums = np.ndarray((len(keys) + 1, 4), float, memory, -memory.ctypes.data % 32)  # no row straddles two cache lines
     voxels = _sum(flat, rule, *_table(len(keys)), numbers, keys, sums)
     if voxels > room:
         return None
