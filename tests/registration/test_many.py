@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import voxloom as vl
 from tests.registration import scenes, sites
 from voxloom.registration import many
-from voxloom.registration.prepared import pyramid_of
 
 SITE = sites.dunes(2, 2)
 STRANGER = sites.dunes(1, seed=1).scans[0]
@@ -42,7 +41,7 @@ def test_a_stranger_is_not_placed(place):
 def test_a_false_link_is_dropped_and_reported_though_it_is_not_the_weakest(site, claim, monkeypatch):
     def misled(source, target, **options):
         fit = vl.register(source, target, **options)
-        if [pyramid_of(scan).center.round().tolist() for scan in (source, target)] == [[3, 0, 0], [0, 0, 0]]:
+        if [scan.pyramid().center.round().tolist() for scan in (source, target)] == [[3, 0, 0], [0, 0, 0]]:
             return replace(fit, T_target_source=scenes.pose((0, 0, 90)), overlap=claim)
         return fit
 

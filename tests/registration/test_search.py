@@ -11,6 +11,7 @@ import voxloom as vl
 from tests.registration import scenes
 from tests.registration.reference import on
 from voxloom.registration import PreparedCloud, evaluate, search, step
+from voxloom.registration.pyramid import Pyramid
 
 ROOM, FIGURINE = scenes.room(), scenes.figurine(8000)
 BOX = scenes.paired(*scenes.box(), np.eye(4))
@@ -120,8 +121,8 @@ def test_a_search_repeats_whatever_the_threads_and_what_is_kept(compiled):
 
 
 def test_scans_of_one_object_have_the_greatest_affinity():
-    clouds = [*FIGURINE.scrambled(0)[:2], scenes.figurine(8000, seed=1).target, np.zeros((0, 3))]
-    scores = search.affinities([*map(PreparedCloud, clouds)])
+    clouds = [*FIGURINE.scrambled(0)[:2], scenes.figurine(8000, seed=1).target]
+    scores = search.affinities([*(Pyramid(cloud.points) for cloud in clouds), Pyramid(np.zeros((0, 3)))])
     assert scores[0, 1] == scores[1, 0] > 2 * scores[2:].max()
 
 

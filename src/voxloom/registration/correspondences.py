@@ -1,16 +1,10 @@
-"""Pairs of points: found by nearest neighbours, sampled for the host to judge, or given by the caller."""
+"""Pairs of points: found by nearest neighbours, and sampled for the host to judge."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from voxloom.frameworks import Array, common_framework, framework_of
-from voxloom.frameworks.base import INTEGER_TYPES
-from voxloom.frameworks.checks import check_array
-from voxloom.registration import costs
-from voxloom.registration.prepared import check_one_device
-from voxloom.registration.surface import Surface, finite_rows, to_host
-from voxloom.runtime.buffers import namespace
+from voxloom.registration.surface import Surface, to_host
 from voxloom.runtime.dispatch import Buffer, Kernel
 
 # match_points(source_leaves, target_leaves, target_boxes, notes, *, rows, pose, limit) -> (int32 (rows,), notes)
@@ -44,7 +38,7 @@ class Level:
         size: The voxel size, or about the spacing of the points where they are all kept.
         max_distance: The longest match.
         first_distance: The longest match to begin with, which shrinks to `max_distance` as the clouds close in.
-        whole: Whether smaller voxels would show no more.
+        last: Whether smaller voxels would show no more.
         least_scale: An automatic robust scale narrows no further.
     """
 
@@ -53,7 +47,7 @@ class Level:
     size: float
     max_distance: float
     first_distance: float
-    whole: bool = False
+    last: bool = False
     least_scale: float = 0.0
     match: Matcher = field(init=False)
 
@@ -126,36 +120,3 @@ class Sample:
         weights = snug / (1 + (self.gaps / (0.2 * size)) ** 2 + (self.contrasts / 0.1) ** 2) ** 2
         facing = (self.normals[1] * weights) @ self.normals[1].T + 0.003 * weights.sum() * np.eye(3)
         return float(np.cbrt(np.linalg.det(facing)) * self.stride * weights.sum() / max(len(self), 1))
-
-
-def as_matches(caller: str, correspondences: Array, target: Surface) -> Buffer:
-    """Return correspondences as kernels take them, with -1 for those of a target point that is not finite."""
-    framework = common_framework(caller, correspondences=correspondences)
-    check_array(caller, "correspondences", framework, correspondences, ("N",), INTEGER_TYPES)
-    rows = framework.to_buffer(correspondences)
-    check_one_device(caller, target=target.points, correspondences=rows)
-    glue = framework_of(rows)
-    rows = glue.astype(rows, "int64")
-    wrong = (rows < -1) | (rows >= len(target))
-    if wrong.any():
-        first = int(to_host(wrong).argmax())
-        raise ValueError(
-            f"{caller}: correspondences[{first}] is {int(rows[first])}, but the target has {len(target)} rows. "
-            "Pass a row, or -1 for no match."
-        )
-    return glue.astype(glue.where(finite_rows(target.points)[rows], rows, -1) if len(target) else rows, "int32")
-
-
-def finite_pairs(method: int, source: Surface, target: Surface, matches: Buffer) -> Buffer:
-    """Unmatch the pairs of which the method would read a value that is not finite."""
-    if not len(target) or not len(source):
-        return matches
-    usable = finite_rows(source.points)
-    if method != costs.POINT_TO_POINT:
-        usable &= finite_rows(target.normals)[matches]
-    if method in (costs.SYMMETRIC, costs.GICP):
-        usable &= finite_rows(source.normals)
-    if method == costs.COLORED:
-        finite = namespace(matches).isfinite
-        usable &= finite(source.intensities) & finite(target.color_gradients).all(1)[matches]
-    return framework_of(matches).where(usable, matches, -1)

@@ -69,8 +69,8 @@ def _slide_to_features(level: Level, pose: np.ndarray, slide: np.ndarray, only: 
     if min(len(source), len(target)) < 30:
         return None
     features = Level(source, target, level.size, level.max_distance, max(level.first_distance, 3 * level.max_distance))
-    loop = Loop(Cost(costs.POINT_TO_PLANE, Robust(costs.GEMAN_MCCLURE)), 20, None, None)
-    slid = loop.refine(State(pose), only, features, 0).pose
+    loop = Loop(Cost(costs.POINT_TO_PLANE, Robust(costs.GEMAN_MCCLURE)), max_iterations=20)
+    slid = loop.refine(State(pose), only, features).pose
     before, after = features.sample(pose), features.sample(slid)
     if after.count < 30 or abs(slide @ (slid - pose)[:3, 3]) < 0.7 * np.median(after.gaps):
         return None

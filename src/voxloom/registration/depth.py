@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from voxloom.cloud import PointCloud
-from voxloom.frameworks import Array, common_framework, framework_of
-from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES
+from voxloom.frameworks import Array, common_framework
+from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES, compute_dtype
 from voxloom.frameworks.checks import as_integer, check_array
 from voxloom.registration.options import as_length, as_number
 from voxloom.registration.rigid import host_array
-from voxloom.runtime.buffers import namespace
+from voxloom.runtime.buffers import cast, namespace
 
 _NO_DEPTH = 65535  # what 16-bit cameras store, besides 0, where they saw nothing
 _EXTREME = 1e15  # keeps the camera's numbers well inside float32
@@ -63,11 +63,11 @@ def cloud_from_depth(
     scale = as_number(caller, "depth_scale", scale, 1 / _EXTREME, _EXTREME, "a positive number, such as 1000")
     furthest = min(as_length(caller, "max_depth", max_depth, infinite=True), _EXTREME**2)
 
-    dtype = "float64" if stored == "float64" else "float32"
+    dtype = compute_dtype(stored)
     image = framework.to_buffer(framework.astype(depth, dtype))[::stride, ::stride]
-    arrays, glue = namespace(image), framework_of(image)
+    arrays = namespace(image)
     seen = (image > 0) & (image < (_NO_DEPTH if stored == "uint16" else math.inf)) & (image / scale <= furthest)
-    v, u = (glue.astype(index * stride, dtype) for index in arrays.where(seen))
+    v, u = (cast(index * stride, dtype) for index in arrays.where(seen))
     z, down = image[seen] / scale, (v - cy) / fy
     points = arrays.stack([(u - cx - shear * down) / fx * z, down * z, z], 1)
     if colors is not None:

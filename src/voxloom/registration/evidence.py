@@ -13,10 +13,9 @@ from voxloom.registration import costs, rigid
 from voxloom.registration.correspondences import Level
 from voxloom.registration.icp import Loop, State
 from voxloom.registration.options import Robust
-from voxloom.registration.prepared import side_by_side
 from voxloom.registration.pyramid import Pyramid
 from voxloom.registration.solver import Constraints
-from voxloom.registration.surface import Surface, from_host, to_host
+from voxloom.registration.surface import Surface, from_host, side_by_side, to_host
 from voxloom.registration.system import Cost
 
 PARALLEL = 0.85
@@ -59,7 +58,7 @@ class Overlay:
 
     def __init__(self, source: Pyramid, target: Pyramid, size: float) -> None:
         self._clouds, self.size = (source, target), size
-        side_by_side(lambda cloud: cloud.at(size).table, self._clouds)
+        side_by_side(lambda cloud: cloud.at(size).table, self._clouds, source.points)
         self._surfaces = source.at(size), target.at(size)
         self._smaller = int(len(self._surfaces[0]) > len(self._surfaces[1]))
 
@@ -113,8 +112,8 @@ class Overlay:
         table, (source, target) = self._sample(0, pose, 800), self._surfaces
         points, normals = (from_host(part, source.points, same_type=True) for part in (table[:, :3], table[:, 3:6]))
         level = Level(Surface(points, normals=normals), target, self.size, 2 * self.size, 2 * self.size)
-        loop = Loop(Cost(costs.GICP, Robust(costs.GEMAN_MCCLURE)), 12, None, None)
-        return loop.refine(State(pose, robust_scale=self.size / 2), constraints, level, 0).pose
+        loop = Loop(Cost(costs.GICP, Robust(costs.GEMAN_MCCLURE)), max_iterations=12)
+        return loop.refine(State(pose, robust_scale=self.size / 2), constraints, level).pose
 
     def distance(self, a: np.ndarray, b: np.ndarray) -> float:
         """The root mean square distance between where two poses put the smaller cloud."""

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from voxloom.frameworks import Array, common_framework, framework_of
-from voxloom.frameworks.base import FLOAT_TYPES
+from voxloom.frameworks.base import FLOAT_TYPES, compute_dtype
 from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array, check_same_rows
 from voxloom.neighbors import PointIndex
 from voxloom.neighbors.search import list_owners, within
@@ -70,7 +70,7 @@ def fpfh(points: Array, normals: Array, radius: float, *, max_neighbors: int | N
     check_same_rows(caller, "normals", normals, "points", points)
     radius = as_length(caller, "radius", radius, infinite=max_neighbors is not None)
     most = MAX_ROWS if max_neighbors is None else as_integer(caller, "max_neighbors", max_neighbors, 1, MAX_ROWS)
-    dtype = "float64" if framework.dtype(points) == "float64" else "float32"
+    dtype = compute_dtype(framework.dtype(points))
     positions, directions = (framework.to_buffer(framework.astype(array, dtype)) for array in (points, normals))
     arrays = namespace(positions)
     positions = arrays.where(finite_rows(directions)[:, None], positions, math.nan)

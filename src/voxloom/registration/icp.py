@@ -39,37 +39,45 @@ class State:
     color_scale: float = 0.0
 
 
+@dataclass
 class Loop:
-    """Refines poses, and counts the iterations of all its runs."""
+    """Runs ICP on one level after another.
 
-    def __init__(
-        self, cost: Cost, max_iterations: int, tolerance: float | None, callback: Callable[[Progress], object] | None
-    ) -> None:
-        self.cost, self.iterations, self.level = cost, 0, 0
-        self._max_iterations, self._tolerance, self._callback = max_iterations, tolerance, callback
+    Attributes:
+        tolerance: A level ends at a step shorter than this length. None suits it to the level's voxels.
+        iterations: The steps of all runs so far.
+        level: The number of the latest level, for the callback.
+    """
+
+    cost: Cost
+    max_iterations: int
+    tolerance: float | None = None
+    callback: Callable[[Progress], object] | None = None
+    iterations: int = 0
+    level: int = 0
 
     def refine(
         self,
         state: State,
         constraints: Constraints,
         level: Level,
-        number: int,
+        number: int | None = None,
         finest: bool = False,
         cost: Cost | None = None,
-        most: float = math.inf,
+        max_steps: float = math.inf,
     ) -> State:
         """Iterate on one level, unless the clouds have come apart already."""
         if state.status == Status.NO_OVERLAP:
             return state
-        cost, self.level = cost or self.cost, number
-        tolerance = _TOLERANCE[finest] * level.size if self._tolerance is None else self._tolerance
+        cost, self.level = cost or self.cost, self.level if number is None else number
+        tolerance = _TOLERANCE[finest] * level.size if self.tolerance is None else self.tolerance
         state = replace(state, robust_scale=min(2 * state.robust_scale, level.first_distance, _WIDEST * level.size))
         scale, basis, pace = units(constraints.radius), constraints.basis(state.pose), BarzilaiBorwein()
-        for _ in range(int(min(self._max_iterations, most))):
+        for _ in range(int(min(self.max_iterations, max_steps))):
             max_distance = min(max(3 * state.robust_scale, level.max_distance), level.first_distance)
             system = measure(cost, state, level, constraints.center, max_distance)[1]
             system.check_finite("register")
-            if not system.weighty:
+            if not system.has_weight:
                 return replace(state, status=Status.NO_OVERLAP)
             if constraints.complete:
                 twist = free_step(cost.method, system, basis)
@@ -88,9 +96,9 @@ class Loop:
             color_scale = 3 * system.rms_color_residual() if cost.method == costs.COLORED else 0.0
             state = State(pose, Status.MAX_ITERATIONS, robust_scale, color_scale)
             self.iterations += 1
-            if self._callback is not None:
+            if self.callback is not None:
                 fitness = system.count / len(level.source)
-                self._callback(Progress(self.iterations, number, pose.copy(), fitness, system.rmse))
+                self.callback(Progress(self.iterations, self.level, pose.copy(), fitness, system.rmse))
             if length <= tolerance and (settled or length <= 1e-4 * tolerance):
                 return replace(state, status=Status.CONVERGED)
         return replace(state, status=Status.MAX_ITERATIONS)

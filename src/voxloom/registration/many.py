@@ -10,9 +10,9 @@ import numpy as np
 
 from voxloom.registration import rigid
 from voxloom.registration.graph import MAX_NODES, Forest, PoseGraph, solve_robustly
-from voxloom.registration.options import AXES, RobustOption, as_locks, is_auto
+from voxloom.registration.options import AXES, RobustOption, as_locks, as_search
 from voxloom.registration.pairwise import register
-from voxloom.registration.prepared import Cloud, as_prepared, pyramid_of, read_clouds, rigid_pose, stored_pose
+from voxloom.registration.prepared import Cloud, read_clouds, rigid_pose, stored_pose
 from voxloom.registration.results import Registration, Status
 from voxloom.registration.search import affinities
 from voxloom.registration.surface import to_host
@@ -106,8 +106,7 @@ def register_many(
         raise ValueError(f"{caller}: there are {len(clouds)} clouds. Pass from 1 to {MAX_NODES}.")
     if callback is not None and not callable(callback):
         raise TypeError(f"{caller}: callback is {callback!r}. Pass a function of two arguments, or None.")
-    if not isinstance(search, bool | np.bool_) and not is_auto(search):
-        raise ValueError(f"{caller}: search is {search!r}. Pass True, False or 'auto'.")
+    wanted = as_search(caller, search)
     scans = read_clouds(caller, **{f"clouds[{number}]": cloud for number, cloud in enumerate(clouds)})
     if method != "colored":  # colours would only slow the pyramids down
         scans = [scan if scan.pyramids else replace(scan, intensities=None, pyramids={}) for scan in scans]
@@ -116,7 +115,7 @@ def register_many(
     align = partial(register, method=method, voxel_size=voxel_size, max_distance=max_distance, robust=robust, lock=lock)
     network = _Network(scans, init, locks, align, callback)
 
-    if init is None if is_auto(search) else search:
+    if wanted or (wanted is None and init is None):
         # Scans that come in their own frames all lie on each other, so few of those pairs are worth a try.
         network.search(network.overlapping(1 if init is None else _NEAREST))
     else:
@@ -138,8 +137,9 @@ class _Network:
         align: Callable[..., Registration],
         callback: Callable[[int, int], object] | None,
     ) -> None:
-        self._clouds, self.scans = clouds, list(map(as_prepared, clouds))
-        self._pyramids = list(map(pyramid_of, self.scans))
+        self._clouds, self._pyramids = clouds, [cloud.pyramid() for cloud in clouds]
+        # Without their stored units, so that the poses between them are rigid.
+        self._scans = [replace(cloud, metres=None, z_scale=1.0) for cloud in clouds]
         self._centers = np.array([pyramid.center for pyramid in self._pyramids])
         self._to_scan = np.array([rigid.placed(np.eye(3), np.zeros(3), center) for center in self._centers])
         self._from_scan = np.array([rigid.placed(np.eye(3), center, np.zeros(3)) for center in self._centers])
@@ -164,7 +164,7 @@ class _Network:
 
     def search(self, suggested: list[Pair]) -> None:
         """Search these pairs and those that look most alike, and then wherever that could still join two groups."""
-        count, likeness = len(self.scans), affinities(self.scans)
+        count, likeness = len(self._scans), affinities(self._pyramids)
         # Even a pair that others have joined already is tried: only such loops can expose a false link.
         first = dict.fromkeys([*_best_pairs(likeness, _LIKEST), *suggested, *zip(range(1, count), range(count))])
         self._planned += len(first)
@@ -217,7 +217,7 @@ class _Network:
 
     def _shares(self, forest: Forest, size: float, within_groups: bool) -> np.ndarray:
         """(n, n): the share of the smaller scan's voxels that each two scans have in common."""
-        voxels = [self._voxels(scan, forest, size) for scan in range(len(self.scans))]
+        voxels = [self._voxels(scan, forest, size) for scan in range(len(self._scans))]
         shares = np.zeros((len(voxels), len(voxels)))
         for a, b in combinations(range(len(voxels)), 2):
             if not within_groups or forest.groups[a] == forest.groups[b]:
@@ -237,7 +237,7 @@ class _Network:
         source, target = pair
         init = self._to_scan[target] @ np.linalg.solve(poses[target], poses[source]) @ self._from_scan[source]
         for search in searches:
-            fit = self._pairs[pair] = self._align(self.scans[source], self.scans[target], init=init, search=search)
+            fit = self._pairs[pair] = self._align(self._scans[source], self._scans[target], init=init, search=search)
             if self._linked(pair):
                 self.forest.join(source, target, self._from_scan[target] @ fit.T_target_source @ self._to_scan[source])
                 break

@@ -10,10 +10,10 @@ import numpy as np
 from voxloom.registration import costs
 from voxloom.registration.correspondences import Level, Sample
 from voxloom.registration.icp import REACH, Loop, State
-from voxloom.registration.prepared import side_by_side
 from voxloom.registration.pyramid import BASE_RUNG, Pyramid
 from voxloom.registration.results import Status
 from voxloom.registration.solver import Constraints
+from voxloom.registration.surface import Surface, side_by_side
 from voxloom.registration.system import Cost
 
 GiveUp = Callable[[Sample], bool]
@@ -31,17 +31,15 @@ def given_levels(source: Pyramid, target: Pyramid, sizes: list[Any], distances: 
     """The levels that the caller asked for, with whatever is "auto" filled in."""
     count = max(len(sizes), len(distances))
     levels: list[Level] = []
-    for number, (size, max_distance) in enumerate(
-        zip(sizes * (count // len(sizes)), distances * (count // len(distances)))
-    ):
+    sizes, distances = sizes * (count // len(sizes)), distances * (count // len(distances))
+    for number, (size, max_distance) in enumerate(zip(sizes, distances)):
         if size is None:
-            parts = source.at(None), target.at(None), first_levels(source, target)[-1].size
+            parts = source.at(None), target.at(None), _first_levels(source, target)[-1].size
         elif size == "auto":
-            ladder = first_levels(source, target)
-            rung = next(
-                (rung for rung in ladder if rung.max_distance <= max_distance and number < count - 1), ladder[-1]
-            )
-            parts = rung.source, rung.target, rung.size
+            *coarse, finest = _first_levels(source, target)
+            fitting = [each for each in coarse if each.max_distance <= max_distance and number < count - 1]
+            chosen = fitting[0] if fitting else finest
+            parts = chosen.source, chosen.target, chosen.size
         else:
             parts = source.at(size), target.at(size), size
         first_distance = max_distance
@@ -52,21 +50,21 @@ def given_levels(source: Pyramid, target: Pyramid, sizes: list[Any], distances: 
     return levels
 
 
-def first_levels(source: Pyramid, target: Pyramid) -> list[Level]:
+def _first_levels(source: Pyramid, target: Pyramid) -> list[Level]:
     """The automatic levels that every pair of clouds gets. Their voxels halve from a third of the smaller radius."""
     size = _coarsest(source, target)
-    levels = [Level(source.near(size), target.near(size), size, _MAX_DISTANCE * size, _MAX_DISTANCE * size)]
-    while len(levels) <= BASE_RUNG and not levels[-1].whole:
-        levels.append(finer_level(source, target, levels[-1]))
+    levels = [_level(source.near(size), target.near(size), size)]
+    while len(levels) <= BASE_RUNG and not levels[-1].last:
+        levels.append(_finer_level(source, target, levels[-1]))
     return levels
 
 
-def finer_level(source: Pyramid, target: Pyramid, level: Level) -> Level:
+def _finer_level(source: Pyramid, target: Pyramid, level: Level) -> Level:
     """Halve the voxels. Where the points run out, take nearly all of them, and match beyond their spacing."""
     size = level.size / 2
     if len(target.near(size)) < _SATURATED * len(level.target):
-        return replace(level, source=source.near(size / 8), target=target.near(size / 8), whole=True)
-    level = Level(source.near(size), target.near(size), size, _MAX_DISTANCE * size, _MAX_DISTANCE * size)
+        return replace(level, source=source.near(size / 8), target=target.near(size / 8), last=True)
+    level = _level(source.near(size), target.near(size), size)
     return _above_noise(level) if size / 2 < max(source.resolution, target.resolution) else level
 
 
@@ -75,9 +73,13 @@ def coarsened(source: Pyramid, target: Pyramid, level: Level) -> Level:
     size = _coarsest(source, target) / 2**_TRIAL_LEVEL
     if level.size >= size:
         return level
-    surfaces = source.coarsened(level.source, size), target.coarsened(level.target, size)
-    side_by_side(lambda surface: surface.normals, surfaces)
-    return Level(*surfaces, size, _MAX_DISTANCE * size, _MAX_DISTANCE * size)
+    parts = (source, level.source), (target, level.target)
+    side_by_side(lambda part: part[0].coarsened(part[1], size).normals, parts, source.points)
+    return _level(source.coarsened(level.source, size), target.coarsened(level.target, size), size)
+
+
+def _level(source: Surface, target: Surface, size: float) -> Level:
+    return Level(source, target, size, _MAX_DISTANCE * size, _MAX_DISTANCE * size)
 
 
 def _above_noise(level: Level) -> Level:
@@ -86,7 +88,7 @@ def _above_noise(level: Level) -> Level:
     Noise may come in steps that move with the sensor, as quantised depth does. They fit exactly at no motion, and a
     narrow weight would trust nothing else.
     """
-    return replace(level, whole=True, least_scale=2 * level.size)
+    return replace(level, last=True, least_scale=2 * level.size)
 
 
 def _coarsest(source: Pyramid, target: Pyramid) -> float:
@@ -94,15 +96,15 @@ def _coarsest(source: Pyramid, target: Pyramid) -> float:
 
 
 def align_as_given(
-    loop: Loop, levels: Sequence[Level], constraints: Constraints, within: float = math.inf
+    loop: Loop, levels: Sequence[Level], constraints: Constraints, init_error: float = math.inf
 ) -> tuple[State, Level]:
     """Return the pose that the levels lead to, and the finest of them.
 
-    From a start that is known to lie `within` some length of the answer, coarser levels could only drag it away.
+    From a start that is known to be off by no more than `init_error`, coarser levels could only drag it away.
     """
-    state = State(constraints.init, robust_scale=within / 2)
+    state = State(constraints.init, robust_scale=init_error / 2)
     for number, level in enumerate(levels):
-        if level.size <= within or level is levels[-1]:
+        if level.size <= init_error or level is levels[-1]:
             state = loop.refine(state, constraints, level, number, finest=level is levels[-1])
     return state, levels[-1]
 
@@ -112,18 +114,19 @@ def align_automatically(
     source: Pyramid,
     target: Pyramid,
     constraints: Constraints,
-    within: float = math.inf,
+    init_error: float = math.inf,
     give_up: GiveUp | None = None,
 ) -> tuple[State, Level]:
     """Find the right basin on the coarse levels, then halve the voxels for as long as that sharpens the surfaces.
 
-    A start that lies `within` some length of the answer is in its basin already. If `give_up` says that the basin is
-    wrong, the fine levels are spared, and the status is "unreliable".
+    A start with a known `init_error` is in its basin already. If `give_up` says that the basin is wrong, the
+    fine levels are spared, and the status is "unreliable".
     """
-    *coarse, level = first_levels(source, target)
+    *coarse, level = _first_levels(source, target)
     trials = coarse[: _TRIAL_LEVEL + 1]
-    if within < math.inf:
-        state = loop.refine(State(constraints.init, robust_scale=within / 2), constraints, trials[-1], len(trials) - 1)
+    if init_error < math.inf:
+        start = State(constraints.init, robust_scale=init_error / 2)
+        state = loop.refine(start, constraints, trials[-1], len(trials) - 1)
         sample = trials[-1].sample(state.pose)
     else:
         state, sample = _best_trial(loop, trials, constraints, hasty=give_up is not None)
@@ -138,10 +141,10 @@ def align_automatically(
             if loop.cost.method in (costs.POINT_TO_PLANE, costs.SYMMETRIC):  # which trust every normal
                 level, number = coarse[-1], number - 1
             level = _above_noise(level)
-        if level.whole or not _worth_halving(number, sample, coarser):
+        if level.last or not _worth_halving(number, sample, coarser):
             break
         state = loop.refine(state, constraints, level, number)
-        level, number = finer_level(source, target, level), number + 1
+        level, number = _finer_level(source, target, level), number + 1
     return loop.refine(state, constraints, level, number, finest=True), level
 
 
@@ -150,17 +153,17 @@ def _best_trial(loop: Loop, levels: Sequence[Level], constraints: Constraints, h
 
     Where a search can take over, be `hasty`: drop a trial that wanders for long, or beyond the reach of ICP.
     """
-    last, colored, most = levels[-1], loop.cost.method == costs.COLORED, _HASTY_ITERATIONS if hasty else math.inf
+    last, colored, steps = levels[-1], loop.cost.method == costs.COLORED, _HASTY_ITERATIONS if hasty else math.inf
 
     def trial(state: State, first: int) -> tuple[State, Sample]:
         for number in range(first, len(levels)):
             if not hasty or constraints.is_within(state.pose, *REACH):
-                state = loop.refine(state, constraints, levels[number], number, most=most)
+                state = loop.refine(state, constraints, levels[number], number, max_steps=steps)
         return state, last.sample(state.pose, colored)
 
     start = State(constraints.init)
     # Plain point-to-point ICP is the least exact cost, and the one that pulls from furthest.
-    pulled = loop.refine(start, constraints, levels[0], 0, cost=Cost(costs.POINT_TO_POINT), most=most)
+    pulled = loop.refine(start, constraints, levels[0], 0, cost=Cost(costs.POINT_TO_POINT), max_steps=steps)
     trials = [trial(start, len(levels) - 1), trial(State(pulled.pose), 0)]
     apart = (trials[0][0].pose - trials[1][0].pose)[:3]
     gap = np.linalg.norm(apart @ (*constraints.center, 1)) + constraints.radius * np.linalg.norm(apart[:, :3])

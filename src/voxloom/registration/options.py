@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from voxloom.frameworks.checks import check_choice
 from voxloom.registration import costs
 
@@ -78,6 +80,13 @@ def as_length(caller: str, name: str, value: Any, infinite: bool = False) -> flo
 def as_method(caller: str, method: Any) -> int:
     check_choice(caller, "method", method, costs.METHODS)
     return costs.METHODS.index(method)
+
+
+def as_search(caller: str, search: Any) -> bool | None:
+    """True, False, or None for "auto"."""
+    if not isinstance(search, bool | np.bool_) and not is_auto(search):
+        raise ValueError(f"{caller}: search is {search!r}. Pass True, False or 'auto'.")
+    return None if is_auto(search) else bool(search)
 
 
 def as_lambda(caller: str, value: Any) -> float:

@@ -20,6 +20,7 @@ from voxloom.registration.options import (
     as_method,
     as_number,
     as_robust,
+    as_search,
     check_levels,
     is_auto,
 )
@@ -112,8 +113,7 @@ def register(
     shortest = None if is_auto(tolerance) else as_number(caller, "tolerance", tolerance, 0, math.inf, "a length or 0")
     if callback is not None and not callable(callback):
         raise TypeError(f"{caller}: callback is {callback!r}. Pass a function of one argument, or None.")
-    if not isinstance(search, bool | np.bool_) and not is_auto(search):
-        raise ValueError(f"{caller}: search is {search!r}. Pass True, False or 'auto'.")
+    wanted = as_search(caller, search)
     ours, theirs = clouds = read_clouds(caller, source=source, target=target)
     if kind == costs.COLORED:
         check_colors(caller, source=ours.intensities, target=theirs.intensities)
@@ -137,8 +137,8 @@ def register(
     levels = None if automatic else given_levels(moving, fixed, sizes, distances)
     loop = Loop(cost, max_iterations, shortest, callback and (lambda progress: callback(stored(progress))))
     pair = _Pair(loop, moving, fixed, levels)
-    allowed, insist = (automatic and init is None, False) if is_auto(search) else (bool(search), bool(search))
-    return stored(_conclude(pair, Constraints(start, moving.center, moving.radius, locks), allowed, insist))
+    may_search = wanted or (wanted is None and automatic and init is None)
+    return stored(_conclude(pair, Constraints(start, moving.center, moving.radius, locks), may_search, bool(wanted)))
 
 
 @dataclass(frozen=True)
@@ -151,14 +151,14 @@ class _Pair:
     levels: list[Level] | None
 
     def refine(
-        self, constraints: Constraints, within: float = math.inf, give_up: GiveUp | None = None
+        self, constraints: Constraints, init_error: float = math.inf, give_up: GiveUp | None = None
     ) -> tuple[Registration, Sample | None]:
         """Run ICP. If some directions prove weak, start again without them, which undoes any slide.
 
         Returns the result, whose status says nothing yet of trust, and unless it failed, a sample of its pairs.
         """
         loop, cost, weak = self.loop, self.loop.cost, np.zeros((0, 6))
-        state, level = self._align(constraints, within, give_up)
+        state, level = self._align(constraints, init_error, give_up)
         if state.status == Status.UNRELIABLE:
             return _failure(state.pose, loop.iterations, state.status, ""), None
         system, sample = self._inspect(state, level)
@@ -167,20 +167,20 @@ class _Pair:
         pose, slides = degeneracy.correct_slides(sample, constraints)
         if len(slides):  # what dragged the pose along them has pulled at the other motions too
             rest, coarse = replace(constraints, held=slides), coarsened(self.source, self.target, level)
-            state = loop.refine(replace(state, pose=pose), rest, coarse, loop.level, finest=True)
+            state = loop.refine(replace(state, pose=pose), rest, coarse, finest=True)
             system, sample = self._inspect(state, level)
         if weakness := degeneracy.find_weakness(cost, sample, system.pivot, constraints.basis(state.pose)):
-            held, held_level = self._align(replace(constraints, held=weakness.held), within)
+            held, held_level = self._align(replace(constraints, held=weakness.held), init_error)
             if weakness.collinear or not degeneracy.slide_was_needed(cost.method, level, state.pose, held.pose):
                 weak = degeneracy.name_directions(weakness.twists, system.pivot, constraints.radius)
                 state = replace(held, status=Status.DEGENERATE)
                 system, sample = self._inspect(state, held_level)
         return self._report(state, system, sample, weak), sample
 
-    def _align(self, constraints: Constraints, within: float, give_up: GiveUp | None = None) -> tuple[State, Level]:
+    def _align(self, constraints: Constraints, init_error: float, give_up: GiveUp | None = None) -> tuple[State, Level]:
         if self.levels is None:
-            return align_automatically(self.loop, self.source, self.target, constraints, within, give_up)
-        return align_as_given(self.loop, self.levels, constraints, within)
+            return align_automatically(self.loop, self.source, self.target, constraints, init_error, give_up)
+        return align_as_given(self.loop, self.levels, constraints, init_error)
 
     def _inspect(self, state: State, level: Level) -> tuple[System, Sample]:
         cost = self.loop.cost
@@ -205,7 +205,7 @@ class _Pair:
         )
 
 
-def _conclude(pair: _Pair, constraints: Constraints, may_search: bool, insist: bool) -> Registration:
+def _conclude(pair: _Pair, constraints: Constraints, may_search: bool, must_search: bool) -> Registration:
     """Refine from the start, judge the result, and where allowed, refine the search's pose instead."""
     judge = Judge(pair.source, pair.target, constraints)
     dimensions = min(pair.source.dimensions, pair.target.dimensions)
@@ -218,7 +218,7 @@ def _conclude(pair: _Pair, constraints: Constraints, may_search: bool, insist: b
         return result
     if degenerate and dimensions < 2:  # a line or a point offers no evidence, and "degenerate" claims nothing of it
         return result
-    may_stay = degenerate or not insist
+    may_stay = degenerate or not must_search
     if sample is not None and may_stay and (judge.is_evident(sample) or judge.accepts(local, degenerate)):
         return result
 

@@ -1,7 +1,6 @@
 """Reads the clouds that registration is given, and keeps their pyramids between calls."""
 
 import math
-from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,14 +9,13 @@ import numpy as np
 
 from voxloom.cloud import PointCloud, units
 from voxloom.frameworks import common_framework, framework_of
-from voxloom.frameworks.base import FLOAT_TYPES
+from voxloom.frameworks.base import FLOAT_TYPES, compute_dtype
 from voxloom.frameworks.checks import check_array
 from voxloom.registration import rigid
 from voxloom.registration.pyramid import BASE_RUNG, Pyramid
-from voxloom.registration.surface import NEIGHBORS, Surface, from_host
+from voxloom.registration.surface import NEIGHBORS, from_host, side_by_side
 from voxloom.runtime.buffers import namespace
 from voxloom.runtime.dispatch import Buffer
-from voxloom.runtime.threads import parallel
 
 _BUFFERS = ("points", "intensities", "normals")
 
@@ -29,7 +27,7 @@ def read_cloud(caller: str, name: str, cloud: Any) -> tuple[Buffer, Buffer, Buff
         points, colors, normals = cloud.points, cloud.colors, cloud.normals
     framework = common_framework(caller, **{name: points})
     check_array(caller, name, framework, points, ("N", 3), FLOAT_TYPES)
-    dtype = "float64" if framework.dtype(points) == "float64" else "float32"
+    dtype = compute_dtype(framework.dtype(points))
     points, colors, normals = (
         None if array is None else framework.to_buffer(framework.astype(array, dtype))
         for array in (points, colors, normals)
@@ -73,8 +71,8 @@ class Cloud:
     @classmethod
     def read(cls, caller: str, name: str, cloud: Any) -> "Cloud":
         """Take a cloud at its word: withheld points are gone, heights may be in feet, and degrees are no lengths."""
-        if isinstance(cloud, PreparedCloud):
-            return cloud._cloud
+        if isinstance(cloud, Cloud | PreparedCloud):
+            return cloud if isinstance(cloud, Cloud) else cloud._cloud
         points, intensities, normals = read_cloud(caller, name, cloud)
         if not isinstance(cloud, PointCloud):
             return cls(points, intensities, normals)
@@ -89,7 +87,7 @@ class Cloud:
         points = self.points * from_host(np.array([1, 1, z_scale]), self.points, same_type=True)
         return replace(self, points=points, z_scale=z_scale, pyramids={})
 
-    def pyramid(self, neighbors: int) -> Pyramid:
+    def pyramid(self, neighbors: int = NEIGHBORS) -> Pyramid:
         if neighbors not in self.pyramids:
             self.pyramids[neighbors] = Pyramid(self.points, self.intensities, self.normals, neighbors=neighbors)
         return self.pyramids[neighbors]
@@ -157,7 +155,7 @@ class PreparedCloud:
 
     def __len__(self) -> int:
         """The number of finite points."""
-        return len(self._cloud.pyramid(NEIGHBORS))
+        return len(self._cloud.pyramid())
 
     def __repr__(self) -> str:
         return f"PreparedCloud({len(self)} points)"
@@ -171,17 +169,6 @@ class PreparedCloud:
         self._cloud = Cloud(**state | buffers)
 
 
-def as_prepared(cloud: Cloud) -> PreparedCloud:
-    """A cloud that has been read, to pass on. It states no units, so poses between such clouds are rigid."""
-    prepared = PreparedCloud.__new__(PreparedCloud)
-    prepared._cloud = replace(cloud, metres=None, z_scale=1.0)
-    return prepared
-
-
-def pyramid_of(cloud: PreparedCloud) -> Pyramid:
-    return cloud._cloud.pyramid(NEIGHBORS)
-
-
 def prepare_pair(caller: str, clouds: list[Cloud], neighbors: int, voxel_size: float | str | None) -> list[Pyramid]:
     """Return the pyramids of source and target. Two new ones are built as far as the normals at this voxel size."""
     waiting = [cloud for cloud in clouds if neighbors not in cloud.pyramids]
@@ -191,7 +178,7 @@ def prepare_pair(caller: str, clouds: list[Cloud], neighbors: int, voxel_size: f
         if len(waiting) == 2 and len(pyramid):
             _ = (pyramid.rung(BASE_RUNG) if isinstance(voxel_size, str) else pyramid.at(voxel_size)).normals
 
-    side_by_side(prepare, waiting)
+    side_by_side(prepare, waiting, clouds[0].points)
     pyramids = [cloud.pyramid(neighbors) for cloud in clouds]
     for name, pyramid in zip(("source", "target"), pyramids):
         if pyramid.rounding > pyramid.radius / 100 and pyramid.dimensions:
@@ -200,9 +187,3 @@ def prepare_pair(caller: str, clouds: list[Cloud], neighbors: int, voxel_size: f
                 f"a cloud of radius {pyramid.radius:.3g}. Load it as float64, or subtract an offset first."
             )
     return pyramids
-
-
-def side_by_side(job: Callable[[Any], object], clouds: Sequence[Cloud | Pyramid | Surface]) -> None:
-    """Do a job on each cloud. A level is too small to keep several threads busy, so the CPU gives each cloud one."""
-    on_host = all(isinstance(cloud.points, np.ndarray) for cloud in clouds)
-    parallel(lambda start, stop: [job(cloud) for cloud in clouds[start:stop]], len(clouds), grain=1 if on_host else 2)

@@ -73,9 +73,9 @@ class Pyramid:
             if voxel_size is not None:
                 surface = self._pooled(surface, voxel_size)
             else:
-                self._stand_up(surface)
+                self._give_wall_normals(surface)
                 if self._normals is not None:
-                    surface.known_normals = _mended(self._normals, surface)
+                    surface.known_normals = _usable_normals(self._normals, surface)
             self._levels[voxel_size] = surface
         return self._levels[voxel_size]
 
@@ -110,10 +110,10 @@ class Pyramid:
                 f"register: a cloud of radius {self.radius:.3g} cannot be cut into voxels of size {size:.3g}. "
                 "Give both clouds, and any voxel_size, in the same unit of length."
             ) from error
-        self._stand_up(pooled)
+        self._give_wall_normals(pooled)
         return pooled
 
-    def _stand_up(self, surface: Surface) -> None:
+    def _give_wall_normals(self, surface: Surface) -> None:
         """Give the outlines of a 2-D scan the normals of the walls that they are cut from."""
         if self._plane is not None:
             points, spacing = surface.points, 8 * self.radius / len(surface)
@@ -183,7 +183,7 @@ def _within(buffers: list[Buffer], center: np.ndarray, reach: float) -> list[Buf
     return buffers if kept.all() else [None if buffer is None else buffer[kept] for buffer in buffers]
 
 
-def _mended(normals: Buffer, surface: Surface) -> Buffer:
+def _usable_normals(normals: Buffer, surface: Surface) -> Buffer:
     """Given normals at unit length, with estimates in place of any that are zero or not finite."""
     normals = unit_rows(normals)
     usable = finite_rows(normals)

@@ -71,20 +71,26 @@ def placed(rotation: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarr
     return np.array([*([*row, to - dot(row, origin)] for row, to in zip(rows, end.tolist())), [0.0, 0.0, 0.0, 1.0]])
 
 
-def fit(source: np.ndarray, target: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-    """The least-squares poses (..., 4, 4) between matched points (..., K, 3), given weights (..., K). None mirrors."""
+def fit(source: np.ndarray, target: np.ndarray, weights: np.ndarray | None = None, scaling: bool = False) -> np.ndarray:
+    """The least-squares poses (..., 4, 4) between matched points (..., K, 3), given weights (..., K). None mirrors.
+
+    This is Kabsch's method, or with `scaling`, Umeyama's.
+    """
     shares = np.ones(source.shape[:-1]) if weights is None else weights
     shares = (shares / shares.sum(-1, keepdims=True))[..., None, :]
     ours, theirs = source - source[..., :1, :], target - target[..., :1, :]  # for precision at map coordinates
     start, end = shares @ ours, shares @ theirs
     products = (theirs[..., None] * ours[..., None, :]).reshape(*ours.shape[:-1], 9)
-    left, _, right = np.linalg.svd((shares @ products).reshape(*shares.shape[:-2], 3, 3) - end.swapaxes(-1, -2) * start)
+    covariance = (shares @ products).reshape(*shares.shape[:-2], 3, 3) - end.swapaxes(-1, -2) * start
+    left, _, right = np.linalg.svd(covariance)
     left[..., 2] *= np.sign(np.linalg.det(left @ right))[..., None]
-    poses = np.zeros((*left.shape[:-2], 4, 4))
-    poses[..., :3, :3], poses[..., 3, 3] = left @ right, 1
-    poses[..., :3, 3:] = (end + target[..., :1, :]).swapaxes(-1, -2) - poses[..., :3, :3] @ (
-        start + source[..., :1, :]
-    ).swapaxes(-1, -2)
+    linear = left @ right
+    if scaling:
+        variance = shares @ np.square(ours - start).sum(-1, keepdims=True)
+        linear *= (linear * covariance).sum((-2, -1), keepdims=True) / variance.clip(1e-300)
+    poses = np.zeros((*linear.shape[:-2], 4, 4))
+    poses[..., :3, :3], poses[..., 3, 3] = linear, 1
+    poses[..., :3, 3] = (end + target[..., :1, :] - moved_rows(poses, start + source[..., :1, :]))[..., 0, :]
     return poses
 
 

@@ -13,7 +13,6 @@ import numpy as np
 
 from voxloom.registration import rigid
 from voxloom.registration.features import BINS, describe, nearest_features
-from voxloom.registration.prepared import PreparedCloud, pyramid_of
 from voxloom.registration.pyramid import BASE_RUNG, Pyramid
 from voxloom.registration.surface import from_host, to_host
 from voxloom.runtime.dispatch import Kernel
@@ -118,15 +117,15 @@ def _outer(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return (a[:, :, None] * b[:, None]).reshape(-1, 9)
 
 
-def affinities(clouds: Sequence[PreparedCloud]) -> np.ndarray:
+def affinities(clouds: Sequence[Pyramid]) -> np.ndarray:
     """(n, n): how likely each two clouds are to overlap, in any frames. Only the order of the values means anything.
 
     It is the most votes for any pose among a few matches, at a small part of the cost of a search.
     """
-    pyramids = {number: pyramid_of(cloud) for number, cloud in enumerate(clouds) if len(cloud)}
-    sizes, scores = {number: voxel_size(cloud) for number, cloud in pyramids.items()}, np.zeros((len(clouds),) * 2)
-    for i, j in combinations(pyramids, 2):
-        size = voxel_size(pyramids[i], pyramids[j]) if sizes[i] != sizes[j] else sizes[i]
-        matches = Matches(pyramids[i], pyramids[j], size, 5)
+    sizes = {number: voxel_size(cloud) for number, cloud in enumerate(clouds) if len(cloud)}
+    scores = np.zeros((len(clouds), len(clouds)))
+    for i, j in combinations(sizes, 2):
+        size = voxel_size(clouds[i], clouds[j]) if sizes[i] != sizes[j] else sizes[i]
+        matches = Matches(clouds[i], clouds[j], size, stride=5)
         scores[i, j] = scores[j, i] = matches.votes(matches.propose(4)).max(initial=0)
     return scores

@@ -67,7 +67,7 @@ def free_step(method: int, system: System, basis: np.ndarray) -> np.ndarray:
 def euler_step(method: int, system: System, twist: np.ndarray, origin: np.ndarray) -> np.ndarray:
     """The method's own step as Euler angles about `origin` and a translation, given the Gauss-Newton twist."""
     offset = origin - system.pivot
-    if method in (costs.POINT_TO_POINT, costs.SYMMETRIC) and system.weighty:
+    if method in (costs.POINT_TO_POINT, costs.SYMMETRIC) and system.has_weight:
         rotation, shift = symmetric_rotation(system, twist) if method == costs.SYMMETRIC else best_rotation(system)
         return np.concatenate([rigid.to_euler(rotation), shift + rotation @ offset - offset])
     return rigid.shift_pivot(offset) @ twist

@@ -4,18 +4,29 @@ from typing import Any
 
 import numpy as np
 
-from voxloom.frameworks import Array, framework_of
-from voxloom.frameworks.checks import check_same_rows
+from voxloom.frameworks import Array, common_framework, framework_of
+from voxloom.frameworks.base import INTEGER_TYPES
+from voxloom.frameworks.checks import check_array, check_same_rows
 from voxloom.neighbors.arguments import squared_limit
 from voxloom.registration import costs, rigid
-from voxloom.registration.correspondences import Matcher, as_matches, finite_pairs
+from voxloom.registration.correspondences import Matcher
 from voxloom.registration.options import ROBUST_SCALE, RobustOption, as_lambda, as_length, as_method, as_robust
-from voxloom.registration.prepared import Cloud, check_colors, read_cloud, read_clouds, rigid_pose, stored_pose
+from voxloom.registration.prepared import (
+    Cloud,
+    check_colors,
+    check_one_device,
+    read_cloud,
+    read_clouds,
+    rigid_pose,
+    stored_pose,
+)
 from voxloom.registration.pyramid import Pyramid
 from voxloom.registration.results import Evaluation, Step
 from voxloom.registration.solver import euler_step, gauss_newton, units
-from voxloom.registration.surface import Surface, finite_rows, unit_rows
+from voxloom.registration.surface import Surface, finite_rows, to_host, unit_rows
 from voxloom.registration.system import Cost, linearize, pose_graph_information
+from voxloom.runtime.buffers import cast, namespace
+from voxloom.runtime.dispatch import Buffer
 
 
 def evaluate(source: Any, target: Any, max_distance: float, *, T_target_source: Any = None) -> Evaluation:
@@ -43,7 +54,7 @@ def evaluate(source: Any, target: Any, max_distance: float, *, T_target_source: 
     matches = Matcher(moving, fixed)(pose, squared_limit(max_distance, fixed.points.itemsize))
     system = linearize(Cost(costs.POINT_TO_POINT), moving, fixed, matches, pose, rigid.moved(pose, measured.center))
     like = getattr(source, "points", source)
-    correspondences = framework_of(like).from_buffer(framework_of(matches).astype(matches, "int64"), like)
+    correspondences = framework_of(like).from_buffer(cast(matches, "int64"), like)
     return Evaluation(system.count / max(int(finite_rows(moving.points).sum()), 1), system.rmse, correspondences)
 
 
@@ -119,8 +130,7 @@ def step(
         check_colors(caller, source=moving.intensities, target=fixed.intensities)
         gradients = target.attributes.get("color_gradients")
         if gradients is not None:
-            glue, gradients = framework_of(fixed.points), read_cloud(caller, "color_gradients", gradients)[0]
-            gradients = glue.astype(gradients, glue.dtype(fixed.points))
+            gradients = cast(read_cloud(caller, "color_gradients", gradients)[0], f"float{8 * fixed.points.itemsize}")
             fixed = Surface(fixed.points, fixed.intensities, fixed.known_normals, gradients)
         moving = moving.without_gradients()
     matches = as_matches(caller, correspondences, fixed)
@@ -129,7 +139,7 @@ def step(
     pose = rigid_pose(caller, "init", init, clouds[0], clouds[1], measured.center)
     center = rigid.moved(pose, measured.center)
 
-    matches = finite_pairs(kind, moving, fixed, matches)
+    matches = _finite_pairs(kind, moving, fixed, matches)
     system = linearize(cost, moving, fixed, matches, pose, center)
     if cost.robust.adapts and system.count:
         robust_scale = max(ROBUST_SCALE * system.median_residual(), 1e-6 * measured.radius)
@@ -146,6 +156,38 @@ def step(
     twist = euler_step(kind, system, gauss_newton(system, np.diag(units(measured.radius))), origin)
     update = rigid.placed(rigid.from_euler(twist[:3]), origin, origin + twist[3:])
     return Step(twist, stored_pose(update @ pose, *clouds), residual, system.count)
+
+
+def as_matches(caller: str, correspondences: Array, target: Surface) -> Buffer:
+    """Return correspondences as kernels take them, with -1 for those of a target point that is not finite."""
+    framework = common_framework(caller, correspondences=correspondences)
+    check_array(caller, "correspondences", framework, correspondences, ("N",), INTEGER_TYPES)
+    rows = framework.to_buffer(correspondences)
+    check_one_device(caller, target=target.points, correspondences=rows)
+    rows = cast(rows, "int64")
+    wrong = (rows < -1) | (rows >= len(target))
+    if wrong.any():
+        first = int(to_host(wrong).argmax())
+        raise ValueError(
+            f"{caller}: correspondences[{first}] is {int(rows[first])}, but the target has {len(target)} rows. "
+            "Pass a row, or -1 for no match."
+        )
+    return cast(namespace(rows).where(finite_rows(target.points)[rows], rows, -1) if len(target) else rows, "int32")
+
+
+def _finite_pairs(method: int, source: Surface, target: Surface, matches: Buffer) -> Buffer:
+    """Unmatch the pairs of which the method would read a value that is not finite."""
+    if not len(target) or not len(source):
+        return matches
+    usable = finite_rows(source.points)
+    if method != costs.POINT_TO_POINT:
+        usable &= finite_rows(target.normals)[matches]
+    if method in (costs.SYMMETRIC, costs.GICP):
+        usable &= finite_rows(source.normals)
+    if method == costs.COLORED:
+        finite = namespace(matches).isfinite
+        usable &= finite(source.intensities) & finite(target.color_gradients).all(1)[matches]
+    return framework_of(matches).where(usable, matches, -1)
 
 
 def _as_point(caller: str, name: str, value: Any) -> np.ndarray:

@@ -1,7 +1,9 @@
 """A cloud at one resolution, with what the costs and the verdict read from it."""
 
 import math
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from voxloom.neighbors.search import nearest
 from voxloom.neighbors.tree import Tree, build_tree
 from voxloom.runtime.buffers import namespace
 from voxloom.runtime.dispatch import Buffer, Kernel
+from voxloom.runtime.threads import parallel
 from voxloom.voxel import voxel_pool
 from voxloom.voxel.grid import Grid
 from voxloom.voxel.grouping import sort_into_voxels
@@ -114,6 +117,12 @@ class Surface:
         grid = Grid((size,) * 3, tuple(origin.tolist()))
         means = sort_into_voxels(self.points, None, caller="register", grid=grid, means=True, detail="voxels")[-1]
         return Surface(means, neighbors=self.neighbors)
+
+
+def side_by_side(job: Callable[[Any], object], clouds: Sequence[Any], like: Buffer) -> None:
+    """Do a job on each cloud. A level is too small to keep several threads busy, so the CPU gives each cloud one."""
+    grain = 1 if isinstance(like, np.ndarray) else len(clouds)
+    parallel(lambda start, stop: [job(cloud) for cloud in clouds[start:stop]], len(clouds), grain=grain)
 
 
 def finite_rows(vectors: Buffer) -> Buffer:

@@ -34,14 +34,14 @@ class Cost:
 
 
 class System:
-    """The sums over a set of pairs, for a twist about `pivot`. It is `weighty` unless the matrix is all 0."""
+    """The sums over a set of pairs, for a twist about `pivot`. It `has_weight` unless the matrix is all 0."""
 
     def __init__(self, values: np.ndarray, pivot: np.ndarray) -> None:
         self.pivot, self._values, self._sums = pivot, values, values[: costs.SLOTS].tolist()
         self.matrix, self.gradient = values[_MATRIX], values[21 : costs.RESIDUAL]
         self.residual, self.count = self._sums[costs.RESIDUAL], int(self._sums[costs.COUNT])
         self.rmse = math.sqrt(self._sums[costs.SQUARED_DISTANCE] / self.count) if self.count else math.inf
-        self.weighty = any(self._sums[:21])
+        self.has_weight = any(self._sums[:21])
 
     @property
     def moments(self) -> np.ndarray:

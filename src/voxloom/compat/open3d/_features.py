@@ -18,7 +18,7 @@ def describe(cloud: Surface, radius: float | None, most: int | None) -> Buffer:
     return fpfh(cloud.points, cloud.normals, math.inf if radius is None else radius, max_neighbors=most)
 
 
-def pair(source: Buffer, target: Buffer, mutual: bool, least_share: float) -> Buffer:
+def match_features(source: Buffer, target: Buffer, mutual: bool, least_share: float) -> Buffer:
     """(n, 2) int64: each source row with its nearest target row, or if enough choose each other, those alone."""
     if not len(source) or not len(target):
         return framework_of(source).astype(source.reshape(-1)[:0].reshape(0, 2), "int64")

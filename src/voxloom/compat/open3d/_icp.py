@@ -1,4 +1,4 @@
-"""What Open3D's tensor and legacy ICP have in common: the gate, the step and the rule for stopping."""
+"""What Open3D's tensor and legacy ICP have in common: the matches, the step and the rule for stopping."""
 
 import math
 from collections.abc import Iterator
@@ -65,11 +65,11 @@ def cost_of(estimation: Any, robust: Robust) -> Cost:
     return Cost(_METHODS[name], robust, geometric, 1 - geometric, float(getattr(estimation, "epsilon", 1e-3)))
 
 
-def require(cost: Cost, source: Surface, target: Surface) -> None:
+def check_attributes(cost: Cost, source: Surface, target: Surface) -> None:
     """Refuse clouds that lack what a cost reads. Open3D estimates no normals of its own accord."""
-    for name, cloud in (("source", source), ("target", target)):
-        reads = (costs.SYMMETRIC,) if name == "source" else (costs.POINT_TO_PLANE, costs.SYMMETRIC, costs.COLORED)
-        if cost.method in reads and cloud.known_normals is None:
+    of_target = costs.POINT_TO_PLANE, costs.SYMMETRIC, costs.COLORED
+    for name, cloud, need_normals in (("source", source, (costs.SYMMETRIC,)), ("target", target, of_target)):
+        if cost.method in need_normals and cloud.known_normals is None:
             raise RuntimeError(f"This estimation method needs normals on the {name}. Call {name}.estimate_normals().")
         if cost.method == costs.COLORED and cloud.intensities is None:
             raise RuntimeError(f"Coloured ICP needs colors on the {name}, which has none. Choose another method.")
@@ -153,7 +153,7 @@ class Problem:
                 return
 
 
-def settle_colored(estimation: Any) -> None:
+def finish_colored(estimation: Any) -> None:
     """Finish a coloured estimator as Open3D's constructors do, one of which takes a kernel alone."""
     if not hasattr(estimation.lambda_geometric, "__float__"):
         estimation.kernel, estimation.lambda_geometric = estimation.lambda_geometric, DEFAULT_LAMBDA
@@ -161,7 +161,7 @@ def settle_colored(estimation: Any) -> None:
         estimation.lambda_geometric = DEFAULT_LAMBDA
 
 
-def any_matrix(caller: str, matrix: Any) -> np.ndarray:
+def as_transformation(caller: str, matrix: Any) -> np.ndarray:
     """A 4 x 4 argument that may scale as well as move; None is the identity."""
     pose = np.eye(4) if matrix is None else rigid.host_array(caller, "the transformation", matrix, "a 4 x 4 matrix")
     if pose.shape != (4, 4) or not np.isfinite(pose).all():

@@ -1,4 +1,4 @@
-"""The functions."""
+"""The legacy ICP functions, and the evaluation of a pose."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,7 +29,7 @@ def as_result(fit: _icp.Fit, source: Any) -> RegistrationResult:
 
 def _evaluated(caller: str, source: Any, target: Any, distance: float, transformation: Any) -> tuple[_icp.Fit, Problem]:
     problem = as_problem(caller, _estimators.TransformationEstimationPointToPoint(), source, target, distance)
-    pose = _icp.any_matrix(caller, transformation)
+    pose = _icp.as_transformation(caller, transformation)
     if not distance > 0:
         return problem.fit(pose, np.full(len(problem.source), -1, np.int32)), problem
     return problem.match(pose, distance), problem
@@ -64,7 +64,7 @@ def registration_icp(
     caller, distance = "registration_icp", _icp.checked_distance(max_correspondence_distance)
     estimation = estimation_method or _estimators.TransformationEstimationPointToPoint()
     problem = as_problem(caller, estimation, source, target, distance)
-    fit = problem.match(_icp.any_matrix(caller, init), distance)
+    fit = problem.match(_icp.as_transformation(caller, init), distance)
     for fit, _ in problem.iterate(fit, distance, criteria or _icp.ICPConvergenceCriteria()):  # noqa: B007, B020
         pass
     return as_result(fit, source)

@@ -1,4 +1,4 @@
-"""The estimators."""
+"""The legacy estimators, which choose the cost of ICP and take single steps."""
 
 import math
 from dataclasses import dataclass, field
@@ -58,7 +58,7 @@ class TransformationEstimationForColoredICP(TransformationEstimation):
     kernel: RobustKernel = field(default_factory=L2Loss)
 
     def __post_init__(self) -> None:
-        _icp.settle_colored(self)
+        _icp.finish_colored(self)
 
 
 @dataclass

@@ -47,4 +47,4 @@ def correspondences_from_features(
     `mutual_filter` keeps the pairs that choose each other, unless they are fewer than that ratio of the source.
     """
     ours, theirs = (np.asarray(feature.data, float).T for feature in (source_features, target_features))
-    return pairs_like(source_features, _features.pair(ours, theirs, mutual_filter, mutual_consistency_ratio))
+    return pairs_like(source_features, _features.match_features(ours, theirs, mutual_filter, mutual_consistency_ratio))

@@ -112,7 +112,7 @@ def as_problem(caller: str, estimation: Any, source: Any, target: Any, distance:
     """Set up an estimator on two clouds. Given pairs, the source is their rows of it."""
     cost = _icp.cost_of(estimation, robust_of(getattr(estimation, "kernel", None)))
     moving, fixed = as_surface(caller, "source", source), as_surface(caller, "target", target)
-    _icp.require(cost, moving, fixed)
+    _icp.check_attributes(cost, moving, fixed)
     rows = None if corres is None else as_pairs(caller, corres, moving, fixed)[:, 0]
     given = [np.asarray(getattr(cloud, "covariances", ())) for cloud in (source, target)]
     if cost.method == costs.GICP:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -73,7 +72,8 @@ def registration_ransac_based_on_correspondence(
             if hasattr(checker, "similarity_threshold"):  # which needs no pose, and saves fitting most
                 samples = samples[keep_lengths(moving, fixed, samples, checker.similarity_threshold)]
         if hasattr(estimation, "with_scaling"):
-            poses = _fit_poses(moving.points[samples[..., 0]], fixed.points[samples[..., 1]], estimation.with_scaling)
+            corners = moving.points[samples[..., 0]], fixed.points[samples[..., 1]]
+            poses = rigid.fit(*corners, scaling=estimation.with_scaling)
         else:
             fitted = [estimation.compute_transformation(source, target, pairs_like(source, each)) for each in samples]
             poses = np.reshape(fitted, (-1, 4, 4))
@@ -86,9 +86,8 @@ def registration_ransac_based_on_correspondence(
 
     best: _icp.Fit | None = None
     drawn, needed = 0, criteria.max_iteration
-    for batch in count():
-        if (size := min(needed - drawn, 256 << min(batch, 5))) <= 0:
-            break
+    while drawn < needed:
+        size = min(needed - drawn, drawn + 256, 8192)  # batches double, as an easy problem needs few samples
         drawn += size
         poses = checked_poses(pairs[random.integers(len(pairs), size=(size, ransac_n))])
         placed = rigid.moved_rows(poses, probes)
@@ -108,15 +107,3 @@ def _samples_needed(chance: float, criteria: Any) -> int:
         return criteria.max_iteration
     tries = math.log1p(-criteria.confidence) / math.log1p(-min(chance, 0.999))
     return math.ceil(min(tries, criteria.max_iteration))
-
-
-def _fit_poses(ours: np.ndarray, theirs: np.ndarray, scaling: bool) -> np.ndarray:
-    """The least-squares pose for each of (H, n, 3) sets of paired points."""
-    poses = rigid.fit(ours, theirs)
-    if scaling:
-        start, end = ours.mean(1, keepdims=True), theirs.mean(1, keepdims=True)
-        turned = (ours - start) @ poses[:, :3, :3].swapaxes(1, 2)
-        scales = (turned * (theirs - end)).sum((1, 2)) / np.square(turned).sum((1, 2)).clip(1e-300)
-        poses[:, :3, :3] *= scales[:, None, None]
-        poses[:, :3, 3] = (end - start @ poses[:, :3, :3].swapaxes(1, 2))[:, 0]
-    return poses

@@ -1,4 +1,4 @@
-"""The functions."""
+"""The tensor ICP functions, and the evaluation of a pose."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from voxloom.compat.open3d import _icp
-from voxloom.compat.open3d.t.pipelines.registration._clouds import answer, as_numpy, downsampled, surfaces
+from voxloom.compat.open3d.t.pipelines.registration._clouds import as_numpy, downsampled, for_caller, surfaces
 from voxloom.compat.open3d.t.pipelines.registration._estimators import (
     TransformationEstimationPointToPoint,
     TransformationEstimationSymmetric,
@@ -43,13 +43,13 @@ class RegistrationResult:
 
 def _result(fit: _icp.Fit, source: Any, converged: bool = False, iterations: int = 0) -> RegistrationResult:
     pose = fit.pose if fit.system.count else np.eye(4)
-    rows = answer(framework_of(fit.matches).astype(fit.matches[:, None], "int64"), source, on_device=True)
-    return RegistrationResult(answer(pose, source), fit.fitness, fit.rmse, rows, converged, iterations)
+    rows = for_caller(framework_of(fit.matches).astype(fit.matches[:, None], "int64"), source, on_device=True)
+    return RegistrationResult(for_caller(pose, source), fit.fitness, fit.rmse, rows, converged, iterations)
 
 
 def _evaluated(caller: str, source: Any, target: Any, distance: float, transformation: Any) -> tuple[_icp.Fit, Surface]:
     moving, fixed = surfaces(caller, source, target)
-    pose = _icp.any_matrix(caller, as_numpy(transformation))
+    pose = _icp.as_transformation(caller, as_numpy(transformation))
     problem = _icp.Problem(Cost(costs.POINT_TO_POINT), moving, fixed)
     return problem.match(pose, _icp.checked_distance(distance)), fixed
 
@@ -67,7 +67,7 @@ def get_information_matrix(source: Any, target: Any, max_correspondence_distance
     fit, fixed = _evaluated("get_information_matrix", source, target, max_correspondence_distance, transformation)
     if not fit.system.count:
         raise RuntimeError("get_information_matrix: no points match. Raise max_correspondence_distance.")
-    return answer(pose_graph_information(fixed, fit.matches), source)
+    return for_caller(pose_graph_information(fixed, fit.matches), source)
 
 
 def icp(
@@ -120,9 +120,9 @@ def multi_scale_icp(
         raise RuntimeError(f"{caller}: voxel_sizes is {sizes}. They must fall, and only the last may be 0 or less.")
     cost = cost_of(estimation_method or TransformationEstimationPointToPoint())
     moving, fixed = surfaces(caller, source, target)
-    _icp.require(cost, moving, fixed)
+    _icp.check_attributes(cost, moving, fixed)
     problems = _pyramid(cost, moving, fixed, sizes, distances[-1])
-    pose = _icp.any_matrix(caller, as_numpy(init_source_to_target))
+    pose = _icp.as_transformation(caller, as_numpy(init_source_to_target))
 
     iterations = 0
     for level, (problem, criteria, distance) in enumerate(zip(problems, criteria_list, distances)):
@@ -135,7 +135,7 @@ def multi_scale_icp(
             if callback_after_iteration is not None:
                 counters = {"iteration_index": iterations - 1, "scale_index": level, "scale_iteration_index": index}
                 values = {**counters, "fitness": fit.fitness, "inlier_rmse": fit.rmse, "transformation": fit.pose}
-                callback_after_iteration({key: answer(np.array(value), source) for key, value in values.items()})
+                callback_after_iteration({key: for_caller(np.array(value), source) for key, value in values.items()})
         if not fit.system.count:
             return _result(fit, source, False, iterations)
         pose = fit.pose

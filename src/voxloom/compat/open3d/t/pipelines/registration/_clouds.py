@@ -10,6 +10,7 @@ from voxloom.frameworks import framework_of
 from voxloom.frameworks.lookup import find_framework
 from voxloom.registration.prepared import check_one_device, read_cloud
 from voxloom.registration.surface import Surface
+from voxloom.runtime.buffers import namespace
 from voxloom.runtime.dispatch import Buffer
 from voxloom.voxel import voxel_pool
 
@@ -30,7 +31,7 @@ def as_numpy(tensor: Any) -> Any:
     return tensor.cpu().numpy() if hasattr(tensor, "to_dlpack") else tensor
 
 
-def answer(value: Any, given: Any, on_device: bool = False) -> Any:
+def for_caller(value: Any, given: Any, on_device: bool = False) -> Any:
     """An array as the caller expects it, who passed this cloud or tensor."""
     value = value if isinstance(value, np.ndarray) else framework_of(value).to_numpy(value)
     if not type(given).__module__.startswith("open3d."):
@@ -71,20 +72,22 @@ def as_surface(caller: str, name: str, cloud: Any) -> Surface:
 
 def downsampled(cloud: Surface, size: float) -> Surface:
     """Average everything in each voxel. Normals are turned to one side first, and come out at unit length."""
-    glue, pooled = framework_of(cloud.points), voxel_pool(cloud.points, None, size)
+    xp, pooled = namespace(cloud.points), voxel_pool(cloud.points, None, size)
 
     def merged(values: Buffer, reduce: str = "mean") -> Buffer:
         return voxel_pool(cloud.points, values, size, reduce=reduce).features
 
     intensities = normals = gradients = None
     if cloud.known_gradients is not None:
-        shading = merged(cloud.color_gradients)
-        gradients, intensities = shading[:, :3], shading[:, 3]
+        colors = merged(cloud.color_gradients)
+        gradients, intensities = colors[:, :3], colors[:, 3]
     elif cloud.intensities is not None:
         intensities = merged(cloud.intensities[:, None])[:, 0]
     if cloud.known_normals is not None:
         agreement = (cloud.normals * merged(cloud.normals, "nearest")[pooled.inverse]).sum(1)
-        normals = merged(glue.where(agreement[:, None] < 0, -cloud.normals, cloud.normals))
+        normals = merged(xp.where(agreement[:, None] < 0, -cloud.normals, cloud.normals))
         lengths = (normals * normals).sum(1)[:, None] ** 0.5
-        normals = normals / glue.where(lengths > 0, lengths, 1.0)
-    return Surface(pooled.points, None if intensities is None else glue.copy(intensities), normals, gradients)
+        normals = normals / xp.where(lengths > 0, lengths, 1.0)
+    return Surface(
+        pooled.points, None if intensities is None else framework_of(intensities).copy(intensities), normals, gradients
+    )

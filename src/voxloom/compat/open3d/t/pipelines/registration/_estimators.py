@@ -1,4 +1,4 @@
-"""The estimators."""
+"""The tensor estimators, which choose the cost of ICP and take single steps."""
 
 import math
 from dataclasses import dataclass, field
@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from voxloom.compat.open3d import _icp
-from voxloom.compat.open3d.t.pipelines.registration._clouds import answer, as_array, surfaces
+from voxloom.compat.open3d.t.pipelines.registration._clouds import as_array, for_caller, surfaces
 from voxloom.compat.open3d.t.pipelines.registration.robust_kernel import RobustKernel
 from voxloom.frameworks import framework_of
 from voxloom.frameworks.checks import check_same_rows
 from voxloom.registration import costs
-from voxloom.registration.correspondences import as_matches
+from voxloom.registration.steps import as_matches
 from voxloom.registration.system import Cost
 from voxloom.runtime.dispatch import Buffer
 
@@ -34,7 +34,7 @@ class TransformationEstimation:
         fit = problem.fit(np.eye(4), matches)
         if not fit.system.count and problem.cost.method != costs.SYMMETRIC:
             raise RuntimeError("compute_transformation: every correspondence is -1. Pass at least one pair.")
-        return answer(problem.update(fit) if fit.system.count else np.eye(4), source)
+        return for_caller(problem.update(fit) if fit.system.count else np.eye(4), source)
 
     def compute_rmse(self, source: Any, target: Any, correspondences: Any) -> float:
         """Return the root mean square of this estimator's residuals."""
@@ -43,7 +43,7 @@ class TransformationEstimation:
 
     def _problem(self, caller: str, source: Any, target: Any, correspondences: Any) -> tuple[_icp.Problem, Buffer]:
         cost, (moving, fixed) = cost_of(self), surfaces(caller, source, target)
-        _icp.require(cost, moving, fixed)
+        _icp.check_attributes(cost, moving, fixed)
         if cost.method == costs.COLORED:
             if fixed.known_gradients is None:
                 raise RuntimeError(f"{caller}: target has no color_gradients. Call target.estimate_color_gradients().")
@@ -88,4 +88,4 @@ class TransformationEstimationForColoredICP(TransformationEstimation):
     kernel: RobustKernel = field(default_factory=RobustKernel)
 
     def __post_init__(self) -> None:
-        _icp.settle_colored(self)
+        _icp.finish_colored(self)

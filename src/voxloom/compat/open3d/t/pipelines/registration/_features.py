@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from voxloom.compat.open3d import _features
-from voxloom.compat.open3d.t.pipelines.registration._clouds import answer, as_array, as_numpy, as_surface
+from voxloom.compat.open3d.t.pipelines.registration._clouds import as_array, as_numpy, as_surface, for_caller
 from voxloom.frameworks import framework_of
 
 
 def compute_fpfh_feature(input: Any, max_nn: int | None = 100, radius: float | None = None, indices: Any = None) -> Any:
     """Return (N, 33) features of each point, or of those in `indices`, in the order of their rows."""
     features = _features.describe(as_surface("compute_fpfh_feature", "input", input), radius, max_nn)
-    return answer(features if indices is None else features[np.unique(as_numpy(indices))], input, on_device=True)
+    return for_caller(features if indices is None else features[np.unique(as_numpy(indices))], input, on_device=True)
 
 
 def correspondences_from_features(
@@ -23,5 +23,5 @@ def correspondences_from_features(
     `mutual_filter` keeps the pairs that choose each other, unless they are fewer than that ratio of the source.
     """
     ours, theirs = (framework_of(each).to_buffer(each) for each in map(as_array, (source_features, target_features)))
-    pairs = _features.pair(ours, theirs, mutual_filter, mutual_consistency_ratio)
-    return answer(pairs, source_features, on_device=True)
+    pairs = _features.match_features(ours, theirs, mutual_filter, mutual_consistency_ratio)
+    return for_caller(pairs, source_features, on_device=True)
