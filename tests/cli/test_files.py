@@ -131,6 +131,7 @@ def test_convert_says_that_a_new_coordinate_system_moves_nothing(tmp_path):
     assert "no point is moved" in run("convert", source, "b.las", "--crs", "EPSG:32633").stderr
     assert not run("convert", source, "c.las", "--crs", "EPSG:26910").stderr
     assert "unknown" in refused("convert", source, "b.ply", "--crs", "UTM")
+    assert "not in WGS 84" in refused("convert", source, "d.las", "--crs", "EPSG:4326")
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,7 @@ def test_mistakes_show_at_the_call(tmp_path):
     vl.write(path := tmp_path / "a.ply", iter([]))
     assert len(vl.read(path)) == 0
     for rows in (0, 1.5, None):
-        with pytest.raises(ValueError, match="rows is"):
+        with pytest.raises((TypeError, ValueError), match="rows is"):
             vl.read_chunks(path, rows)
     with pytest.raises(TypeError, match="not an array"):
         vl.write(path, [[1.0, 2, 3]])

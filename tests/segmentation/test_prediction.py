@@ -57,7 +57,7 @@ def test_withheld_points_get_0_and_change_no_other_label():
 
 
 def test_degrees_are_refused_by_their_look_too():
-    with pytest.raises(ValueError, match="degrees"):
+    with pytest.raises(ValueError, match="Degrees"):
         yard_model().predict(yard(1).points * (1e-5, 1e-5, 1) + (11.5, 48.1, 500))
 
 

@@ -99,7 +99,7 @@ def test_a_single_label_and_hardly_any_points(points):
         ([vl.PointCloud(np.eye(3))], {}, "no attribute 'label' or 'classification'"),
         ([yard(0, 30), yard(0, 30).with_attribute("label", np.zeros(30))], {}, "cloud 1 has no finite point with a"),
         ([yard(0, 300).with_attribute("label", np.arange(300))], {}, "299 different values"),
-        ([replace(yard(0, 30), crs="EPSG:4326")], {}, "degrees"),
+        ([replace(yard(0, 30), crs="EPSG:4326")], {}, "Degrees"),
         ([yard(0, 30)], {"voxel_size": np.nan}, "voxel_size is nan"),
         ([yard(0, 30)], {"voxel_size": 0}, "voxel_size is 0"),
         ([yard(0, 30)], {"voxel_size": True}, "voxel_size is True"),

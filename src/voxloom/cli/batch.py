@@ -42,7 +42,7 @@ def is_batch(inputs: Sequence[Path], output: str | Path, scheduler: str | None =
 
 def pair_up(inputs: Sequence[Path], output: Path, *, many: bool, format: str | None, overwrite: bool) -> Pairs:
     """Pair each input with its output, which for `many` is in a folder, and refuse what must not be written."""
-    from voxloom.io.files import suffix_of
+    from voxloom.io.formats import suffix_of
 
     if not many:
         if format is not None:
@@ -56,7 +56,7 @@ def pair_up(inputs: Sequence[Path], output: Path, *, many: bool, format: str | N
 
 
 def _into_folder(inputs: Sequence[Path], folder: Path, suffix: str | None, overwrite: bool) -> Pairs:
-    from voxloom.io.files import FORMATS, suffix_of
+    from voxloom.io.formats import FORMATS, suffix_of
 
     sources: dict[Path, Path] = {}
     for path in inputs:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from voxloom.cli import options
-from voxloom.cli.output import note, print_json, printable, progress
+from voxloom.cli.output import print_json, printable, progress
 from voxloom.cli.paths import check_output, writing
 
 
@@ -38,25 +38,14 @@ def command(
       voxloom convert scan.laz scan.ply
       voxloom convert survey.txt survey.las --columns id,y,x,z --crs EPSG:26910
     """
-    from dataclasses import replace
-
-    from voxloom.cloud import crs as systems
-    from voxloom.processing.chunks import peek
+    from voxloom.processing.chunks import declared
     from voxloom.processing.streams import save, stream
 
     check_output(output, [source], overwrite)
-    if crs is not None:
-        systems.require(crs)
-    reading = {"columns": columns, "delimiter": delimiter, "decimal": decimal}
     with progress(f"Converting {source.name}") as bar, writing([output], overwrite):
-        empty, chunks = peek(stream(source, reading, bar.report))
-        if crs and empty.crs and not systems.same_system(crs, empty.crs):
-            note(
-                f"warning: {source} says that it is in {systems.describe(empty.crs)}. --crs only replaces that name: "
-                "no point is moved. To reproject, use PDAL or QGIS."
-            )
-        declared = (replace(chunk, crs=crs or chunk.crs) for chunk in chunks)
-        points = save(output, declared, bar.report, encoding=encoding, exact=exact)
+        chunks = stream(source, {"columns": columns, "delimiter": delimiter, "decimal": decimal}, bar.report)
+        chunks = chunks if crs is None else declared(chunks, crs, source)
+        points = save(output, chunks, bar.report, encoding=encoding, exact=exact)
     if as_json:
         print_json({"input": source, "output": output, "points": points})
     else:

@@ -60,8 +60,8 @@ def command(
     from voxloom.processing import merging
     from voxloom.processing.streams import save
 
-    tables = [] if output is None else [output.with_suffix(ending) for ending in (merging.POSES, merging.LINKS)]
     check_output(output, [*inputs, init], overwrite)
+    tables = [] if output is None else [output.with_suffix(ending) for ending in (merging.POSES, merging.LINKS)]
     for path in tables:
         check_output(path, [*inputs, init], overwrite, cloud=False)
     check_picture(plot, [*inputs, init], overwrite)

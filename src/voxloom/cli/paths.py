@@ -10,7 +10,7 @@ from voxloom.runtime.atomic import guarding
 
 
 def is_cloud_name(path: Path) -> bool:
-    from voxloom.io.files import FORMATS
+    from voxloom.io.formats import FORMATS
 
     return path.name.lower().endswith(tuple(FORMATS))
 
@@ -56,7 +56,7 @@ def check_output(path: Path | None, inputs: Iterable[Path | None], overwrite: bo
     if path.exists() and not os.access(path, os.W_OK):
         raise ValueError(f"{path}: this file is read-only. Choose another name.")
     if cloud:
-        from voxloom.io.files import suffix_of
+        from voxloom.io.formats import suffix_of
 
         suffix_of(path, writing=True)
 

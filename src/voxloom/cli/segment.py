@@ -98,7 +98,7 @@ def command(
 
 
 def _check_formats(pairs: Pairs, many: bool) -> None:
-    from voxloom.io.files import FORMATS, suffix_of
+    from voxloom.io.formats import FORMATS, suffix_of
 
     for _, output in pairs:
         if is_cloud_name(output) and not FORMATS[suffix := suffix_of(output)].any_attribute:

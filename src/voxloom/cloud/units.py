@@ -50,7 +50,7 @@ def axis_scale(cloud: PointCloud, name: object = "the cloud") -> np.ndarray:
         raise ValueError(
             f"{name}: its coordinates {evidence}. Degrees are not lengths, so distances would be wrong. "
             "Reproject it to a projected system such as UTM first, with PDAL or QGIS for example."
-            + ("" if stated else " If they are lengths, say so with `voxloom convert IN OUT.las --crs CODE`.")
+            + ("" if stated else " If they are lengths, set `crs`, as `voxloom convert IN OUT.las --crs CODE` does.")
         )
     plane, height = crs.unit_lengths(cloud.crs)
     ratio = height / plane if plane and height else 1.0

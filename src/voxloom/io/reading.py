@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from voxloom.cloud import PointCloud
-from voxloom.frameworks.checks import MAX_ROWS, check_choice
+from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_choice
 from voxloom.io.clouds import conformed, sliced
-from voxloom.io.files import FORMATS, check_signature, suffix_of
+from voxloom.io.formats import FORMATS, check_signature, suffix_of
 from voxloom.io.request import Source, Table, naming
-from voxloom.io.scans import CHUNK_ROWS, Scan, check_rows, in_chunks, pieces, whole
+from voxloom.io.scans import CHUNK_ROWS, Scan, in_chunks, pieces, whole
 
 
 def _open(
@@ -131,7 +131,7 @@ def read_chunks(path: str | os.PathLike[str], rows: int = CHUNK_ROWS, **options:
     >>> sizes
     [2, 2, 1]
     """
-    check_rows(rows)
+    rows = as_integer("read_chunks", "rows", rows, 1, MAX_ROWS)
     source, tables = _open(path, **options)
 
     def station(number: int, rows: int) -> Iterator[PointCloud]:

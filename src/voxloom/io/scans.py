@@ -4,12 +4,11 @@ import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from numbers import Integral
 
 import numpy as np
 
 from voxloom.cloud import PointCloud
-from voxloom.frameworks.checks import MAX_ROWS
+from voxloom.frameworks.checks import MAX_ROWS, as_integer
 from voxloom.io.clouds import sliced
 from voxloom.io.fields import assemble, color_scale
 from voxloom.io.request import Source, Table, naming
@@ -44,11 +43,6 @@ def pieces(source: Source, table: Table, rows: int) -> Iterator[PointCloud]:
             cloud = assemble(columns, table, scale)
             _warn(source)
             yield cloud
-
-
-def check_rows(rows: int) -> None:
-    if not isinstance(rows, Integral) or not 0 < rows <= MAX_ROWS:
-        raise ValueError(f"rows is {rows!r}. Pass the number of points in a chunk, from 1 to {MAX_ROWS:,}.")
 
 
 def in_chunks(clouds: Iterable[PointCloud], rows: int) -> Iterator[PointCloud]:
@@ -95,5 +89,5 @@ class Scan:
 
     def chunks(self, rows: int = CHUNK_ROWS) -> Iterator[PointCloud]:
         """Yield the same points so many at a time, without holding them all."""
-        check_rows(rows)
+        rows = as_integer("chunks", "rows", rows, 1, MAX_ROWS)
         return in_chunks(pieces(self._source, self._table, rows), rows)

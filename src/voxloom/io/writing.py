@@ -10,7 +10,7 @@ from pathlib import Path
 from voxloom.cloud import PointCloud
 from voxloom.frameworks.checks import check_choice
 from voxloom.io.clouds import Clouds, gathered
-from voxloom.io.files import FORMATS, suffix_of
+from voxloom.io.formats import FORMATS, suffix_of
 from voxloom.io.request import Target, naming
 from voxloom.runtime.atomic import atomic_path
 

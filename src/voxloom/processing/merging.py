@@ -61,10 +61,10 @@ def find_stations(paths: Sequence[Path], named: Collection[Path], reading: Mappi
     return stations
 
 
-def _free_attribute(scan: Sampled) -> str:
-    """Return the name under which a merge can number this scan. Each merge that it has been through takes one."""
+def _free_attribute(*scans: Sampled) -> str:
+    """Return the name under which a merge can number these scans. Each merge that one has been through takes one."""
     name = "scan"
-    while name in scan.head.attributes:
+    while any(name in scan.head.attributes for scan in scans):
         name = f"merged_{name}"
     return name
 
@@ -117,7 +117,7 @@ class Site:
     @property
     def attribute(self) -> str:
         """The attribute that gives each point's scan."""
-        return max(map(_free_attribute, self.scans), key=len)
+        return _free_attribute(*self.scans)
 
     def chunks(self, report: Report) -> Iterator[PointCloud]:
         """Yield every point of the placed scans, in the site's frame."""

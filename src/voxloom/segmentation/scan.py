@@ -18,11 +18,7 @@ _GOLDEN = (3 - math.sqrt(5)) / 2  # its multiples spread evenly, modulo 1
 def as_cloud(caller: str, cloud: object) -> PointCloud:
     """Return a cloud, or bare points, as a cloud of NumPy arrays. Degrees are refused."""
     host = (cloud if isinstance(cloud, PointCloud) else PointCloud(cloud)).numpy()
-    if units.in_degrees(host):
-        raise ValueError(
-            f"{caller}: the cloud is in degrees, which are no lengths. Reproject it, to UTM for example. "
-            "If it is in lengths after all, say so in its `crs`."
-        )
+    units.axis_scale(host, f"{caller}: the cloud")
     return host
 
 

@@ -66,7 +66,7 @@ class Types:
             if isinstance(values, int):
                 self._allow_text(at, cells[values].as_py().strip(), block.lines[values], block.dialect)
                 values = cells
-        if at not in self._layout.axes and values.type != "string":
+        if cells.type != "double" and values.type != "string" and at not in self._layout.axes:
             values = cells if self._rounds(at, cells, values, block) or self._are_codes(at, cells, values) else values
         self._kinds[at] = str(values.type)
         if self.expected[at] != "string" or values.type == "string":
@@ -83,7 +83,7 @@ class Types:
             if values.type == "double":
                 long &= _matches(cells, rf"[+\-−]?[\d{block.dialect.thousands}]+")
             if long.any():
-                self._long[at] = block.lines[long.argmax()]
+                self._long[at] = block.lines[int(long.argmax())]
         if rounds := at in self._long and values.type == "double":
             self._source.note(
                 f"column {at + 1} has gaps or other cells that int64 cannot hold, and float64 would round the number "

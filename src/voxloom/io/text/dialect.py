@@ -47,10 +47,11 @@ class Dialect:
     def cells(self, line: str) -> list[str]:
         return trimmed(next(self.rows([line])))
 
-    def quoted(self, text: str) -> set[int]:
-        """Return which cells in the first row of some text stand in quotation marks."""
-        row = re.sub(r'"[^"]*"', "\a", text).partition("\n")[0]
-        return {at for at, cell in enumerate(self.cells(row)) if cell.startswith("\a")}
+    def quoted(self, text: str) -> dict[int, str]:
+        """Return by column those cells in the first row of some text that stand in quotation marks."""
+        cells = next(self.rows(text.splitlines(keepends=True)), [])
+        masked = self.cells(re.sub(r'"[^"]*"', "\a", text).partition("\n")[0])
+        return {at: cell for at, (cell, mask) in enumerate(zip(cells, masked)) if mask.startswith("\a")}
 
     @cached_property
     def thousands(self) -> str:

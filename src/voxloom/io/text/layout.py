@@ -117,6 +117,17 @@ def _find_header(lines: list[str], rows: list[list[str]], width: int, dialect: D
     return max(found)[1:] if found else None
 
 
+def _quoting(
+    points: str, header: str, names: dict[int, str], axes: list[int], dialect: Dialect
+) -> tuple[list[int], list[int]]:
+    """Return a layout's `quoted` and `texts`, by the first of the points."""
+    cells = dialect.quoted(points)
+    if not cells.keys().isdisjoint(axes):
+        return [], []
+    needless = [at for at, cell in cells.items() if dialect.delimiter not in cell]
+    return needless, [at for at in cells if f'"{names.get(at)}"' in header]
+
+
 def find(lines: list[str], dialect: Dialect, source: Source) -> Layout:
     if _RASTER.match("".join(lines[:3])):
         raise ValueError("it is a raster grid, not a table of points. Make one with: gdal_translate -of XYZ IN OUT.xyz")
@@ -156,8 +167,5 @@ def find(lines: list[str], dialect: Dialect, source: Source) -> Layout:
         return Layout(start, None, names, len(names), least, axes)
     own, below = dict(enumerate(header)), dict(enumerate(rows[at + 1] if start > at + 1 else ()))
     units = [stated_unit(own.get(axis, names[axis]), lines[at], below.get(axis, "")) for axis in axes]
-    if not (marked := dialect.quoted("".join(lines[first:]))).isdisjoint(axes):
-        marked = set()
-    quoted = [column for column in marked if dialect.delimiter not in "".join(rows[first][column : column + 1])]
-    texts = [column for column in marked if f'"{own.get(column)}"' in lines[at]]
-    return Layout(start, header, names, len(names), least, axes, units, quoted, texts)
+    quoting = _quoting("".join(lines[first:]), lines[at], own, axes, dialect)
+    return Layout(start, header, names, len(names), least, axes, units, *quoting)

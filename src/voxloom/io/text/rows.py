@@ -56,9 +56,9 @@ def _irregular(text: str, line: int, layout: Layout, dialect: Dialect, counts: l
             counts.append(int(cells[0]))
         elif not COMMENT.match(",".join(cells[:2])) or (len(cells) == layout.width and 0 not in layout.axes):
             if len(cells) > layout.width or len(raw) < layout.least:
-                cause = "A value may need quotation marks" if len(cells) > layout.width else "The file may be cut short"
+                cause = " The file may be cut short." if len(cells) < layout.width else ""
                 raise ValueError(
-                    f"line {number:,} has {len(cells)} value(s), not {layout.width}. {cause}. Mend or remove that "
+                    f"line {number:,} has {len(cells)} value(s), not {layout.width}.{cause} Mend or remove that "
                     "line, or give the `delimiter` (--delimiter) or a name for each column (`columns`, --columns)."
                 )
             rows.append(cells)
