@@ -105,3 +105,9 @@ def test_the_python_package_is_found_in_a_checkout_that_was_never_built(tmp_path
     command = [sys.executable, "-m", "voxloom.compat", "pointops", "-c", "import pointops; print(pointops._C.__name__)"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout == f"{ops.__name__}\n", done.stderr
+
+
+@pytest.mark.parametrize("row", [-2, 8])
+def test_a_gather_refuses_rows_that_are_not_there(row):
+    with pytest.raises(ValueError, match=f"{row}.* for 8 rows"):
+        ops.grouping_forward_cuda(1, 2, 3, LINE, torch.tensor([[0, row]]).int(), torch.empty(1, 2, 3))

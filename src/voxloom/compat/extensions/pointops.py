@@ -13,8 +13,8 @@ from torch.autograd.functional import vjp
 from voxloom.compat._stacks import stack_batch
 from voxloom.neighbors import PointIndex
 from voxloom.neighbors.sampling import sample_per_cloud
+from voxloom.primitives import gather
 from voxloom.segments import segment_reduce
-from voxloom.segments.grouping import group_rows
 
 _FAR = 1e10  # the squared distance of a missing neighbour
 _SAME = 1e-5  # up to this squared distance, a point is in any ball
@@ -80,8 +80,11 @@ def farthest_point_sampling_cuda(
 
 def _take(values: Tensor, idx: Tensor) -> Tensor:
     """values[idx], with zeros for -1."""
-    rows = group_rows("pointops", idx.flatten(), len(values)).spread(values.flatten(1))
-    return rows.view(*idx.shape, *values.shape[1:])
+    if ((idx < -1) | (idx >= len(values))).any():
+        raise ValueError(
+            f"pointops: an index runs from {idx.min()} to {idx.max()}, for {len(values)} rows. Pass rows, or -1."
+        )
+    return gather(values.flatten(1), idx.flatten().int()).view(*idx.shape, *values.shape[1:])
 
 
 def _add_gradients(function: Callable[..., Tensor], inputs: tuple[Tensor, ...], seed: Tensor, *sums: Tensor) -> None:
