@@ -1,6 +1,7 @@
 """Fused containers against the same steps in PyTorch's own layers."""
 
 import copy
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from torch.nn.utils import parametrize
 
 import voxloom as vl
 from tests.sparse.reference import assert_same_with_gradients, random_tensor
+from voxloom.frameworks.torch import FRAMEWORK
 from voxloom.nn import BatchNorm, Linear, ReLU, Residual, Sequential, SparseConv, SparseConvTranspose, SubMConv
 from voxloom.runtime.dispatch import Kernel
 
@@ -131,3 +133,33 @@ def test_bad_input():
         Residual(SubMConv(2, 3, ndim=2).double())(x)
     with pytest.raises(TypeError, match="body is of type list"):
         Residual([ReLU()])
+
+
+@pytest.mark.parametrize("device", ["triton"], indirect=True)
+@pytest.mark.parametrize("second", [False, True])
+def test_a_training_step_has_the_gradients_of_its_parts(device, second):
+    down = Sequential(SparseConv(3, 2, 2, stride=2, ndim=2), BatchNorm(2)), SubMConv(2, 2, 1, ndim=2)
+    network = randomized(Sequential(block(2, 3), *down), device)
+    x, twin = random_tensor(np.random.default_rng(0), (5, 4), 2, device), copy.deepcopy(network)
+
+    def gradients(y, module):
+        leaves = x.features, *module.parameters()
+        first = torch.autograd.grad(y.features.sin().sum(), leaves, create_graph=second)
+        return torch.autograd.grad(sum(each.square().sum() for each in first), leaves) if second else first
+
+    ours = gradients(network(x), network)
+    with mock.patch.object(FRAMEWORK, "launches_eagerly", return_value=False):  # PyTorch's norms, around `conv`
+        torch.testing.assert_close(ours, gradients(by_hand(twin, x), twin))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_mixed_precision_gives_gradients_in_the_parameters_own_type(dtype):
+    network, x = randomized(block(8, 16), "cuda"), random_tensor(np.random.default_rng(0), (40, 40), 8, "cuda")
+    exact = torch.autograd.grad(by_hand(network, x).features.square().sum(), [*network.parameters()])
+    with torch.autocast("cuda", dtype):
+        y = network.float()(x.to(torch.float32)).features
+    ours = torch.autograd.grad(y.float().square().sum(), [*network.parameters()])
+    assert (y.dtype, {each.dtype for each in ours}) == (dtype, {torch.float32})
+    ours, exact = (torch.cat([each.flatten() for each in gradients]) for gradients in (ours, exact))
+    assert (ours - exact).norm() < 0.05 * exact.norm()

@@ -30,7 +30,7 @@ class Distinct:
         except DuplicateSiteError:  # raised after the other checks, so the sites fit in a key
             lowest, kept = _lowest_rows(coords, batch)
             found = cls(Sites(coords, batch=kept, shape=shape, batch_size=batch_size), lowest)
-        if not framework_of(batch).is_exporting() and batch.shape[0] and batch.min() < 0:
+        if not framework_of(batch).is_exporting() and batch.shape[0] and int(batch.min()) < 0:
             raise ValueError(f"{caller}: a row has batch index -1. Number the clouds from 0 to {batch_size - 1}.")
         return found
 

@@ -1,6 +1,7 @@
 """Layers that hold other layers, and fuse them."""
 
 from collections.abc import Reversible
+from functools import partial
 from typing import Any
 
 from torch import nn
@@ -59,7 +60,7 @@ class Residual(Fusible, nn.Module):
 
     def _sum(self, x: SparseTensor) -> Add:
         shortcut = children(self).get("shortcut")
-        return Add(x if shortcut is None else run((shortcut,), x))
+        return Add(x, None if shortcut is None else partial(run, (shortcut,)))
 
 
 def run(layers: Reversible[Any], x: SparseTensor, *onto: Any) -> Any:

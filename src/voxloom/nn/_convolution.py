@@ -78,8 +78,7 @@ class _Convolution(Fusible, nn.Module):
         if dtype is None:
             features, weight = self._checked(x)
         else:
-            features = features if features.dtype is dtype else features.to(dtype)
-            weight = (weight if weight.dtype is dtype else weight.to(dtype)).flatten(0, -3)
+            features, weight = features if features.dtype is dtype else features.to(dtype), weight.flatten(0, -3)
         sites, taps = self._plan(x._sites, onto)
         epilogue = NO_EPILOGUE
         if chain is not None:

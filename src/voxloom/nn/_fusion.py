@@ -10,10 +10,11 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import torch
 from torch import nn
 
-from voxloom.frameworks.torch import is_exporting
-from voxloom.nn._normalization import add_and_rectify, fixed_statistics, normalize, on_real_rows
+from voxloom.frameworks.torch import FRAMEWORK, is_exporting
+from voxloom.nn._normalization import add_and_rectify, fixed_statistics, moving_statistics, normalize, on_real_rows
+from voxloom.nn._training import conv_norm_act
 from voxloom.primitives import Taps, conv
-from voxloom.runtime.torch_internals import any_global_hook, unobserved
+from voxloom.runtime.torch_internals import any_global_hook, in_forward_mode, unobserved
 
 Layer = TypeVar("Layer", bound=type)
 
@@ -49,10 +50,17 @@ class Fusible:
             cls._fuses = ()
 
 
-class Add(NamedTuple):
-    """A step that adds a sparse tensor."""
+class Add:
+    """A step that adds a sparse tensor, or what a shortcut makes of it. That runs last, when the maps are planned."""
 
-    other: Any
+    def __init__(self, x: Any, shortcut: Callable[[Any], Any] | None = None) -> None:
+        self._x, self._shortcut = x, shortcut
+
+    @property
+    def other(self) -> Any:
+        if self._shortcut is not None:
+            self._x, self._shortcut = self._shortcut(self._x), None
+        return self._x
 
 
 class OnFeatures(NamedTuple):
@@ -76,12 +84,20 @@ class Epilogue(NamedTuple):
     def convolve(
         self, x: torch.Tensor, weight: torch.Tensor, taps: Taps, bias: Any, batch: Any, groups: int = 1
     ) -> torch.Tensor:
-        """`conv`, and then these steps: all in one kernel if the norm's statistics are fixed and no gradient is due."""
+        """`conv` in the type of `x`, and then these steps.
+
+        Without gradients that is one kernel, if the norm's statistics are fixed. On a GPU, training takes one operator.
+        """
         norm, residual, relu = self
-        if not torch.is_grad_enabled() or is_exporting():
-            fixed = None if norm is None else fixed_statistics(norm, x, weight.shape[2])
-            if norm is None or fixed is not None:
-                return conv(x, weight, taps, groups=groups, bias=bias, norm=fixed, residual=residual, relu=relu)
+        inference = not torch.is_grad_enabled() or is_exporting()
+        if not inference and FRAMEWORK.launches_eagerly(x) and not in_forward_mode():
+            if norm is not None and (trained := moving_statistics(norm, x, weight.shape[2])):
+                return conv_norm_act(x, weight, taps, groups, bias, trained, batch, residual, relu)
+            return self.apply(conv_norm_act(x, weight, taps, groups, bias), batch)
+        weight = weight if weight.dtype is x.dtype else weight.to(x.dtype)
+        fixed = fixed_statistics(norm, x, weight.shape[2]) if inference and norm is not None else None
+        if inference and (norm is None or fixed is not None):
+            return conv(x, weight, taps, groups=groups, bias=bias, norm=fixed, residual=residual, relu=relu)
         return self.apply(conv(x, weight, taps, groups=groups, bias=bias), batch)
 
 

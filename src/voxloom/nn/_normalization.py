@@ -1,6 +1,6 @@
 """Running a `BatchNorm1d` on voxloom's kernels, wherever they do all that calling it would."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -8,6 +8,20 @@ from torch import nn
 from voxloom.primitives import Norm
 from voxloom.primitives.batch_norm import COUNT, MEAN, VARIANCE, batch_norm
 from voxloom.runtime.torch_internals import BatchNormBase, children, is_transforming, own_tensors
+
+_RUNNING = "running_mean", "running_var", "num_batches_tracked"
+
+
+class TrainedNorm(NamedTuple):
+    """A batch norm in training, as a kernel takes it."""
+
+    weight: Any
+    bias: Any
+    running_mean: Any
+    running_var: Any
+    batches: Any
+    eps: float
+    momentum: float
 
 
 def fixed_statistics(norm: nn.Module, x: torch.Tensor, channels: int) -> Norm | None:
@@ -19,24 +33,41 @@ def fixed_statistics(norm: nn.Module, x: torch.Tensor, channels: int) -> Norm | 
     return Norm(*arrays, norm.eps) if _fit(arrays, x.device, channels) else None  # type: ignore[arg-type]
 
 
+def moving_statistics(norm: Any, x: torch.Tensor, channels: int) -> TrainedNorm | None:
+    """A batch norm in training, if its kernel can also update the running statistics.
+
+    For that it must be handed their own memory, with nothing tracing the call.
+    """
+    if not norm.training or not norm.track_running_stats or norm.momentum is None or is_transforming():
+        return None
+    (parameters, buffers), device = own_tensors(norm), x.device
+    running: Any = map(buffers.get, _RUNNING)
+    mean, variance, batches = running
+    arrays: Any = parameters.get("weight"), parameters.get("bias"), mean, variance
+    if not _fit(arrays, device, channels) or batches is None or batches.device != device or mean.is_inference():
+        return None
+    direct = x.is_cuda or (x.is_cpu and mean.itemsize > 2 and variance.itemsize > 2)
+    whole = direct and mean.is_contiguous() and variance.is_contiguous()
+    return TrainedNorm(*arrays, batches, norm.eps, norm.momentum) if whole else None
+
+
 def normalize(
     x: torch.Tensor, norm: Any, batch: torch.Tensor | None, residual: torch.Tensor | None, relu: bool
 ) -> torch.Tensor:
     """Return `norm(x) + residual`, through a ReLU if asked. Rows with batch -1 are left out of the statistics."""
+    options: Any = {"eps": norm.eps, "batch": batch, "residual": residual, "relu": relu}
+    if trained := moving_statistics(norm, x, x.shape[1]):
+        return batch_norm(x, *trained[:2], running=trained[2:5], momentum=trained.momentum, **options)[0]
     parameters, buffers = own_tensors(norm)
-    running = buffers.get("running_mean"), buffers.get("running_var"), buffers.get("num_batches_tracked")
+    running = buffers.get("running_mean"), buffers.get("running_var")
     if norm.training or running[0] is None:
         weight, bias = parameters.get("weight"), parameters.get("bias")
         if not norm.affine:
             weight, bias = x.new_ones(x.shape[1]), x.new_zeros(x.shape[1])
         tracked = running[0] is not None and norm.track_running_stats
         if _fit((weight, bias, *running[: 2 * tracked]), x.device, x.shape[1]):
-            in_kernel = tracked and _kernel_can_update(x, norm, *running)
-            update = {"running": running, "momentum": norm.momentum} if in_kernel else {}
-            y, statistics = batch_norm(
-                x, weight, bias, eps=norm.eps, batch=batch, residual=residual, relu=relu, **update
-            )
-            if tracked and not in_kernel:
+            y, statistics = batch_norm(x, weight, bias, **options)
+            if tracked:
                 _update(norm, statistics.detach())
             return y
     y = on_real_rows(norm, x, batch, nn.BatchNorm1d.forward)
@@ -66,14 +97,6 @@ def _fit(arrays: tuple[Any, ...], device: torch.device, channels: int) -> bool:
         if array is None or array.numel() != channels or array.device != device:
             return False
     return True
-
-
-def _kernel_can_update(x: torch.Tensor, norm: Any, mean: Any, variance: Any, batches: Any) -> bool:
-    """Whether the kernel will be handed the running statistics' own memory, with nothing tracing the call."""
-    if norm.momentum is None or batches is None or batches.device != x.device or is_transforming():
-        return False
-    direct = x.is_cuda or (x.is_cpu and mean.itemsize > 2 and variance.itemsize > 2)
-    return direct and mean.is_contiguous() and variance.is_contiguous() and not mean.is_inference()
 
 
 def _update(norm: Any, statistics: torch.Tensor) -> None:

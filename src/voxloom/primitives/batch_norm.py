@@ -91,6 +91,10 @@ class _Linearization:
         return self.real(self.weight * self.inverse * (rows - explained))
 
 
+def statistics_spec(x: Spec) -> Spec:
+    return Spec((COUNT + 1, x.shape[1]), compute_dtype(x.dtype))
+
+
 def _shapes(
     x: Spec,
     weight: Spec,
@@ -105,7 +109,7 @@ def _shapes(
     momentum: float,
     relu: bool,
 ) -> tuple[Spec, Spec]:
-    return x, Spec((COUNT + 1, x.shape[1]), compute_dtype(x.dtype))
+    return x, statistics_spec(x)
 
 
 def _backward_shapes(

@@ -52,7 +52,7 @@ def conv(
         # For one use, the kernel is quicker without a schedule, so it gets one only if the map has been reused.
         arrays = x, weight, taps.table, taps.layouts.get("schedule"), bias, mean, variance, scale, shift, residual
         return framework.apply(_fused_conv, arrays, {"groups": groups, "mirror": False, "eps": eps, "relu": relu})[0]
-    plan = _layouts(taps, pairs=framework.tracks(weight), backward=framework.tracks(x))
+    plan = Layouts.of(taps, pairs=framework.tracks(weight), backward=framework.tracks(x))
     (y,) = _conv(x, weight, *plan, groups=groups, mirror=False)
     dtype = framework.dtype(y)
     if bias is not None:
@@ -67,11 +67,11 @@ def conv(
 
 def conv_weight(x: Array, g: Array, taps: Taps, *, groups: int = 1) -> Array:
     """dW[t] = Σ x[j]ᵀ g[i] over the links of tap t: the gradient of `conv` in its weight."""
-    plan = _layouts(taps, pairs=True, backward=framework_of(x).tracks(x, g))
-    return _weight_gradient(x, g, None, plan, {"groups": groups, "mirror": False})
+    plan = Layouts.of(taps, pairs=True, backward=framework_of(x).tracks(x, g))
+    return weight_gradient(x, g, None, plan, {"groups": groups, "mirror": False})
 
 
-class _Layouts(NamedTuple):
+class Layouts(NamedTuple):
     """A kernel map as flat arrays. The reversed ones are None if it is symmetric, or if nothing will read them.
 
     A Triton kernel that is given None for its schedule or pairs works them out from the table, or does without.
@@ -84,16 +84,16 @@ class _Layouts(NamedTuple):
     reversed_schedule: Array = None
     reversed_pairs: Array = None
 
+    @classmethod
+    def of(cls, taps: Taps, *, pairs: bool, backward: bool) -> "Layouts":
+        forward = taps.table, taps.schedule(), taps.pairs() if pairs else None
+        if taps.symmetric or not backward:
+            return cls(*forward)
+        reverse = taps.reversed()
+        return cls(*forward, reverse.table, reverse.schedule())
 
-def _layouts(taps: Taps, *, pairs: bool, backward: bool) -> _Layouts:
-    forward = taps.table, taps.schedule(), taps.pairs() if pairs else None
-    if taps.symmetric or not backward:
-        return _Layouts(*forward)
-    reverse = taps.reversed()
-    return _Layouts(*forward, reverse.table, reverse.schedule())
 
-
-def _input_gradient(g: Array, weight: Array, plan: _Layouts, options: dict[str, Any]) -> Array:
+def input_gradient(g: Array, weight: Array, plan: Layouts, options: dict[str, Any]) -> Array:
     framework, groups, mirror = framework_of(g), options["groups"], options["mirror"]
     if groups == 1:
         transposed = framework.permute(weight, (0, 2, 1))
@@ -106,7 +106,7 @@ def _input_gradient(g: Array, weight: Array, plan: _Layouts, options: dict[str, 
     return _conv(g, transposed, *plan[3:], *plan[:3], groups=groups, mirror=mirror)[0]
 
 
-def _weight_gradient(x: Array, g: Array, weight: Array, plan: _Layouts, options: dict[str, Any]) -> Array:
+def weight_gradient(x: Array, g: Array, weight: Array, plan: Layouts, options: dict[str, Any]) -> Array:
     return _conv_weight(x, g, plan.table, plan.pairs, weight, plan.schedule, *plan[3:], **options)[0]
 
 
@@ -147,9 +147,9 @@ def _fused_conv_shapes(
 
 
 def _conv_vjp(call: Call, g: Array, needed: Sequence[bool]) -> tuple[Array, Array]:
-    (x, weight), plan = call.inputs[:2], _Layouts(*call.inputs[2:])
-    dx = _input_gradient(g, weight, plan, call.options) if needed[0] else None
-    return dx, _weight_gradient(x, g, framework_of(g).stop_gradient(weight), plan, call.options) if needed[1] else None
+    (x, weight), plan = call.inputs[:2], Layouts(*call.inputs[2:])
+    dx = input_gradient(g, weight, plan, call.options) if needed[0] else None
+    return dx, weight_gradient(x, g, framework_of(g).stop_gradient(weight), plan, call.options) if needed[1] else None
 
 
 def _conv_weight_shapes(
@@ -171,8 +171,8 @@ def _conv_weight_shapes(
 
 def _conv_weight_vjp(call: Call, dw: Array, needed: Sequence[bool]) -> tuple[Array, Array]:
     x, g, table, pairs, _, schedule, *reversal = call.inputs
-    plan = _Layouts(table, schedule, pairs, *reversal)
-    dx = _input_gradient(g, dw, plan, call.options) if needed[0] else None
+    plan = Layouts(table, schedule, pairs, *reversal)
+    dx = input_gradient(g, dw, plan, call.options) if needed[0] else None
     return dx, _conv(x, dw, *plan, **call.options)[0] if needed[1] else None
 
 

@@ -26,7 +26,7 @@ class Kernel:
 
     Buffers (or None) go by position, the first being a real one; options go by keyword; the result
     is a tuple of new buffers. `module` says where the built-in implementations are, as in
-    "voxloom.voxel.{}.cells": there, under `cpu` and `cuda`, each is the function called `name`.
+    "voxloom.voxel.{}.grouping": there, under `cpu` and `cuda`, each is the function called `name`.
     """
 
     def __init__(self, name: str, module: str) -> None:

@@ -20,10 +20,9 @@ def run(op: Op, arrays: Sequence[Array], options: dict[str, Any]) -> tuple[Array
     if is_dynamo_compiling():  # after a graph break; it must not take the kernels' NumPy code for its own
         return torch.compiler.disable(run)(op, arrays, options)
     tensors = arrays[: op.arity]
-    for tensor in tensors:
-        if tensor is not None and not tensor.is_contiguous():
-            tensors = [t if t is None or place in op.strided else t.contiguous() for place, t in enumerate(tensors)]
-            break
+    for place, tensor in enumerate(tensors):
+        if not (tensor is None or tensor.is_contiguous() or place in op.strided):
+            tensors = *tensors[:place], tensor.contiguous(), *tensors[place + 1 :]
     first = tensors[0]
     if first.is_cuda or (dispatch.interpreting and first.is_cpu):
         return op.forward(*tensors, **options)

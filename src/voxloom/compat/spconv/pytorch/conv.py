@@ -121,22 +121,18 @@ class SparseConvolution(Fusible, WindowLayer):
                 taps = data._taps.reversed() if self.inverse else data._taps
                 output._features = epilogue.convolve(x, weight, taps, bias, None)
                 return output
-            y = _convolve_repeated(x, weight, data)
+            y = _convolve_repeated(x, weight.to(x.dtype), data)
         output._features = epilogue.apply(y if bias is None else y + bias.to(y.dtype), None)
         return output
 
     def _operands(self, input: SparseConvTensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
-        """The checked features, the weight as (K, in_channels, out_channels) in their type, and the bias."""
+        """The checked features, in the type to convolve in; the weight as (K, in_channels, out_channels); the bias."""
         require_sparse(self, input)
         x, weight, bias, inputs, outputs = input._features, self.weight, self.bias, self.in_channels, self.out_channels
         shape = outputs, *self.kernel_size, inputs
         dtype = None if self.conv1x1 else fast_path_dtype(x, input._rows._column, weight, bias, shape, inputs, outputs)
         if dtype is not None:
-            return (
-                x if x.dtype is dtype else x.to(dtype),
-                _by_tap(weight if weight.dtype is dtype else weight.to(dtype)),
-                bias,
-            )
+            return x if x.dtype is dtype else x.to(dtype), _by_tap(weight), bias
         if weight.shape != shape or x.ndim != 2 or x.shape[1] != inputs:
             raise ValueError(
                 f"{type(self).__name__}: features has shape {tuple(x.shape)} and weight {tuple(weight.shape)}. "
