@@ -83,6 +83,11 @@ def _devoxelize(inputs: Inputs) -> Sequence[Any]:
     return vl.devoxelize(x, inputs.points(300), 0.25, batch=batch), x.sites.find(x.coords + 1, batch=x.batch)
 
 
+def _dense(inputs: Inputs) -> Sequence[Any]:
+    x = _sparse(inputs, 200, 5)
+    return [vl.SparseTensor(x.features, x.coords + 3, batch=x.batch, shape=(7, 8, 9)).dense()]
+
+
 def _batch_norm(inputs: Inputs) -> Sequence[Any]:
     x, weight, bias, residual = (inputs.features(*shape) for shape in ((300, 5), (5,), (5,), (300, 5)))
     batch = inputs.integers([-1, 0, 0], 300).int()
@@ -183,6 +188,7 @@ CASES: dict[str, Case] = {
     "sparse/refuses-duplicates": _duplicate_sites,
     "sparse/csr": _csr_conv,
     "sparse/devoxelize": _devoxelize,
+    "sparse/dense": _dense,
     "sparse/batch-norm": _batch_norm,
     "segments": _segments,
     "boxes": _boxes,

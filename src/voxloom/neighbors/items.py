@@ -8,12 +8,10 @@ from collections.abc import Sequence
 
 from voxloom.frameworks import Array, Call, Op, Spec, common_framework, framework_of
 from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES, compute_dtype
-from voxloom.frameworks.checks import MAX_ROWS, check_array, check_same_rows
+from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array, check_same_rows
 from voxloom.neighbors.search import find_nearest
 from voxloom.neighbors.tree import NO_TREE
-from voxloom.primitives import CSR, Adjacency, spmm
-from voxloom.primitives.adjacency import NO_CSR
-from voxloom.runtime.buffers import cast, namespace
+from voxloom.runtime.buffers import cast, extremes, full, namespace
 from voxloom.runtime.dispatch import Buffer, Kernel
 
 
@@ -49,31 +47,26 @@ def nearest_in_items(points: Array, queries: Array, k: int, root: bool) -> tuple
     return distances, framework.astype(framework.where(indices < 0, 0, indices), "int32")
 
 
-def _flat_rows(indices: Buffer, features: Buffer, *, caller: str) -> tuple[Buffer]:
-    size = features.shape[2]
-    if indices.dtype != namespace(indices).int32:  # other types may not compare with the size
-        indices = cast(indices, "int64")
-    rows, outside = _item_rows(indices, size=size)
-    if outside.item():
-        raise ValueError(
-            f"{caller}: the indices run from {int(indices.min())} to {int(indices.max())}, but an item has {size} "
-            f"points. Pass indices from 0 to {size - 1}."
-        )
-    return (rows,)
+def weighted_gather(caller: str, features: Array, indices: Array, weights: Array = None) -> Array:
+    """y[b, :, n] = Σ weights[b, n, j] · features[b, :, indices[b, n, j]]. Gradients reach the features only."""
+    return _gather(features, *_edges(caller, features, indices, weights))[0]
 
 
-def _row_shapes(indices: Spec, features: Spec, *, caller: str) -> tuple[Spec]:
-    return (Spec(indices.shape, "int32"),)
+def weighted_scatter(caller: str, gradient: Array, indices: Array, weights: Array, size: int) -> Array:
+    """Carry the (B, C, N) gradient of `weighted_gather` back to its (B, C, size) features."""
+    framework = common_framework(caller, gradient=gradient, indices=indices)
+    check_array(caller, "indices", framework, indices, ("B", "N", "k"), INTEGER_TYPES)
+    check_array(caller, "the gradient", framework, gradient, ("B", "C", indices.shape[1] or "N"), FLOAT_TYPES)
+    size = as_integer(caller, "the number of points", size, 0, MAX_ROWS // (gradient.shape[0] or 1))
+    blank = framework.astype(_blank(gradient, size=size)[0], framework.dtype(gradient))
+    edges = _edges(caller, blank, indices, weights)
+    by_point = framework.permute(gradient, (2, 0, 1)), framework.permute(indices, (1, 0, 2))
+    check_same_rows(caller, "the gradient", by_point[0], "indices", by_point[1])
+    return _scatter(framework.stop_gradient(gradient), *edges, blank)[0]
 
 
-# (indices (B, N, k) int32 or int64, size) -> (rows, outside): indices[b] + b * size in int32, and (1,) int32, which is
-# 1 if any index lies outside its item and otherwise 0.
-_item_rows = Kernel("item_rows", "voxloom.neighbors.{}.grouping")
-_rows = Op("item_rows", _flat_rows, _row_shapes, strided=(1,))
-
-
-def item_edges(caller: str, features: Array, indices: Array, weights: Array) -> tuple[Array, Array]:
-    """Check (B, N, k) indices into (B, C, M) features. Return them as rows of all B * M, and the weights flat."""
+def _edges(caller: str, features: Array, indices: Array, weights: Array) -> tuple[Array, Array]:
+    """Check (B, N, k) indices into (B, C, M) features. Return them in int32, and the weights flat."""
     framework = common_framework(caller, features=features, indices=indices, weights=weights)
     check_array(caller, "features", framework, features, ("B", "C", "M"), FLOAT_TYPES)
     check_array(caller, "indices", framework, indices, (_size(features, 0), "N", "k"), INTEGER_TYPES)
@@ -87,53 +80,54 @@ def item_edges(caller: str, features: Array, indices: Array, weights: Array) -> 
         weights = framework.reshape(framework.stop_gradient(weights), (-1,))
         check_same_rows(caller, "weights", weights, "indices", framework.reshape(indices, (-1,)))
         weights = framework.astype(weights, compute_dtype(framework.dtype(features)))
-    return _rows(indices, features, caller=caller)[0], weights
+    return _checked(indices, features, caller=caller)[0], weights
 
 
-def weighted_gather(caller: str, features: Array, indices: Array, weights: Array = None) -> Array:
-    """y[b, :, n] = Σ weights[b, n, j] · features[b, :, indices[b, n, j]]. Gradients reach the features only."""
-    columns, weights = item_edges(caller, features, indices, weights)
-    framework = framework_of(features)
-    x = _as_rows(framework.permute(features, (0, 2, 1)))
-    return _gather(x, weights, columns, *(transposed(columns, x) if framework.tracks(x) else NO_CSR))[0]
+def _check_indices(indices: Buffer, features: Buffer, *, caller: str) -> tuple[Buffer]:
+    size, indices = features.shape[2], indices if indices.dtype == namespace(indices).int32 else cast(indices, "int64")
+    low, high = extremes(indices) if math.prod(indices.shape) else (0, -1)
+    if low < 0 or high >= size:
+        raise ValueError(
+            f"{caller}: the indices run from {low} to {high}, but an item has {size} points. "
+            f"Pass indices from 0 to {size - 1}."
+        )
+    return (cast(indices, "int32"),)
 
 
-def transposed(columns: Array, source: Array) -> CSR:
-    """For each row of `source`, the places of the result that gather it."""
-    return Adjacency(CSR(None, _as_rows(columns)), source).backward
+def _checked_shapes(indices: Spec, features: Spec, *, caller: str) -> tuple[Spec]:
+    return (Spec(indices.shape, "int32"),)
 
 
-def scatter_rows(g: Array, weights: Array, columns: Array, backward: CSR) -> Array:
-    """The gradient of `gather_transposed` in its rows, given that of its result and the `transposed` columns."""
-    rows = _as_rows(_gather(g, None, None, *NO_CSR)[0])
-    return spmm(rows, weights, Adjacency(backward, rows, CSR(None, _as_rows(columns))))
+def _blank_forward(like: Buffer, *, size: int) -> tuple[Buffer]:
+    return (full((len(like), 0, size), 0, like, "float32"),)
 
 
-def _as_rows(array: Array) -> Array:
-    """(B, N, C) as (B * N, C)."""
-    framework = framework_of(array)
-    size = array.shape[1] if array.shape[1] is not None else framework.rows(framework.permute(array, (1, 0, 2)))
-    return framework.reshape(array, (framework.rows(array) * size, array.shape[2]))
+def _blank_shapes(like: Spec, *, size: int) -> tuple[Spec]:
+    return (Spec((like.shape[0], 0, size), "float32"),)
 
 
-def _gather_shapes(
-    x: Spec,
-    weights: Spec | None,
-    columns: Spec | None,
-    backward_splits: Spec | None = None,
-    backward_columns: Spec | None = None,
-    backward_edge_ids: Spec | None = None,
-) -> tuple[Spec]:
-    items, size = (columns or x).shape[:2]
-    return (Spec((items, x.shape[-1], size), x.dtype),)
+def _gather_shapes(x: Spec, indices: Spec, weights: Spec | None) -> tuple[Spec]:
+    return (Spec((*x.shape[:2], indices.shape[1]), x.dtype),)
 
 
 def _gather_vjp(call: Call, g: Array, needed: Sequence[bool]) -> tuple[Array, ...]:
-    _, weights, columns, *backward = call.inputs
-    return _gather(g, *call.inputs[1:]) if columns is None else (scatter_rows(g, weights, columns, CSR(*backward)),)
+    return _scatter(g, *call.inputs[1:], framework_of(g).stop_gradient(call.inputs[0]))
 
 
-# (x (M, C), weights (B * N * k,) or None, columns (B, N, k)) -> (y,), where y[b, :, n] = Σ weights[b, n, j] ·
-# x[columns[b, n, j]]. Without weights and columns, it transposes each item of an x of (B, N, C).
-_kernel = Kernel("gather_transposed", "voxloom.neighbors.{}.grouping")
-_gather = Op("gather_transposed", _kernel, _gather_shapes, wrt=(0,), vjp=_gather_vjp, arity=3)
+def _scatter_shapes(g: Spec, indices: Spec, weights: Spec | None, source: Spec) -> tuple[Spec]:
+    return (Spec((*g.shape[:2], source.shape[2]), g.dtype),)
+
+
+def _scatter_vjp(call: Call, dx: Array, needed: Sequence[bool]) -> tuple[Array, ...]:
+    return _gather(dx, *call.inputs[1:3])
+
+
+_checked = Op("item_indices", _check_indices, _checked_shapes, strided=(1,))
+_blank = Op("blank_items", _blank_forward, _blank_shapes, strided=(0,))
+
+# Each is the other's gradient. Of the scatter's `source`, only the length of the last axis counts.
+_KERNELS = "voxloom.neighbors.{}.grouping"
+_gather = Op("gather_points", Kernel("gather_points", _KERNELS), _gather_shapes, wrt=(0,), vjp=_gather_vjp)
+_scatter = Op(
+    "scatter_points", Kernel("scatter_points", _KERNELS), _scatter_shapes, wrt=(0,), vjp=_scatter_vjp, strided=(3,)
+)

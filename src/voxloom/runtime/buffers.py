@@ -73,6 +73,12 @@ def to_device(array: np.ndarray, device: Any) -> Buffer:
     return torch.asarray(array, device=device)
 
 
+def extremes(values: Buffer) -> tuple[int, int]:
+    """The least and the greatest of some integers."""
+    low, high = (values.min(), values.max()) if isinstance(values, np.ndarray) else values.aminmax()
+    return int(low), int(high)
+
+
 def stable_order(keys: Buffer) -> Buffer:
     """The indices that sort a vector, with equal keys left in their order."""
     return keys.argsort(kind="stable") if isinstance(keys, np.ndarray) else keys.argsort(stable=True)

@@ -8,7 +8,7 @@ from voxloom.frameworks import Array, Op, Spec, framework_of
 from voxloom.frameworks.checks import MAX_ROWS
 from voxloom.primitives import CSR, Adjacency, spmm
 from voxloom.primitives.reduction import reduce_rows
-from voxloom.runtime.buffers import cast, copy_as, full, namespace
+from voxloom.runtime.buffers import cast, copy_as, extremes, full, namespace
 from voxloom.runtime.dispatch import KERNELS, Buffer
 
 
@@ -51,8 +51,7 @@ def group_rows(caller: str, index: Array, count: int | None, *, skipping: bool =
 def _checked_count(caller: str, index: Buffer, count: int | None, lowest: int) -> int:
     if not len(index):
         return count or 0
-    xp = namespace(index)
-    low, high = xp.stack(xp.aminmax(index)).tolist() if hasattr(xp, "aminmax") else (int(index.min()), int(index.max()))
+    low, high = extremes(index)
     if low < lowest:
         cure = "Number the segments from 0" + ", and mark rows to skip with -1" * (lowest < 0)
         raise ValueError(f"{caller}: index holds {low}. {cure}.")

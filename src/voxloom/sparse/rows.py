@@ -4,8 +4,8 @@ import math
 
 from voxloom.frameworks import Op, Spec
 from voxloom.frameworks.checks import MAX_ROWS
-from voxloom.runtime.buffers import arange, cast, full, namespace
-from voxloom.runtime.dispatch import Buffer
+from voxloom.runtime.buffers import cast, full, namespace
+from voxloom.runtime.dispatch import Buffer, Kernel
 from voxloom.sparse.window import Axes
 
 MAX_CLOUDS = 2**24  # in a result with a row for each
@@ -71,13 +71,8 @@ def _dense_cells(
             f"dense: {clouds} grids of shape {shape} have {clouds * volume:,} cells, and the limit is {MAX_ROWS:,}. "
             "Downsample first."
         )
-    cells = batch
-    for axis, size in enumerate(shape):
-        cells = cells * size + coords[:, axis]
-    cells = namespace(batch).where((batch >= 0) & (cells >= 0) & (cells < clouds * volume), cells, -1)
-    rows = full((clouds * volume + 1,), -1, batch)  # padding lands in the last cell
-    rows[cells] = arange(len(cells), batch)
-    return rows[:-1].reshape(clouds, volume), cells
+    rows, cells = _number_cells(coords, batch, shape=shape, count=clouds * volume)
+    return rows.reshape(clouds, volume), cells
 
 
 def _occupied_shapes(dense: Spec) -> tuple[Spec, Spec, Spec, Spec]:
@@ -114,6 +109,9 @@ def _matched_rows(table: Buffer, batch: Buffer, other_batch: Buffer, *, caller: 
         )
     return (table[0] + 0,)
 
+
+# Returns the row in each of `count` cells, and the cell of each row; -1 for none.
+_number_cells = Kernel("number_cells", "voxloom.sparse.{}.cells")
 
 last_cloud = Op("last_cloud", _last_cloud, _last_cloud_shapes)
 only_cloud = Op("only_cloud", _only_cloud, _only_cloud_shapes, strided=(0,))

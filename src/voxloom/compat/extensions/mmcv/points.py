@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 from torch.autograd.functional import vjp
 
-from voxloom.compat._pointnet2 import weighted_scatter
 from voxloom.compat._stacks import stack_group
 from voxloom.compat.mmcv import ops
-from voxloom.neighbors.items import weighted_gather
+from voxloom.neighbors.items import weighted_gather, weighted_scatter
 from voxloom.primitives import CSR, Adjacency, spmm
 
 __all__ = [

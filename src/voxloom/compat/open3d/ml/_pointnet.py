@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voxloom.compat._pointnet2 import first_in_balls, weighted_scatter
+from voxloom.compat._pointnet2 import first_in_balls
 from voxloom.frameworks import Array, Op, Spec, common_framework, framework_of
 from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES
 from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array
@@ -67,7 +67,7 @@ def three_interpolate(points: Array, idx: Array, weights: Array) -> Array:
 
 def three_interpolate_grad(points: Array, idx: Array, weights: Array, N: int) -> Array:
     """Carry `points`, the gradient of the result of `three_interpolate`, back to its (B, C, N) features."""
-    return weighted_scatter("three_interpolate_grad", points, idx, weights, N)
+    return items.weighted_scatter("three_interpolate_grad", points, idx, weights, N)
 
 
 def trilinear_devoxelize(coords: Array, features: Array, resolution: int, is_training: bool) -> Devoxelized:
@@ -97,7 +97,7 @@ def trilinear_devoxelize_grad(grad_y: Array, indices: Array, weights: Array, res
     check_array(caller, "indices", framework, indices, ("B", 8, "N"), INTEGER_TYPES)
     check_array(caller, "weights", framework, weights, ("B", 8, "N"), FLOAT_TYPES)
     indices, weights = (framework.permute(array, (0, 2, 1)) for array in (indices, weights))
-    return weighted_scatter(caller, grad_y, indices, weights, side**3)
+    return items.weighted_scatter(caller, grad_y, indices, weights, side**3)
 
 
 def _sample_forward(points: Buffer, *, count: int) -> tuple[Buffer]:
