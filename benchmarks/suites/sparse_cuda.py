@@ -1,6 +1,6 @@
-"""The submanifold layer and MinkUNet-18 on a GPU, beside spconv and spconv-triton."""
+"""The submanifold layer and MinkUNet-18 on a GPU, beside spconv, spconv-triton and FlexGEMM."""
 
-import importlib
+import importlib.util
 import os
 import subprocess
 import sys
@@ -87,6 +87,14 @@ def _foreign_layer(
     return job
 
 
+def _flex_gemm_layer(scene: Scene, x: torch.Tensor, weight: torch.Tensor) -> Job:
+    from flex_gemm.ops.spconv import sparse_submanifold_conv3d
+
+    arguments = x, scene.indices, (scene.clouds, x.shape[1], *scene.shape), weight.movedim(-1, 0).contiguous(), None
+    _, planned = sparse_submanifold_conv3d(*arguments)
+    return lambda: sparse_submanifold_conv3d(*arguments, planned)[0]
+
+
 def _layer(
     scene: Scene,
     channels: int,
@@ -106,6 +114,8 @@ def _layer(
     name += "" if peer == "spconv" else ", against autotuned Triton"
     with torch.set_grad_enabled(backward):
         ours, others = _native_layer(*job), {peer: _foreign_layer(peer, *job)}
+        if peer != "spconv" and importlib.util.find_spec("flex_gemm"):  # it has no wheel
+            others["FlexGEMM"] = _flex_gemm_layer(scene, x, weight)
         return compare(name, ours, others, agree, device="cuda", target=target, kernel_time=not fresh)
 
 
@@ -187,7 +197,7 @@ def cuda_layer_float32() -> Iterator[Row]:
 
 
 def cuda_layer_autotuned() -> Iterator[Row]:
-    """With an empty cache, spconv-triton spends over half a minute tuning itself for each width."""
+    """With an empty cache, these peers spend over half a minute tuning themselves for each width."""
     for channels in WIDTHS:
         yield _layer(_scene(), channels, 1.5, peer="spconv-triton")
 
