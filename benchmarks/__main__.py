@@ -22,7 +22,8 @@ from voxloom.runtime.atomic import atomic_path
 FOLDER = Path(__file__).parent
 SUITES = sorted(path.stem for path in (FOLDER / "suites").glob("[a-z]*.py"))
 PACKAGES = """voxloom numba numpy torch triton spconv spconv-cu126 spconv-triton open3d-cpu paddlepaddle pykdtree scipy
-flex_gemm small_gicp fpsample flannrust napf cupy-cuda13x shapely opencv-python-headless kiss-matcher onnxruntime""".split()  # noqa: SIM905
+small_gicp fpsample flannrust napf cupy-cuda13x shapely opencv-python-headless kiss-matcher onnxruntime
+flex_gemm""".split()  # noqa: SIM905
 
 
 def setting(device: str) -> dict[str, object]:
