@@ -1,87 +1,65 @@
-"""A stable merge sort for a GPU, in three or four launches.
-
-PyTorch's radix sort takes one or two dozen, which outlast the work on one scan's keys.
-"""
+"""A merge sort of one scan's keys in three launches, where PyTorch's radix sort takes two dozen."""
 
 import torch
 import triton.language as tl
 
 from voxloom.runtime.launch import cdiv, cuda_kernel
 
-_RUN_BITS, _WAY_BITS = 9, 4  # the first pass sorts runs of 2**9 keys, and each later one merges 2**4 runs
+_RUN_BITS, _WAY_BITS = 7, 5  # the first pass sorts runs of 2**7 keys, and each later one merges 2**5 runs
 _RUN = tl.constexpr(1 << _RUN_BITS)
-_TILE = tl.constexpr(64)
-MOST_MERGED = 2**18  # past this, the radix sort is quicker
+_TILE, _WAYS = tl.constexpr(64), tl.constexpr(16)  # the keys of a program, and the runs that it searches at once
+_MOST_MERGED = 2**17  # past this, the radix sort is quicker
 
 
-def sort_keys(keys: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """`keys.sort(stable=True)` for a contiguous vector of integers: the sorted keys, and the row of each."""
-    return merge_sort(keys) if keys.is_cuda and keys.shape[0] <= MOST_MERGED else keys.sort(stable=True)
+def sort_keys(keys: torch.Tensor, *, narrow: bool = False) -> torch.Tensor:
+    """Sort a vector of int64 below 2**63 - 1. If it is `narrow`, the keys' low 31 bits are enough to order them."""
+    if keys.is_cuda and keys.shape[0] <= _MOST_MERGED:
+        return merge_sort(keys)
+    return keys[keys.int().argsort()] if narrow else keys.sort().values  # a radix sort takes a pass per byte
 
 
-def merge_sort(keys: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    count, bits = keys.shape[0], _RUN_BITS
-    runs, spare = ((torch.empty_like(keys), keys.new_empty(count, dtype=torch.int64)) for _ in range(2))
-    _sort_runs(cdiv(count, _TILE.value), keys, *runs, count)
+def merge_sort(keys: torch.Tensor) -> torch.Tensor:
+    count, bits, runs, spare = keys.shape[0], _RUN_BITS, torch.empty_like(keys), torch.empty_like(keys)
+    _sort_runs(cdiv(count, _RUN.value), keys, runs, count)
     while True:  # at least once, so that a larger scan compiles nothing
-        merge_runs(*runs, *spare, bits, 1 << _WAY_BITS, 1 << _WAY_BITS)
+        merge_runs(runs, runs, spare, bits, 1 << _WAY_BITS)
         runs, spare, bits = spare, runs, bits + _WAY_BITS
         if count <= 1 << bits:
             return runs
 
 
-def merge_runs(
-    keys: torch.Tensor,
-    rows: torch.Tensor,
-    new_keys: torch.Tensor | None,
-    new_rows: torch.Tensor,
-    bits: int,
-    ways: int,
-    most_ways: int,
-) -> None:
-    """Merge sorted runs of 2**bits keys, `ways` at a time. That is a power of two; only `most_ways` is compiled in."""
-    count = keys.shape[0]
-    _merge_runs(cdiv(count, _TILE.value), keys, rows, new_keys, new_rows, count, bits, ways, WAYS=most_ways)
+def merge_runs(keys: torch.Tensor, values: torch.Tensor, merged: torch.Tensor, bits: int, ways: int) -> None:
+    """Put values in the order of their keys, which lie in sorted runs of 2**bits, within each `ways` runs. Stable."""
+    _merge_runs(cdiv(keys.shape[0], _TILE.value), keys, values, merged, keys.shape[0], bits, ways)
 
 
 @cuda_kernel
-def _sort_runs(keys: tl.tensor, new_keys: tl.tensor, new_rows: tl.tensor, count: tl.int32) -> None:
+def _sort_runs(keys: tl.tensor, runs: tl.tensor, count: tl.int32) -> None:
     # A key's place in its run is the number of keys there that go before it.
-    row, first = tl.program_id(0) * _TILE + tl.arange(0, _TILE), tl.program_id(0) * _TILE // _RUN * _RUN
-    key, before = tl.load(keys + row, row < count), tl.zeros((32, _TILE), tl.int32)
-    for start in range(first, tl.minimum(first + _RUN, count), 32):
-        others = start + tl.arange(0, 32)[:, None]
-        other = tl.load(keys + others, others < count)
-        before += ((others < count) & ((other < key) | ((other == key) & (others < row)))).to(tl.int32)
-    place = first + tl.sum(before, 0)
-    tl.store(new_keys + place, key, row < count)
-    tl.store(new_rows + place, row, row < count)
+    first, lane = tl.program_id(0) * _RUN, tl.arange(0, _RUN)
+    key = tl.load(keys + first + lane, lane < count - first, 2**63 - 2)
+    before = key[:, None] < key[None, :] + (lane[:, None] < lane[None, :]).to(tl.int64)
+    tl.store(runs + first + tl.sum(before.to(tl.int32), 0), key, lane < count - first)
 
 
 @cuda_kernel
 def _merge_runs(
-    keys: tl.tensor,
-    rows: tl.tensor,
-    new_keys: tl.tensor,
-    new_rows: tl.tensor,
-    count: tl.int32,
-    bits: tl.int32,
-    ways: tl.int32,
-    WAYS: tl.constexpr,
+    keys: tl.tensor, values: tl.tensor, merged: tl.tensor, count: tl.int32, bits: tl.int32, ways: tl.int32
 ) -> None:
-    # A key moves by the number of keys in the other runs that go before it, which is found by bisecting each.
-    # The searches lie in one vector, so that a warp's are for neighbouring keys in one run, and read the same places.
-    first, lane = tl.program_id(0) * _TILE, tl.arange(0, WAYS * _TILE)
-    own, mine = first >> bits, tl.load(keys + first + lane % _TILE, lane % _TILE < count - first)
-    run = (own & -ways) + lane // _TILE
-    size = tl.minimum(count - (run.to(tl.int64) << bits), 1 << bits).to(tl.int32)
-    size, before = tl.where((lane // _TILE < ways) & (run != own), size, 0), tl.zeros_like(lane)
-    for bit in range(bits, -1, -1):
-        trial = before + (1 << bit)
-        other = tl.load(keys + ((run << bits) + trial - 1), trial <= size)
-        before = tl.where((trial <= size) & ((other < mine) | ((other == mine) & (run < own))), trial, before)
+    # A key moves by the number of keys in the other runs that go before it, which is found by bisecting each. The
+    # searches lie in one vector, so that a warp's are for neighbouring keys in one run, and read the same places.
+    first, lane = tl.program_id(0) * _TILE, tl.arange(0, _WAYS * _TILE)
+    own, mine = first >> bits, tl.load(keys + first + lane % _TILE, lane % _TILE < count - first, 0)
+    end, moves = tl.minimum(own - own % ways + ways, (count - 1 >> bits) + 1), tl.zeros_like(lane)
+    for start in range(own - own % ways, end, _WAYS):
+        run, before = start + lane // _TILE, tl.zeros_like(lane)
+        size = tl.where((run < end) & (run != own), tl.minimum(count - (run << bits), 1 << bits), 0)
+        key = mine + (run < own).to(tl.int64)
+        for bit in range(bits, -1, -1):
+            trial = before + (1 << bit)
+            other = tl.load(keys + ((run << bits) + trial - 1), trial <= size)
+            before = tl.where((trial <= size) & (other < key), trial, before)
+        moves += before
     at = first + tl.arange(0, _TILE)
-    place, live = at - (own % ways << bits) + tl.sum(before.reshape(WAYS, _TILE), 0), at < count
-    tl.store(new_rows + place, tl.load(rows + at, live), live)
-    if new_keys is not None:
-        tl.store(new_keys + place, tl.load(keys + at, live), live)
+    place = at - (own % ways << bits) + tl.sum(moves.reshape(_WAYS, _TILE), 0)
+    tl.store(merged + place, tl.load(values + at, at < count), at < count)

@@ -59,7 +59,7 @@ def _sort_nodes(
         moves = torch.sort(keys, stable=True)[1]
         return moves if order is None else order.index_select(0, moves)
     merged = torch.empty_like(keys)
-    merge_runs(keys, rows, None, merged, _BLOCK_BITS, blocks, MERGED_BLOCKS)
+    merge_runs(keys, rows, merged, _BLOCK_BITS, blocks)
     return merged
 
 

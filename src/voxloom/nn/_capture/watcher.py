@@ -24,7 +24,9 @@ def _names(text: str) -> frozenset[str]:
 
 _SKIP_PADDING = tuple(
     f"voxloom.{name}"
-    for name in _names("compat._distinct compat.spconv compat.MinkowskiEngine frameworks nn primitives runtime sparse")
+    for name in _names(
+        "compat._distinct compat.spconv compat.MinkowskiEngine frameworks keys nn primitives runtime sparse"
+    )
 )
 # Functions in there that would tell their caller of padding.
 _EXCEPT = _names("""__len__ __repr__ get_indice_pairs indice_pair_num indice_pairs insert on_features pair_bwd pair_fwd

@@ -3,7 +3,6 @@
 import torch
 import triton.language as tl
 
-from voxloom.keys.cuda.sorting import sort_keys
 from voxloom.primitives.cuda.reduce import list_sizes, owning_list
 from voxloom.runtime.launch import cdiv, cuda_kernel
 
@@ -15,7 +14,7 @@ def transpose_csr(columns: torch.Tensor, splits: torch.Tensor | None, source: to
     keys, owners, targets, edge_ids = (columns.new_empty(edges) for _ in range(4))
     starts = columns.new_empty(inputs + 1)
     _label_edges(cdiv(edges, _BLOCK.value), columns, splits, keys, owners, rows, width, edges, inputs)
-    keys, order = sort_keys(keys)
+    keys, order = keys.sort(stable=True)
     _list_edges(
         cdiv(max(edges, inputs + 1), _BLOCK.value), starts, targets, edge_ids, keys, order, owners, edges, inputs
     )

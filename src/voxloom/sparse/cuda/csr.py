@@ -3,7 +3,6 @@
 import torch
 import triton.language as tl
 
-from voxloom.keys.cuda.sorting import sort_keys
 from voxloom.primitives.cuda.matmul import spmm
 from voxloom.primitives.cuda.reduce import owning_list
 from voxloom.runtime.launch import cdiv, cuda_kernel
@@ -51,7 +50,7 @@ def merge_lists(
     table, grid = indices.new_full((count, rows), -1), cdiv(edges, _BLOCK.value)
     entries, factors = torch.empty_like(indices), x.new_empty(edges, dtype=torch.promote_types(x.dtype, torch.float32))
     _label_edges(grid, splits, indices, taps, *scales, entries, factors, rows, edges)
-    entries, order = sort_keys(entries)
+    entries, order = entries.sort(stable=True)
     runs = indices.new_zeros(edges + 1)
     _mark_runs(grid, entries, runs, table, edges)
     return spmm(x, factors[order], runs, indices[order], None, None, None)[0], table

@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 
 from voxloom.keys.cuda.fields import field_bits, pop_field, push_field
-from voxloom.keys.cuda.sorting import MOST_MERGED, sort_keys
+from voxloom.keys.cuda.sorting import sort_keys
 from voxloom.runtime.launch import Launcher, cdiv, cuda_kernel, next_power_of_2
 from voxloom.sparse.census import most_generated
 from voxloom.sparse.cuda.index import (
@@ -56,9 +56,8 @@ def plan_generated(
         )
     rows = check_capacity(count, capacity)
     check_table(math.prod(window.kernel), rows)
-    keys = work[_KEYS.value : _KEYS.value + count]
-    _, order = sort_keys(keys.int() if bits < 32 and count > MOST_MERGED else keys)  # half a radix sort's passes
-    return _finish((index, coords, batch), work, order, rows, window, transposed)
+    keys = sort_keys(work[_KEYS.value : _KEYS.value + count], narrow=bits < 32)
+    return _finish((index, coords, batch), work, keys, rows, window, transposed)
 
 
 def start_generating(
@@ -66,8 +65,8 @@ def start_generating(
 ) -> tuple[torch.Tensor, ...]:
     """`plan_generated` without a wait. The result is right if `generated_count` finds no more than `capacity` in it."""
     work = _collect(sites, window, transposed, shape, capacity)
-    _, order = sort_keys(work[_KEYS.value : _KEYS.value + capacity])
-    return _finish(sites, work, order, capacity, window, transposed)
+    keys = sort_keys(work[_KEYS.value : _KEYS.value + capacity])
+    return _finish(sites, work, keys, capacity, window, transposed)
 
 
 def generated_count(status: list[int]) -> int | None:
@@ -89,14 +88,14 @@ def _collect(sites: Sites, window: Window, transposed: bool, shape: Axes | None,
 def _finish(
     inputs: Sites,
     work: torch.Tensor,
-    order: torch.Tensor,
+    keys: torch.Tensor,
     rows: int,
     window: Window,
     transposed: bool,
 ) -> tuple[torch.Tensor, ...]:
     index, coords, batch = allocate(work, rows, len(window.kernel))
     launch = _ENTER_KEYS[len(window.kernel)]
-    launch(cdiv(rows, BLOCK), work, order, index, coords, batch, rows, slot_mask(index))
+    launch(cdiv(rows, BLOCK), work, keys, index, coords, batch, rows, slot_mask(index))
     return index, coords, batch, look_up(*inputs, coords, batch, window, transposed=transposed)
 
 
@@ -216,7 +215,7 @@ def _collect_keys(
 @cuda_kernel
 def _enter_keys(
     work: tl.tensor,
-    order: tl.tensor,
+    keys: tl.tensor,
     index: tl.tensor,
     coords: tl.tensor,
     batch: tl.tensor,
@@ -225,11 +224,11 @@ def _enter_keys(
     NDIM: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    # Row i is the site of the i-th key in order, and past the last of those, padding.
+    # Row i is the site of the i-th of the sorted keys, and past the last of those, padding.
     row, count = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.load(work)
     site: tl.tuple = ()
     real = (row < count) & (row < rows)
-    rest = tl.load(work + _KEYS + tl.load(order + row, real, 0), real, 0) & (2**63 - 1)
+    rest = tl.load(keys + row, real, 0) & (2**63 - 1)
     for axis in tl.static_range(NDIM - 1, -1, -1):
         rest, value = pop_field(rest, tl.load(work + _LOWS + 1 + axis), tl.load(work + _BITS + 1 + axis))
         site = (tl.where(real, value, 0).to(tl.int32),) + site  # noqa: RUF005 (Triton has no unpacking)

@@ -3,7 +3,6 @@
 import torch
 import triton.language as tl
 
-from voxloom.keys.cuda.sorting import sort_keys
 from voxloom.primitives.cuda.reduce import SUM, reduce_lists
 from voxloom.runtime.launch import cdiv, cuda_kernel
 from voxloom.voxel.cuda.keys import device_grid, first_position, locate, read_sorted, store_cells, voxel_keys
@@ -25,7 +24,7 @@ def sort_into_voxels(
 ) -> tuple[torch.Tensor, ...]:
     (rows, axes), on_device = points.shape, device_grid(caller, grid, points.dtype, points.device)
     keys, skipped = voxel_keys(points, batch, caller, grid, on_device)
-    keys, wide_order = sort_keys(keys)
+    keys, wide_order = keys.sort(stable=True)
     run = max(cdiv(rows, _BLOCK.value * _PROGRAMS.value), 1) * _BLOCK.value  # the rows of a program
     programs, order, inverse = cdiv(rows, run), keys.new_empty(rows, dtype=torch.int32), wide_order.new_empty(rows)
     block_counts = order.new_empty(programs)

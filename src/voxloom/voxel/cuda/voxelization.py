@@ -3,7 +3,6 @@
 import torch
 import triton.language as tl
 
-from voxloom.keys.cuda.sorting import sort_keys
 from voxloom.runtime.launch import cdiv, cuda_kernel, next_power_of_2
 from voxloom.voxel.cuda.keys import device_grid, first_position, locate, read_sorted, store_cells, voxel_keys
 from voxloom.voxel.grid import Grid
@@ -24,7 +23,7 @@ def hard_voxelize(
 ) -> tuple[torch.Tensor, ...]:
     (rows, stride), on_device = points.shape, device_grid(caller, grid, points.dtype, points.device)
     keys, skipped = voxel_keys(points, batch, caller, grid, on_device)
-    keys, order = sort_keys(keys)
+    keys, order = keys.sort(stable=True)
     programs, marks = cdiv(rows, _BLOCK.value), keys.new_empty(rows, dtype=torch.int32)
     _mark_first_points(programs, keys, order, marks, rows, skipped, FIRST_SEEN=first_seen)
     ranks = marks.cumsum(0, dtype=torch.int32)
