@@ -1,5 +1,6 @@
 """Programs of `torch.export`, against eager results on other clouds."""
 
+import copy
 import subprocess
 import sys
 from pathlib import Path
@@ -88,9 +89,11 @@ def test_clouds_are_free_unless_stated():
 
 
 @pytest.mark.parametrize("size", [None, 1])
-def test_a_moved_example_states_its_clouds_as_before(size):
+def test_a_moved_copied_or_derived_example_states_its_clouds_as_before(size):
     example = vl.SparseTensor(*cloud(50, clouds=1)[:2], batch_size=size)
-    assert example.to("meta").sites._states_clouds is (size is not None)
+    pruned = example.prune(example.features[:, 0] > 0)
+    for other in example.to("meta"), copy.deepcopy(example), example.pad(60), pruned, vl.sparse_pool(example, 2):
+        assert other.sites._states_clouds is (size is not None)
 
 
 def test_a_saved_program_still_runs():

@@ -10,7 +10,7 @@ import torch
 
 import voxloom as vl
 from tests.sparse.reference import line, links, random_tensor, site_list
-from voxloom.sparse import census
+from voxloom.sparse import counting
 from voxloom.sparse.window import Window
 
 
@@ -154,11 +154,11 @@ def test_the_census_refuses_exactly_what_is_too_large(monkeypatch, convert, tran
     window = Window((3, 4), (2, 3), (1, 0), (2, 1))
     reached = {site for *_, site in links(site_list(x), *window, transposed) if min(site) >= 0 and max(site) < 7}
     arrays = [convert(array.numpy()) for array in (x.pad(200).coords, x.pad(200).batch)]
-    monkeypatch.setattr(census, "_LINKS", 24)
-    monkeypatch.setattr(census, "MAX_TABLE", 0)
-    monkeypatch.setattr(census, "check_table", lambda taps, rows: counts.append(rows))
+    monkeypatch.setattr(counting, "_LINKS", 24)
+    monkeypatch.setattr(counting, "MAX_TABLE", 0)
+    monkeypatch.setattr(counting, "check_table", lambda taps, rows: counts.append(rows))
     counts = []
-    census.check_generated(*arrays, window, transposed, (7, 7))
+    counting.check_generated(*arrays, window, transposed, (7, 7))
     assert len(counts) > 3 and max(counts[1:]) == counts[-1] == len(reached)
 
 

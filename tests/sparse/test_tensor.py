@@ -142,3 +142,10 @@ def test_cat_matches_rows_by_site(device):
     for other in line([0, 4], [1, 2], device), line([0, 4, 7, 9], [1] * 4, device), line([0, 4, 8], [1] * 3, device):
         with pytest.raises(ValueError, match="of which they share"):
             vl.cat([x, other])
+
+
+def test_overwriting_a_pruned_tensor_leaves_its_parent_all_its_clouds():
+    x = vl.SparseTensor(torch.ones(3, 1), torch.tensor([[0], [1], [2]]), batch=torch.tensor([0, 1, 2]))
+    pruned = x.prune(torch.tensor([True, True, False]))
+    pruned.copy_(vl.SparseTensor(torch.ones(1, 1), torch.tensor([[4]]), batch=torch.tensor([0])))
+    assert (len(vl.global_pool(x)), len(vl.global_pool(pruned))) == (3, 1)

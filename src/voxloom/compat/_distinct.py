@@ -4,7 +4,7 @@ from typing import Any
 
 from voxloom.frameworks import Array, Op, Spec, framework_of
 from voxloom.keys.layout import key_layout, pack_field
-from voxloom.primitives import CSR, Adjacency, gather
+from voxloom.primitives import CSR, Adjacency, gather, segment_max, spmm
 from voxloom.runtime.buffers import arange, cast, namespace, stable_order
 from voxloom.runtime.dispatch import Buffer
 from voxloom.sparse import Sites, plans
@@ -38,8 +38,15 @@ class Distinct:
         """Give every row the value of the lowest row on its site."""
         return y if self.lowest is None else gather(y, self.lowest)
 
-    def copies(self) -> Adjacency:
-        """For each lowest row, every row on its site; the other lists are empty. Some site must repeat."""
+    def sum(self, x: Array) -> Array:
+        """Give the lowest row on each site the sum of all that are there, and the others 0."""
+        return x if self.lowest is None else spmm(x, None, self._copies())
+
+    def max(self, x: Array) -> Array:
+        """Likewise. Every tied row gets the whole gradient."""
+        return x if self.lowest is None else segment_max(x, self._copies(), every_tie=True)
+
+    def _copies(self) -> Adjacency:
         to_lowest = CSR(None, framework_of(self.lowest).reshape(self.lowest, (-1, 1)))
         splits, members, _ = Adjacency(to_lowest, self.lowest).backward
         return Adjacency(CSR(splits, members), self.lowest, to_lowest)

@@ -71,7 +71,7 @@ class Interface:
         for at, leaf in enumerate(leaves):
             if at in self._parts:
                 (features, coords, batch), parts = itertools.islice(tensors, 3), self._parts[at]
-                clouds = parts.batch_size if getattr(parts.sites, "_states_clouds", True) else None
+                clouds = parts.batch_size if parts.sites is None or parts.sites._states_clouds else None
                 sites = Sites(coords, batch=batch, shape=parts.shape, batch_size=clouds)
                 if clouds != parts.batch_size:  # without a batch, even no rows are one cloud
                     sites._last_cloud = sites._last_cloud.clamp(min=0)

@@ -3,7 +3,7 @@
 try:
     import torch as _torch  # noqa: F401
 except ImportError as error:
-    raise ImportError("voxloom.nn needs PyTorch. Install it with: pip install 'voxloom[torch]'") from error
+    raise ImportError('voxloom.nn needs PyTorch. Install it with: pip install "voxloom[torch]"') from error
 
 from voxloom.nn._capture import capture
 from voxloom.nn._collate import collate

@@ -1,4 +1,4 @@
-"""Convolution layers."""
+"""Convolution layers. Their kernel maps are `Taps`: a tap is one offset of the kernel."""
 
 import math
 from typing import Any

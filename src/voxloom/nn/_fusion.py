@@ -1,7 +1,6 @@
 """Running layers in turn, so that a convolution, batch norm, residual and ReLU in a row share their kernels.
 
-This serves `Sequential` and the drop-ins' containers alike. Their sparse tensors have `features`, `_with(features)`,
-and `_row_batch`: each row's cloud where some rows may be padding, else None. A layer that has hooks is never fused.
+This serves `Sequential` and the drop-ins' containers alike: see `sparse.parts`. A layer that has hooks is never fused.
 """
 
 from collections.abc import Callable, Reversible

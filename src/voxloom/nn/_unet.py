@@ -9,10 +9,10 @@ from torch import nn
 from voxloom.frameworks.checks import as_integer, as_integers
 from voxloom.nn._containers import Residual, Sequential, run
 from voxloom.nn._convolution import SparseConv, SparseConvTranspose, SubMConv, check_axes
-from voxloom.nn._fusion import OnFeatures, fuses_as
+from voxloom.nn._fusion import OnFeatures
 from voxloom.nn._pointwise import BatchNorm, Linear, ReLU
 from voxloom.primitives import Taps
-from voxloom.runtime.torch_internals import children
+from voxloom.runtime.torch_internals import children, unobserved
 from voxloom.sparse import Sites, SparseTensor, cat, plans
 from voxloom.sparse.tensor import check_tensor
 from voxloom.sparse.window import make_window
@@ -29,7 +29,7 @@ class ConvNormAct(Sequential):
     def _layers(self, x: SparseTensor) -> Reversible[Any]:
         layers = children(self)
         norm = layers["norm"]
-        if fuses_as(norm, nn.BatchNorm1d):
+        if type(norm) is nn.BatchNorm1d or (type(norm) is BatchNorm and unobserved(norm)):
             return layers.values()
         return [OnFeatures(layer) if layer is norm else layer for layer in layers.values()]
 

@@ -8,22 +8,22 @@ from voxloom.primitives.adjacency import CSR, NO_CSR, Adjacency, edge_count, out
 from voxloom.runtime.dispatch import Kernel
 
 
-def spmm(x: Array, weights: Array, edges: Adjacency, *, counts: Array = None) -> Array:
+def spmm(x: Array, weights: Array, adjacency: Adjacency, *, counts: Array = None) -> Array:
     """y[i] = Σ weights[e] · x[j] over the edges e from j to i. An empty list gives 0.
 
     Args:
         x: (N, C) floats, or int32 or int64 for a plain sum.
         weights: (E,) of `compute_dtype`, or None for ones.
-        edges: The plan.
+        adjacency: The plan.
         counts: (M,) int32, instead of weights: y[i] is divided by max(counts[i], 1).
     """
-    backward = edges.backward if framework_of(x).tracks(x, weights) else NO_CSR
-    return _spmm(x, weights, *edges.forward, counts, None, *backward)[0]
+    backward = adjacency.backward if framework_of(x).tracks(x, weights) else NO_CSR
+    return _spmm(x, weights, *adjacency.forward, counts, None, *backward)[0]
 
 
-def sddmm(x: Array, g: Array, edges: Adjacency) -> Array:
+def sddmm(x: Array, g: Array, adjacency: Adjacency) -> Array:
     """dw[e] = x[j] · g[i] for the edge e from j to i, and 0 for a skipped one."""
-    return _dot(x, g, edges.forward, edges.backward if framework_of(x).tracks(x, g) else NO_CSR)
+    return _dot(x, g, adjacency.forward, adjacency.backward if framework_of(x).tracks(x, g) else NO_CSR)
 
 
 def gather(x: Array, rows: Array) -> Array:

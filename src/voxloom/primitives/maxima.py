@@ -7,25 +7,25 @@ from voxloom.primitives.adjacency import NO_CSR, Adjacency, output_rows
 from voxloom.runtime.dispatch import Kernel
 
 
-def segment_max(x: Array, edges: Adjacency, *, smallest: bool = False, every_tie: bool = False) -> Array:
+def segment_max(x: Array, adjacency: Adjacency, *, smallest: bool = False, every_tie: bool = False) -> Array:
     """y[i, c] = max x[j, c] over the list of i. A NaN wins, and an empty list gives 0.
 
     Args:
         x: (N, C) floats, int32 or int64.
-        edges: The plan. No list may name a row twice.
+        adjacency: The plan. No list may name a row twice.
         smallest: Take the minimum instead.
         every_tie: Give the whole gradient to every tied row, not only to the lowest.
     """
     tracked = framework_of(x).tracks(x)
-    backward = edges.backward if tracked else NO_CSR
+    backward = adjacency.backward if tracked else NO_CSR
     op = _segment_max_by_value if every_tie else _segment_max
-    return op(x, *edges.forward[:2], *backward[:2], smallest=smallest, winners=tracked and not every_tie)[0]
+    return op(x, *adjacency.forward[:2], *backward[:2], smallest=smallest, winners=tracked and not every_tie)[0]
 
 
-def segment_argmax(x: Array, edges: Adjacency, *, smallest: bool = False) -> tuple[Array, ...]:
+def segment_argmax(x: Array, adjacency: Adjacency, *, smallest: bool = False) -> tuple[Array, ...]:
     """`segment_max`, and the lowest row that holds each result, in int32. An empty list gives -1."""
-    backward = edges.backward if framework_of(x).tracks(x) else NO_CSR
-    return _segment_max(x, *edges.forward[:2], *backward[:2], smallest=smallest, winners=True)
+    backward = adjacency.backward if framework_of(x).tracks(x) else NO_CSR
+    return _segment_max(x, *adjacency.forward[:2], *backward[:2], smallest=smallest, winners=True)
 
 
 def _segment_max_shapes(

@@ -71,6 +71,12 @@ def own_tensors(module: torch.nn.Module) -> tuple[dict[str, Any], dict[str, Any]
     return module._parameters, module._buffers
 
 
+def parameter(module: torch.nn.Module, name: str) -> Any:
+    """`getattr`, without the failed look-up that precedes `Module.__getattr__`."""
+    own = module._parameters
+    return own[name] if name in own else getattr(module, name)
+
+
 def unobserved(module: torch.nn.Module) -> bool:
     """Whether calling a module runs the `forward` of its class and nothing else, unless there is `any_global_hook`."""
     own = module.__dict__

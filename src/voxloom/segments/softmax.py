@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from voxloom.frameworks import Array, Call, Op, Spec, framework_of
-from voxloom.frameworks.base import HALF_TYPES
 from voxloom.runtime.buffers import namespace
 from voxloom.runtime.dispatch import KERNELS, Buffer
 from voxloom.segments.grouping import Segments
@@ -15,7 +14,7 @@ def softmax(x: Array, segments: Segments) -> Array:
     """Of (N, C) floats, channel by channel. Half types are computed in float32."""
     framework = framework_of(x)
     dtype = framework.dtype(x)
-    (y,) = _softmax(framework.astype(x, "float32") if dtype in HALF_TYPES else x, *segments)
+    (y,) = _softmax(framework.widened(x), *segments)
     return framework.astype(y, dtype)
 
 

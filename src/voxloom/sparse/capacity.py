@@ -38,10 +38,7 @@ _padded = Op("pad_sites", _pad, _pad_shapes)
 def pad_sites(sites: Sites, capacity: int) -> tuple[Sites, Array]:
     """Return the sites with rows of batch -1 up to a capacity, and the row that each comes from, or -1."""
     coords, batch, rows = _padded(sites._coords, sites._batch, capacity=capacity)
-    padded = sites._derive(coords, batch, sites.shape)
-    if sites._last_cloud is not None:  # its own, since `copy_sites` overwrites it
-        padded._last_cloud = sites._last_cloud + 0
-    return padded, rows
+    return sites._derive(coords, batch, sites.shape), rows
 
 
 def copy_sites(sites: Sites, source: Sites) -> None:
@@ -52,6 +49,7 @@ def copy_sites(sites: Sites, source: Sites) -> None:
     source = pad_sites(source.to(sites._coords.device), len(sites))[0]
     copy_each(*zip(*_site_copies(sites, source, levels)))  # all planning comes first, as it may raise
     for level in levels:
+        level._last_cloud = source._last_cloud  # not overwritten, as other sites may share it
         for key, plan in list(level._cache.items()):
             if key[0] in (plans.ONTO, plans.FROM):
                 inputs, outputs = (level, key[2]()) if key[0] == plans.ONTO else (key[2](), level)
@@ -63,8 +61,6 @@ def _site_copies(sites: Sites, source: Sites, levels: list[Sites]) -> Copies:
     """Pair each array of `sites` with its new value, planning on the source what is planned on them."""
     levels.append(sites)
     yield from ((sites._coords, source._coords), (sites._batch, source._batch))
-    if sites._last_cloud is not None and len(levels) == 1:
-        yield sites._last_cloud, source._last_cloud
     for key, entry in list(sites._cache.items()):
         if key == plans.INDEX:
             yield entry, plans.indexed(source)[2]

@@ -8,12 +8,12 @@ from voxloom.frameworks import Array, Op, Spec, common_framework
 from voxloom.frameworks.checks import check_array, check_same_rows
 from voxloom.primitives import Taps
 from voxloom.runtime.dispatch import Buffer
-from voxloom.sparse.plans import GENERATED, SUBMANIFOLD, CoordinateMap, Plan, verify
+from voxloom.sparse.plans import GENERATED, SUBMANIFOLD, Plan, SitesBase, verify
 
 _GIVEN = ("given batch",)  # in the cache of rebuilt sites: `tf.function` refuses an argument whose arrays change
 
 
-def flatten(sites: CoordinateMap, *, maps: bool = True) -> tuple[list[Any], Any]:
+def flatten(sites: SitesBase, *, maps: bool = True) -> tuple[list[Any], Any]:
     """The parts that mean the same on every device. Indexes and the kernels' own layouts are rebuilt on demand."""
     if sites._pending is not _check_rebuilt:  # those may hold placeholders, and will be checked where they are used
         verify(sites)
@@ -39,14 +39,16 @@ def rebuild(layout: Any, children: Sequence[Any]) -> Any:
     return sites
 
 
-def moved(sites: CoordinateMap, move: Callable[[Array], Array]) -> Any:
+def moved(sites: SitesBase, move: Callable[[Array], Array]) -> Any:
     """The sites and their maps, with each array passed through a function that keeps its values."""
     children, layout = flatten(sites)
-    parts = [c if c is None else moved(c, move) if isinstance(c, CoordinateMap) else move(c) for c in children]
-    return unflatten(layout, parts)
+    parts = [c if c is None else moved(c, move) if isinstance(c, SitesBase) else move(c) for c in children]
+    result = unflatten(layout, parts)
+    result._states_clouds = sites._states_clouds
+    return result
 
 
-def _check_rebuilt(sites: CoordinateMap) -> None:
+def _check_rebuilt(sites: SitesBase) -> None:
     """Require that no kernel would stray. What is kept are the checks' results, so that a compiler cannot drop them."""
     coords, batch = sites._coords, sites._batch
     framework = common_framework("Sites", coords=coords, batch=batch)

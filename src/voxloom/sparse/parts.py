@@ -1,7 +1,9 @@
-"""The arrays of a sparse tensor, ours or a drop-in's, for code that hands a network padded or traced ones.
+"""What the fuser, capture and export ask of a sparse tensor, ours or a drop-in's.
 
-Such a tensor has a method `_apart()`, which gives its `Parts` and never waits for a GPU, and a class method
-`_together(features, sites, context)`.
+- `features`; and `_with(features)`, the same sites with other features.
+- `_row_batch`: each row's cloud where some rows may be padding, else None.
+- `_apart()`, which gives its `Parts` and never waits for a GPU.
+- The class method `_together(features, sites, context)`, which makes one around padded or traced arrays.
 """
 
 from collections.abc import Hashable

@@ -16,7 +16,7 @@ from typing import Any
 from voxloom.frameworks import Op, Spec
 from voxloom.runtime.buffers import cast, full, namespace
 from voxloom.runtime.dispatch import Buffer, Kernel, backend_for
-from voxloom.sparse.census import check_generated
+from voxloom.sparse.counting import check_generated
 from voxloom.sparse.limits import check_table
 from voxloom.sparse.window import Axes, Window
 

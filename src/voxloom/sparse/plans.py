@@ -19,7 +19,7 @@ INDEX, GENERATOR = ("index",), ("generator",)
 SUBMANIFOLD, GENERATED, ONTO, FROM = "submanifold", "generated", "onto", "from"
 
 
-class CoordinateMap:
+class SitesBase:
     """The base of `Sites`: arrays that never change, and a cache of what has been planned on them.
 
     Attributes:
@@ -28,27 +28,41 @@ class CoordinateMap:
         _shape: The size of the grid, or None.
         _batch_size: The number of clouds, or None if the caller left it to the data.
         _last_cloud: In that case (1,) int32, handed down to all sites made from these, so that no cloud goes missing.
+        _states_clouds: False where one cloud is only the default, which an export leaves free.
         _cache: The index under `INDEX`, and a `Plan` under each of these keys:
             (SUBMANIFOLD, window);
             (GENERATED, window, the output padding if it is transposed, else None);
             (ONTO, window, the outputs) and, in the outputs' cache, (FROM, window, the inputs), by weak references.
             Sites hold those made from them, and never the reverse, so that maps die with their tensors.
             While a CUDA graph is made, a function under `GENERATOR` stands in for `_generate`, and never waits.
+            Sites that a framework has rebuilt also keep there the batch that it gave them.
         _pending: A check that `verify` has yet to make, or None.
     """
 
-    __slots__ = ("__weakref__", "_batch", "_batch_size", "_cache", "_coords", "_last_cloud", "_pending", "_shape")
+    __slots__ = (
+        "__weakref__",
+        "_batch",
+        "_batch_size",
+        "_cache",
+        "_coords",
+        "_last_cloud",
+        "_pending",
+        "_shape",
+        "_states_clouds",
+    )
 
     def _fill(self, coords: Array, batch: Array, shape: Axes | None, batch_size: int | None, last_cloud: Array) -> Self:
         self._coords, self._batch, self._shape = coords, batch, shape
-        self._batch_size, self._last_cloud = batch_size, last_cloud
+        self._batch_size, self._last_cloud, self._states_clouds = batch_size, last_cloud, True
         self._cache: dict[tuple[Any, ...], Any] = {}
         self._pending: Callable[[Any], None] | None = None
         return self
 
     def _derive(self, coords: Array, batch: Array, shape: Axes | None) -> Self:
         """Sites of the same clouds, from arrays that need no checks."""
-        return object.__new__(type(self))._fill(coords, batch, shape, self._batch_size, self._last_cloud)
+        derived = object.__new__(type(self))._fill(coords, batch, shape, self._batch_size, self._last_cloud)
+        derived._states_clouds = self._states_clouds
+        return derived
 
 
 class Plan(NamedTuple):
@@ -58,7 +72,7 @@ class Plan(NamedTuple):
     taps: Taps
 
 
-def enter(sites: CoordinateMap, framework: Framework, coords: Array, batch: Array) -> None:
+def index_and_check(sites: SitesBase, framework: Framework, coords: Array, batch: Array) -> None:
     """Give new sites their own copy of a caller's arrays, and check them. A GPU is not waited for."""
     narrow = framework.dtype(coords) == "int32" and (batch is None or framework.dtype(batch) == "int32")
     if narrow and framework.launches_eagerly(coords):
@@ -85,21 +99,21 @@ class _StatusCheck:
 
     read_status: Callable[[], None]
 
-    def __call__(self, sites: CoordinateMap) -> None:
+    def __call__(self, sites: SitesBase) -> None:
         if _launch_eagerly(sites):
             self.read_status()
         else:  # a tracer must see the check as an operator, whose results are used
-            enter(sites, framework_of(sites._coords), sites._coords, sites._batch)
+            index_and_check(sites, framework_of(sites._coords), sites._coords, sites._batch)
 
 
-def verify(sites: CoordinateMap) -> None:
+def verify(sites: SitesBase) -> None:
     """Make any check that is due. Bad sites raise every time."""
     if sites._pending is not None:
         sites._pending(sites)
         sites._pending = None
 
 
-def submanifold(sites: CoordinateMap, window: Window, *, lean: bool = False) -> Taps:
+def submanifold(sites: SitesBase, window: Window, *, lean: bool = False) -> Taps:
     """The map of a centred window. It counts only once the sites are verified, which can follow the kernels' launch.
 
     If it has been planned before, it gets a schedule, which may be a `lean` one.
@@ -118,7 +132,7 @@ def submanifold(sites: CoordinateMap, window: Window, *, lean: bool = False) -> 
     return taps
 
 
-def strided(caller: str, sites: CoordinateMap, window: Window, onto: Any = None) -> Plan:
+def strided(caller: str, sites: SitesBase, window: Window, onto: Any = None) -> Plan:
     """The map of a convolution or pool: onto given sites or a tensor's, or else onto all that it reaches."""
     if onto is None:
         return generated(caller, sites, window)
@@ -126,7 +140,7 @@ def strided(caller: str, sites: CoordinateMap, window: Window, onto: Any = None)
     return Plan(target, between(sites, target, window))
 
 
-def transposed(caller: str, sites: CoordinateMap, window: Window, output_padding: Size, onto: Any = None) -> Plan:
+def transposed(caller: str, sites: SitesBase, window: Window, output_padding: Size, onto: Any = None) -> Plan:
     """As `strided`, the other way."""
     extra = as_integers(caller, "output_padding", output_padding, len(window.kernel), 0, MAX_STEP)
     if onto is None:
@@ -136,7 +150,7 @@ def transposed(caller: str, sites: CoordinateMap, window: Window, output_padding
 
 
 def generated(
-    caller: str, sites: CoordinateMap, window: Window, output_padding: Axes | None = None, capacity: int | None = None
+    caller: str, sites: SitesBase, window: Window, output_padding: Axes | None = None, capacity: int | None = None
 ) -> Plan:
     """The map onto every site that a window reaches. An `output_padding` says that it is transposed."""
     verify(sites)
@@ -155,8 +169,8 @@ def generated(
 
 
 def _generate(
-    sites: CoordinateMap, window: Window, transposed: bool, shape: Axes | None, capacity: int | None
-) -> tuple[CoordinateMap, Array]:
+    sites: SitesBase, window: Window, transposed: bool, shape: Axes | None, capacity: int | None
+) -> tuple[SitesBase, Array]:
     arrays, options = indexed(sites), {"transposed": transposed, "shape": shape, "capacity": capacity}
     coords, batch, index, table = planners.plan_generated(*arrays, **window._asdict(), **options)
     outputs = sites._derive(coords, batch, shape)
@@ -165,7 +179,7 @@ def _generate(
     return outputs, table
 
 
-def between(source: CoordinateMap, target: CoordinateMap, window: Window) -> Taps:
+def between(source: SitesBase, target: SitesBase, window: Window) -> Taps:
     """The map from one set of sites to another, which is kept while both live."""
     verify(source)
     verify(target)
@@ -181,13 +195,13 @@ def between(source: CoordinateMap, target: CoordinateMap, window: Window) -> Tap
     return plan.taps
 
 
-def table_between(source: CoordinateMap, target: CoordinateMap, window: Window) -> Array:
+def table_between(source: SitesBase, target: SitesBase, window: Window) -> Array:
     """The table of `between`, planned afresh."""
     arrays = *indexed(source, target._coords), *indexed(target, source._coords)
     return planners.plan_onto(*arrays, **window._asdict())[0]
 
 
-def find(sites: CoordinateMap, coords: Array, batch: Array, kernel: Axes) -> Array:
+def find(sites: SitesBase, coords: Array, batch: Array, kernel: Axes) -> Array:
     """(taps, N) int32: the row in each voxel of a block that starts at each of `coords`, or -1."""
     verify(sites)
     framework = framework_of(coords)
@@ -195,7 +209,7 @@ def find(sites: CoordinateMap, coords: Array, batch: Array, kernel: Axes) -> Arr
     return planners.find_sites(*indexed(sites, coords), *queries, kernel=kernel)[0]
 
 
-def indexed(sites: CoordinateMap, *others: Array) -> tuple[Array, Array, Array]:
+def indexed(sites: SitesBase, *others: Array) -> tuple[Array, Array, Array]:
     """The sites as a planner takes them. There is no index if they, or the planner's `others`, are traced."""
     coords, batch = sites._coords, sites._batch
     check_not_capturing(coords)
@@ -206,17 +220,17 @@ def indexed(sites: CoordinateMap, *others: Array) -> tuple[Array, Array, Array]:
     return coords, batch, sites._cache[INDEX]
 
 
-def release_index(sites: CoordinateMap) -> None:
+def release_index(sites: SitesBase) -> None:
     """Free the index's memory. Any further planning builds it again, and waits for a GPU, as a graph cannot."""
     if GENERATOR not in sites._cache:
         sites._cache.pop(INDEX, None)
 
 
-def _launch_eagerly(sites: CoordinateMap) -> bool:
+def _launch_eagerly(sites: SitesBase) -> bool:
     return framework_of(sites._coords).launches_eagerly(sites._coords)
 
 
-def _center_of_another(sites: CoordinateMap) -> Array:
+def _center_of_another(sites: SitesBase) -> Array:
     """The table of one tap as a view of a larger submanifold map's, which spares a GPU a launch; or None."""
     if _launch_eagerly(sites) or framework_of(sites._coords).is_exporting():
         for key, plan in list(sites._cache.items()):
@@ -233,7 +247,7 @@ def _reused(taps: Taps, lean: bool = False) -> Taps:
     return taps
 
 
-def _keep_while_alive(sites: CoordinateMap, kind: str, window: Window, other: CoordinateMap, plan: Plan) -> None:
+def _keep_while_alive(sites: SitesBase, kind: str, window: Window, other: SitesBase, plan: Plan) -> None:
     owner = weakref.ref(sites)
 
     def forget(reference: Any) -> None:
@@ -243,9 +257,9 @@ def _keep_while_alive(sites: CoordinateMap, kind: str, window: Window, other: Co
     sites._cache[kind, window, weakref.ref(other, forget)] = plan
 
 
-def _sites_of(caller: str, onto: Any, source: CoordinateMap) -> CoordinateMap:
-    target = onto if isinstance(onto, CoordinateMap) else getattr(onto, "sites", None)
-    if not isinstance(target, CoordinateMap):
+def _sites_of(caller: str, onto: Any, source: SitesBase) -> SitesBase:
+    target = onto if isinstance(onto, SitesBase) else getattr(onto, "sites", None)
+    if not isinstance(target, SitesBase):
         raise TypeError(f"{caller}: onto is of type {type(onto).__name__}. Pass Sites or a SparseTensor.")
     common_framework(caller, x=source._coords, onto=target._coords)
     mine, theirs = source._coords.shape[1], target._coords.shape[1]

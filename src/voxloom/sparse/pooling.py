@@ -1,9 +1,9 @@
 """Pooling over windows, and over whole clouds."""
 
-from voxloom.frameworks import Array, framework_of
+from voxloom.frameworks import Array
 from voxloom.frameworks.checks import check_choice
 from voxloom.primitives import CSR, Adjacency
-from voxloom.primitives.reduction import reduce_rows
+from voxloom.primitives.reduction import pool, reduce_rows
 from voxloom.sparse import plans, rows
 from voxloom.sparse.sites import Sites
 from voxloom.sparse.tensor import SparseTensor, check_tensor, trusted_tensor
@@ -45,11 +45,7 @@ def sparse_pool(
     stride = kernel_size if stride is None else stride
     window = make_window("sparse_pool", x.sites.ndim, kernel_size, stride, padding, dilation)
     sites, taps = plans.strided("sparse_pool", x.sites, window, onto)
-    framework, counts = framework_of(x.features), None
-    if reduce == "mean":
-        counts = framework.astype(framework.sum(framework.astype(taps.table >= 0, "int32"), 0), "int32")
-    adjacency = taps.adjacency(reversible=framework.tracks(x.features))
-    return trusted_tensor(reduce_rows(x.features, adjacency, reduce, counts), sites)
+    return trusted_tensor(pool(x.features, taps, reduce), sites)
 
 
 def global_pool(x: SparseTensor, *, reduce: str = "max") -> Array:

@@ -13,7 +13,7 @@ from voxloom.sparse.window import Axes, Size, centered_window, make_window
 _INDEX_TYPES = ("int64", "int32", "int16", "int8", "uint8", "uint16")  # wider unsigned ones could wrap around
 
 
-class Sites(plans.CoordinateMap):
+class Sites(plans.SitesBase):
     """The occupied voxels of one or more clouds. It is immutable, and caches every kernel map planned on it.
 
     Bad sites raise `ValueError`: at once on the CPU, and on a GPU from the first operator at the latest.
@@ -30,7 +30,7 @@ class Sites(plans.CoordinateMap):
     [[-2], [-1], [0]]
     """
 
-    __slots__ = ("_states_clouds",)  # False where one cloud is only the default, which an export leaves free
+    __slots__ = ()
 
     def __init__(
         self, coords: Array, *, batch: Array = None, shape: Size | None = None, batch_size: int | None = None
@@ -46,10 +46,10 @@ class Sites(plans.CoordinateMap):
             shape = as_integers("Sites", "shape", shape, coords.shape[1], 1)
         if batch_size is not None:
             batch_size = as_integer("Sites", "batch_size", batch_size, 0)
-        elif batch is None:
-            batch_size, self._states_clouds = 1, False
-        plans.enter(self._fill(None, None, shape, batch_size, None), framework, coords, batch)
-        if batch_size is None:
+        by_default = batch is None and batch_size is None
+        self._fill(None, None, shape, 1 if by_default else batch_size, None)._states_clouds = not by_default
+        plans.index_and_check(self, framework, coords, batch)
+        if self._batch_size is None:
             (self._last_cloud,) = rows.last_cloud(self._batch)
 
     @property
@@ -86,12 +86,10 @@ class Sites(plans.CoordinateMap):
         require_torch("to", self._coords)
         if self._coords.new_empty(0, device=device).device == self._coords.device:
             return self
-        moved = flattening.moved(self, lambda array: array.to(device, non_blocking=non_blocking))
-        moved._states_clouds = getattr(self, "_states_clouds", True)
-        return moved
+        return flattening.moved(self, lambda array: array.to(device, non_blocking=non_blocking))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return flattening.unflatten, flattening.flatten(self)[::-1]
+        return flattening.unflatten, flattening.flatten(self)[::-1], (None, {"_states_clouds": self._states_clouds})
 
     @classmethod
     def _unflatten(cls, layout: Any, children: Any) -> "Sites":

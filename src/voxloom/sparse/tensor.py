@@ -21,7 +21,7 @@ from voxloom.sparse.window import Axes, Size, make_window
 
 @dataclass(init=False, repr=False, eq=False)  # DistributedDataParallel looks for outputs inside dataclasses
 class SparseTensor:
-    """Features on the occupied voxels of one or more clouds. It is immutable.
+    """Features on the occupied voxels of one or more clouds. Only `copy_` changes it.
 
     `+` and `-` of two tensors give the union of their sites, and `*` the first one's: a missing site counts as zero.
     `*` and `/` also take a number, or an array that broadcasts to the features.
@@ -243,7 +243,7 @@ class SparseTensor:
         indices = coo.indices()
         return cls(coo.values(), indices[1:].T, batch=indices[0], shape=coo.shape[1:-1], batch_size=coo.shape[0])
 
-    # What any library's sparse tensor offers to `nn._fusion`, and to capture and export (see `sparse.parts`).
+    # What any library's sparse tensor offers: see `sparse.parts`.
 
     _with = with_features
 
@@ -344,7 +344,7 @@ def _on_union(caller: str, combine: Callable[[Array, Array], Array], x: SparseTe
     coords, batch = _take(b, rows.true_rows(_same_site(a, b)[0] < 0)[0])
     both = a._derive(framework.concat([a._coords, coords], 0), framework.concat([a._batch, batch], 0), a.shape)
     if a.batch_size is not None and b.batch_size is not None:
-        both._batch_size = max(a.batch_size, b.batch_size)
+        both._batch_size, both._states_clouds = max(a.batch_size, b.batch_size), a._states_clouds or b._states_clouds
     else:
         lasts = framework.concat([sites._last_cloud for sites in (a, b) if sites.batch_size is None], 0)
         stated = (a.batch_size or b.batch_size or 0) - 1

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from voxloom.frameworks import Array, Framework, Op, Spec, array_tree
-from voxloom.frameworks.base import FLOAT_TYPES, HALF_TYPES
+from voxloom.frameworks.base import FLOAT_TYPES, HALF_TYPES, compute_dtype
 from voxloom.frameworks.checks import as_floats, check_choice
 from voxloom.primitives import gather, reduction, segment_max
 from voxloom.primitives.adjacency import output_rows
@@ -100,7 +100,7 @@ def voxel_pool(
     groups = group_points(caller, framework, points, batch, grid, means=means)
     positions, centres, nearest = groups.means, None, None
     if position != "mean" or find_nearest:
-        centres = grid.centres(framework, groups.coords, "float32" if dtype in HALF_TYPES else dtype)
+        centres = grid.centres(framework, groups.coords, compute_dtype(dtype))
     if not means:
         positions, nearest = voxel_positions(framework, points, centres, groups, position, find_nearest)
     if features is not None:

@@ -2,17 +2,14 @@
 
 from typing import Any
 
-import torch
-
 from voxloom.compat.MinkowskiEngine._modes import PoolingMode
 from voxloom.compat.MinkowskiEngine.MinkowskiCommon import MinkowskiModuleBase
 from voxloom.compat.MinkowskiEngine.MinkowskiConvolution import check_input
 from voxloom.compat.MinkowskiEngine.MinkowskiKernelGenerator import KernelGenerator
 from voxloom.compat.MinkowskiEngine.MinkowskiSparseTensor import SparseTensor
 from voxloom.compat.MinkowskiEngine.MinkowskiTensor import Tensor
-from voxloom.frameworks import framework_of
 from voxloom.frameworks.checks import check_same_rows
-from voxloom.primitives.reduction import reduce_rows
+from voxloom.primitives.reduction import pool
 
 
 def _reduction(mode: PoolingMode) -> str:
@@ -40,10 +37,7 @@ class MinkowskiPoolingBase(MinkowskiModuleBase):
         manager, in_key, generator = input._manager, input.coordinate_map_key, self.kernel_generator
         out_key = manager.output_key(in_key, generator, self.is_transpose, coordinates)
         taps = manager.taps(in_key, out_key, generator.region(pooling=True), self.is_transpose)
-        features, reduce = input._native().features, _reduction(self.pooling_mode)
-        counts = (taps.table >= 0).sum(0, dtype=torch.int32) if reduce == "mean" else None
-        adjacency = taps.adjacency(reversible=framework_of(features).tracks(features))
-        return input._on(reduce_rows(features, adjacency, reduce, counts), out_key)
+        return input._on(pool(input._native().features, taps, _reduction(self.pooling_mode)), out_key)
 
     def extra_repr(self) -> str:
         return str(self.kernel_generator)

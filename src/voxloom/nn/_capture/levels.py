@@ -10,7 +10,7 @@ import torch
 from voxloom.frameworks.torch import graphs
 from voxloom.nn._capture.watcher import Refusal, Watcher
 from voxloom.sparse import Sites, plans
-from voxloom.sparse.census import check_generated
+from voxloom.sparse.counting import check_generated
 from voxloom.sparse.cuda.generate import generated_count, plan_generated, start_generating
 from voxloom.sparse.cuda.index import STATUS_WORDS, check_status, enter_sites
 from voxloom.sparse.limits import check_table

@@ -15,7 +15,7 @@ import triton.language as tl
 from voxloom.keys.cuda.fields import field_bits, pop_field, push_field
 from voxloom.keys.cuda.sorting import sort_keys
 from voxloom.runtime.launch import Launcher, cdiv, cuda_kernel, next_power_of_2
-from voxloom.sparse.census import most_generated
+from voxloom.sparse.counting import most_generated
 from voxloom.sparse.cuda.index import (
     BLOCK,
     COUNT,

@@ -13,7 +13,8 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from voxloom.compat._distinct import Distinct
 from voxloom.compat._pairs import pairs_of_table, taps_of_pairs
-from voxloom.primitives import Taps, conv, conv_weight, segment_max, spmm
+from voxloom.primitives import Taps, conv, conv_weight
+from voxloom.primitives.reduction import pool
 from voxloom.sparse.convolution import prepare
 
 __all__ = [
@@ -46,7 +47,7 @@ class _Map(NamedTuple):
 
 
 def _summed(x: Tensor, rows: Distinct | None) -> Tensor:
-    return x if rows is None else spmm(x, None, rows.copies())
+    return x if rows is None else rows.sum(x)
 
 
 _MAPS = WeakTensorKeyDictionary()  # from pairs to their map, which thus lives as long as they do
@@ -152,9 +153,7 @@ def indice_conv_backward(
 def indice_maxpool_forward(x: Tensor, pairs: Tensor, counts: Tensor, outputs: int) -> Tensor:
     """The largest value in each window, or 0 if that is larger. Every tied row gets the whole gradient."""
     found = _map_of("indice_maxpool", pairs, x, outputs, False)
-    if found.inputs is not None:
-        x = segment_max(x, found.inputs.copies(), every_tie=True)
-    y = segment_max(x, found.taps.adjacency(reversible=torch.is_grad_enabled()), every_tie=True).clamp(min=0)
+    y = pool(x if found.inputs is None else found.inputs.max(x), found.taps, "max", every_tie=True).clamp(min=0)
     return y if found.outputs is None else found.outputs.spread(y)
 
 

@@ -5,7 +5,7 @@
 try:
     import torch as _torch
 except ImportError as error:
-    raise ImportError("The spconv layers need PyTorch. Install it with: pip install 'voxloom[torch]'") from error
+    raise ImportError('The spconv layers need PyTorch. Install it with: pip install "voxloom[torch]"') from error
 
 from voxloom.compat.spconv.pytorch import functional, ops
 from voxloom.compat.spconv.pytorch.conv import (

@@ -36,16 +36,16 @@ class IndiceData:
         self.stride, self.padding, self.spatial_shape = layer.stride, layer.padding, list(x.spatial_shape)
         self._source, self._distinct, window = x._rows, distinct, layer._window()
         if layer.subm:
-            self._target, self._taps = x._rows, plans.submanifold(distinct.sites, window, lean=_frugal())
+            self._target, self._taps = x._rows, plans.submanifold(distinct.sites, window, lean=_saves_memory())
             self.out_spatial_shape = self.spatial_shape
             if layer.indice_key is not None:  # more layers will use this map
-                self._taps.schedule(lean=_frugal())
+                self._taps.schedule(lean=_saves_memory())
         else:
             sites, self._taps = plans.generated(name, distinct.sites, window, layer._output_padding())
             self._target, self.out_spatial_shape = Rows(None, Distinct(sites)), list(sites.shape or ())
-            if _frugal() and x._rows.device.type == "cuda":
+            if _saves_memory() and x._rows.device.type == "cuda":
                 plans.release_index(distinct.sites)
-        self._hollow: Taps | None = None
+        self._off_center: Taps | None = None
 
     @property
     def indices(self) -> torch.Tensor:
@@ -81,11 +81,11 @@ class IndiceData:
 
     def _without_center(self) -> Taps:
         """A submanifold map, less the tap at which each row reads its own site."""
-        if self._hollow is None:
+        if self._off_center is None:
             table = self._taps.table.clone()
             table[len(table) // 2] = -1
-            self._hollow = Taps.from_table(table, self._distinct.lowest, symmetric=True)
-        return self._hollow
+            self._off_center = Taps.from_table(table, self._distinct.lowest, symmetric=True)
+        return self._off_center
 
 
 class WindowLayer(SparseModule):
@@ -177,7 +177,7 @@ class WindowLayer(SparseModule):
         raise ValueError(f"{type(self).__name__}: indice_key {self.indice_key!r} {problem}.")
 
 
-def _frugal() -> bool:
+def _saves_memory() -> bool:
     """Whether to trade a little speed for memory: inference is to need no more than spconv's."""
     return not torch.is_grad_enabled() and not is_exporting()
 

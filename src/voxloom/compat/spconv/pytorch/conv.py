@@ -15,6 +15,7 @@ from voxloom.frameworks.checks import as_integer, check_choice
 from voxloom.nn._convolution import fast_path_dtype
 from voxloom.nn._fusion import NO_EPILOGUE, Chain, Epilogue, Fusible
 from voxloom.primitives import conv
+from voxloom.runtime.torch_internals import parameter
 from voxloom.sparse.convolution import prepare
 from voxloom.sparse.window import Size
 
@@ -82,8 +83,8 @@ class SparseConvolution(Fusible, WindowLayer):
 
     def reset_parameters(self) -> None:
         bound = (math.prod(self.kernel_size) * self.in_channels) ** -0.5
-        for parameter in self.parameters():
-            nn.init.uniform_(parameter, -bound, bound)
+        for tensor in self.parameters():
+            nn.init.uniform_(tensor, -bound, bound)
 
     def is_inverseable(self) -> bool:
         return self.indice_key is not None and not self.subm
@@ -109,7 +110,7 @@ class SparseConvolution(Fusible, WindowLayer):
     def _fuse(self, input: SparseConvTensor, chain: Chain) -> SparseConvTensor:
         if self.act_type is not _NO_ACTIVATION:
             return self.forward(input)
-        return self._convolve(input, chain.epilogue(None, self.out_channels, input.features.dtype))
+        return self._convolve(input, chain.epilogue(None, self.out_channels, input._features.dtype))
 
     def _convolve(self, input: SparseConvTensor, epilogue: Epilogue) -> SparseConvTensor:
         x, weight, bias = self._operands(input)
@@ -128,7 +129,8 @@ class SparseConvolution(Fusible, WindowLayer):
     def _operands(self, input: SparseConvTensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
         """The checked features, in the type to convolve in; the weight as (K, in_channels, out_channels); the bias."""
         require_sparse(self, input)
-        x, weight, bias, inputs, outputs = input._features, self.weight, self.bias, self.in_channels, self.out_channels
+        x, weight, bias = input._features, parameter(self, "weight"), parameter(self, "bias")
+        inputs, outputs = self.in_channels, self.out_channels
         shape = outputs, *self.kernel_size, inputs
         dtype = None if self.conv1x1 else fast_path_dtype(x, input._rows._column, weight, bias, shape, inputs, outputs)
         if dtype is not None:
@@ -166,7 +168,7 @@ def _reorder_saved_weight(layer: SparseConvolution, state: dict[str, Any], prefi
         state[key] = state[key].movedim(layout.index("K") - 4, 0)
 
 
-class _Forward(SparseConvolution):
+class _Windowed(SparseConvolution):
     _kind: tuple[str, ...] = ()
 
     def __init__(
@@ -205,9 +207,9 @@ class _Inverse(SparseConvolution):
         super().__init__(self._axes, in_channels, out_channels, kernel_size, inverse=True, **options)
 
 
-SparseConv1d, SparseConv2d, SparseConv3d, SparseConv4d = _Forward._family("SparseConv")
-SubMConv1d, SubMConv2d, SubMConv3d, SubMConv4d = _Forward._family("SubMConv", _kind=("subm",))
-SparseConvTranspose1d, SparseConvTranspose2d, SparseConvTranspose3d, SparseConvTranspose4d = _Forward._family(
+SparseConv1d, SparseConv2d, SparseConv3d, SparseConv4d = _Windowed._family("SparseConv")
+SubMConv1d, SubMConv2d, SubMConv3d, SubMConv4d = _Windowed._family("SubMConv", _kind=("subm",))
+SparseConvTranspose1d, SparseConvTranspose2d, SparseConvTranspose3d, SparseConvTranspose4d = _Windowed._family(
     "SparseConvTranspose", _kind=("transposed",)
 )
 SparseInverseConv1d, SparseInverseConv2d, SparseInverseConv3d, SparseInverseConv4d = _Inverse._family(

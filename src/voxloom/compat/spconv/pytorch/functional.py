@@ -7,7 +7,6 @@ import torch
 from voxloom.compat._unsupported import others_unsupported
 from voxloom.compat.spconv.pytorch import ops
 from voxloom.compat.spconv.pytorch.core import SparseConvTensor
-from voxloom.primitives import spmm
 
 
 def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
@@ -24,7 +23,7 @@ def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
     if distinct.lowest is None:
         return joined if len(features) > first._rows.count else first.replace_feature(features)
     (kept,) = torch.where(distinct.sites.batch >= 0)
-    total = joined.replace_feature(spmm(features, None, distinct.copies())).select_by_index(kept)
+    total = joined.replace_feature(distinct.sum(features)).select_by_index(kept)
     return first.replace_feature(total.features) if len(kept) == first._rows.count == kept[-1] + 1 else total
 
 

@@ -10,7 +10,8 @@ from voxloom.compat.spconv.pytorch.modules import SparseModule
 from voxloom.frameworks import framework_of
 from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import check_array
-from voxloom.primitives import Taps, segment_max, spmm
+from voxloom.primitives import Taps
+from voxloom.primitives.reduction import pool
 from voxloom.sparse import SparseTensor, global_pool
 from voxloom.sparse.window import Size
 
@@ -35,26 +36,26 @@ class _Pool(WindowLayer):
         x, framework = input.features, framework_of(input.features)
         check_array(type(self).__name__, "features", framework, x, ("N", "C"), FLOAT_TYPES)
         data, output = self._plan(input)
-        output._features = self._reduce(x, data._taps, framework.tracks(x))
+        output._features = self._reduce(x, data._taps)
         return output
 
-    def _reduce(self, x: torch.Tensor, taps: Taps, tracked: bool) -> torch.Tensor:
+    def _reduce(self, x: torch.Tensor, taps: Taps) -> torch.Tensor:
         raise NotImplementedError
 
 
 class SparseMaxPool(_Pool):
     """The largest value in each window, or 0 if that is larger. Every tied row gets the whole gradient."""
 
-    def _reduce(self, x: torch.Tensor, taps: Taps, tracked: bool) -> torch.Tensor:
-        y = segment_max(x, taps.adjacency(reversible=tracked), every_tie=True)
-        return y.masked_fill(y < 0, 0) if tracked else y.relu_()
+    def _reduce(self, x: torch.Tensor, taps: Taps) -> torch.Tensor:
+        y = pool(x, taps, "max", every_tie=True)
+        return y.masked_fill(y < 0, 0) if framework_of(x).tracks(x) else y.relu_()
 
 
 class SparseAvgPool(_Pool):
     """The mean of each window's stored rows."""
 
-    def _reduce(self, x: torch.Tensor, taps: Taps, tracked: bool) -> torch.Tensor:
-        return spmm(x, None, taps.adjacency(reversible=tracked), counts=(taps.table >= 0).sum(0, dtype=torch.int32))
+    def _reduce(self, x: torch.Tensor, taps: Taps) -> torch.Tensor:
+        return pool(x, taps, "mean")
 
 
 class _GlobalPool(SparseModule):

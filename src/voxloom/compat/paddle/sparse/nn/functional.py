@@ -10,7 +10,8 @@ from voxloom.compat.paddle.sparse.nn._options import as_padding, warn_ignored
 from voxloom.frameworks import Array, common_framework
 from voxloom.frameworks.base import FLOAT_TYPES
 from voxloom.frameworks.checks import check_array, check_choice
-from voxloom.primitives import Taps, conv, segment_max, spmm
+from voxloom.primitives import Taps, conv
+from voxloom.primitives.reduction import pool
 from voxloom.sparse import Sites, plans
 from voxloom.sparse.convolution import prepare
 from voxloom.sparse.kernel_map import KernelMap
@@ -101,10 +102,7 @@ def _pool(caller: str, x: Array, geometry: tuple[Any, ...], data_format: str) ->
     kernel, stride, padding, dilation = geometry
     window = make_window(caller, 3, kernel, kernel if stride is None else stride, padding, dilation)
     sites, taps = plans.strided(caller, distinct.sites, window)
-    if distinct.lowest is not None:
-        values = segment_max(values, distinct.copies(), every_tie=True)
-    pooled = segment_max(values, taps.adjacency(reversible=not values.stop_gradient), every_tie=True)
-    return _coo(pooled, sites, x), distinct, sites, taps
+    return _coo(pool(distinct.max(values), taps, "max", every_tie=True), sites, x), distinct, sites, taps
 
 
 def _operands(
@@ -115,7 +113,7 @@ def _operands(
     framework = common_framework(caller, weight=weight, x=values)
     check_array(caller, "weight", framework, weight, ("kD", "kH", "kW", "Cin", "Cout"), FLOAT_TYPES)
     values, weight = prepare(caller, values, weight, bias, groups)
-    return distinct, values if distinct.lowest is None else spmm(values, None, distinct.copies()), weight
+    return distinct, distinct.sum(values), weight
 
 
 def _unpack(caller: str, x: Array, data_format: str) -> tuple[Distinct, Array]:
