@@ -136,7 +136,7 @@ def test_bad_input():
 
 
 @pytest.mark.parametrize("device", ["triton"], indirect=True)
-@pytest.mark.parametrize("second", [False, True])
+@pytest.mark.parametrize("second", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_training_step_has_the_gradients_of_its_parts(device, second):
     down = Sequential(SparseConv(3, 2, 2, stride=2, ndim=2), BatchNorm(2)), SubMConv(2, 2, 1, ndim=2)
     network = randomized(Sequential(block(2, 3), *down), device)

@@ -48,7 +48,7 @@ def moving_statistics(norm: Any, x: torch.Tensor, channels: int) -> TrainedNorm 
         return None
     direct = x.is_cuda or (x.is_cpu and mean.itemsize > 2 and variance.itemsize > 2)
     whole = direct and mean.is_contiguous() and variance.is_contiguous()
-    return TrainedNorm(*arrays, batches, norm.eps, norm.momentum) if whole else None
+    return TrainedNorm._make((*arrays, batches, norm.eps, norm.momentum)) if whole else None
 
 
 def normalize(
