@@ -31,7 +31,7 @@ def check(c_in, c_out, *, groups=1, rows=301, dtype=np.float32, store=np.asarray
     return weight, dw
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.slow)])
 def test_every_tile(dtype):
     for c_in, c_out in itertools.product((1, 3, 4, 7, 10, 17, 33), (1, 5, 8, 16, 23, 32, 47, 64, 80, 97)):
         check(c_in, c_out, dtype=dtype)
@@ -60,6 +60,7 @@ def test_partial_sums_of_a_transposed_gradient():
     check(18, 20, rows=9000, store=lambda weight: weight.transpose(2, 0, 1).copy().transpose(1, 2, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(VECTOR_BYTES != 64, reason="the other tests use these tiles, or the CPU has no AVX2")
 def test_the_tiles_of_avx2():
     code = "from tests.primitives.test_conv_cpu import *; assert VECTOR_BYTES == 32; check(79, 192, zeros=True)"

@@ -1,8 +1,9 @@
-"""Making buffers. All but `empty_rows` read alike on both kinds, for steps too cold to deserve kernels.
+"""Making buffers. All but the `empty_` ones read alike on both kinds, for steps too cold to deserve kernels.
 
 What NumPy 1.26 lacks of NumPy 2, such as `device` and `stable`, is made up for here alone.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -92,14 +93,19 @@ def repeat(values: Buffer, splits: Buffer, size: int) -> Buffer:
     )
 
 
+def empty_lines(shape: tuple[int, ...], dtype: np.dtype, line: int = 64) -> np.ndarray:
+    """`np.empty` on whole cache lines. NumPy promises 16 bytes, so that every wide vector might straddle two."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < 16_384:
+        return np.empty(shape, dtype)
+    lines = np.empty(size + -size % line + line, np.uint8)
+    return np.ndarray(shape, dtype, lines, -lines.ctypes.data % line)
+
+
 def empty_rows(rows: int, channels: int, dtype: np.dtype) -> np.ndarray:
-    """`np.empty` for a CPU kernel's result, which if large lies on whole huge pages.
+    """`empty_lines` for a CPU kernel's result, which if large lies on whole huge pages.
 
     NumPy asks Linux for huge pages under large arrays, but gets none for the ragged ends, where a
     fault every 4 KiB costs more than all the rest. The margins that this adds are never touched.
     """
-    size = rows * channels * dtype.itemsize
-    if size < 2 * _HUGE_PAGE:
-        return np.empty((rows, channels), dtype)
-    pages = np.empty(size + -size % _HUGE_PAGE + _HUGE_PAGE, np.uint8)
-    return np.ndarray((rows, channels), dtype, pages, -pages.ctypes.data % _HUGE_PAGE)
+    return empty_lines((rows, channels), dtype, 64 if rows * channels * dtype.itemsize < 2 * _HUGE_PAGE else _HUGE_PAGE)

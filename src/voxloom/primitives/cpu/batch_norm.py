@@ -4,6 +4,7 @@ import numpy as np
 
 from voxloom.primitives.batch_norm import COUNT, GAIN, INVERSE, MEAN, SHIFT
 from voxloom.primitives.cpu.adjacency import NO_INDICES
+from voxloom.primitives.cpu.tile import prefetch_span
 from voxloom.runtime.buffers import empty_rows
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.threads import parallel
@@ -26,7 +27,7 @@ def batch_norm(
     relu: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     (rows, channels), batch = x.shape, NO_INDICES if batch is None else batch
-    partial, grain = np.zeros((-(-rows // _BLOCK), 2, channels), x.dtype), 1 + 1024 // channels
+    partial, grain = np.zeros((-(-rows // _BLOCK), 2, channels), x.dtype), 1 + 256 // channels
     counts = np.zeros((len(partial), 1))
     parallel(_moments, len(partial), x, batch, partial, counts, grain=grain)
     count = counts.sum()
@@ -47,7 +48,7 @@ def batch_norm_backward(
     g: np.ndarray, x: np.ndarray, y: np.ndarray | None, statistics: np.ndarray, batch: np.ndarray | None, *, relu: bool
 ) -> tuple[np.ndarray, ...]:
     (rows, channels), batch = x.shape, NO_INDICES if batch is None else batch
-    partial, grain = np.zeros((-(-rows // _BLOCK), 2, channels), x.dtype), 1 + 1024 // channels
+    partial, grain = np.zeros((-(-rows // _BLOCK), 2, channels), x.dtype), 1 + 256 // channels
     passed, results = (g, x[:0]) if y is None else (empty_rows(rows, channels, x.dtype), y)
     masking = relu and y is None
     parallel(_gradient_sums, len(partial), g, x, results, batch, statistics, masking, passed, partial, grain=grain)
@@ -79,6 +80,7 @@ def _moments(start: int, stop: int, x: np.ndarray, batch: np.ndarray, partial: n
         for c in range(x.shape[1]):
             partial[block, 0, c] = partial[block, 0, c] / counts[block, 0] + x[first, c]
         for i in range(first, last):
+            prefetch_span(x, (np.intp(i) + _BLOCK) * x.shape[1], x.shape[1])  # or memory would idle in this pass
             if _is_real(batch, i):
                 for c in range(x.shape[1]):
                     deviation = x[i, c] - partial[block, 0, c]

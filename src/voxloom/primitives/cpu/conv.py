@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voxloom.primitives.cpu.packing import aligned_empty, clear, copy_matrix
+from voxloom.primitives.cpu.packing import aligned_empty, clear, pack_weights
 from voxloom.primitives.cpu.skipping import mark_nonzero, multiply_nonzero, skipping_width, slab_channels
 from voxloom.primitives.cpu.taps import compact
 from voxloom.primitives.cpu.tile import multiply, panel_width, prefetch_span
@@ -54,48 +54,11 @@ def conv(
     else:
         width = panel_width(x, c_out // groups)
     panels = -(-c_out // (groups * width))
-    packed = _packed(weight, groups, panels, width, mirror)
-    shares = get_num_threads() * max(2, rows // (get_num_threads() * _BLOCK // 2))  # as many for each thread
-    grain = max(grain, rows // shares)
+    packed = pack_weights(weight, groups, panels, width, mirror)
+    ample = max(8 * grain, _BLOCK // 3)  # rows that repay setting up a share and reading all the weights
+    grain = max(grain, min(ample, rows // get_num_threads()))
     parallel(_gather_multiply, rows, x, masks, packed, table, groups, panels, width, *epilogue, grain=grain)
     return (y,)
-
-
-def _packed(weight: np.ndarray, groups: int, panels: int, width: int, mirror: bool) -> np.ndarray:
-    """The weights as (tap, group, panel, input, panel's columns), padded with zeros."""
-    (taps, c_in, c_out), axes = weight.shape, sorted(range(3), key=lambda axis: -weight.strides[axis])
-    stored = np.ascontiguousarray(weight.transpose(axes))  # no copy, in whatever order the axes are stored
-    steps = tuple(stored.strides[axes.index(axis)] // weight.itemsize for axis in range(3))
-    packed = aligned_empty(taps * groups * panels * c_in * width, stored)
-    arguments = stored, weight.shape, steps, groups, panels, width, mirror, packed
-    parallel(_pack, taps, *arguments, grain=1 + 100_000 // (c_in * c_out))
-    return packed
-
-
-@cpu_kernel
-def _pack(
-    start: int,
-    stop: int,
-    weight: np.ndarray,
-    shape: tuple[int, int, int],
-    steps: tuple[int, int, int],
-    groups: int,
-    panels: int,
-    width: int,
-    mirror: bool,
-    packed: np.ndarray,
-) -> None:
-    (taps, c_in, c_out), (per_tap, down, across) = shape, steps
-    per_group, to = c_out // groups, start * groups * panels * c_in * width
-    for tap in range(start, stop):
-        for group in range(groups):
-            for first in range(0, per_group, width):
-                if per_group - first < width:
-                    for n in range(np.uintp(to), np.uintp(to + c_in * width)):
-                        packed[n] = 0
-                at = (taps - 1 - tap if mirror else tap) * per_tap + (group * per_group + first) * across
-                copy_matrix(weight, at, (down, across), (c_in, min(width, per_group - first)), packed, to, (width, 1))
-                to += c_in * width
 
 
 @traced

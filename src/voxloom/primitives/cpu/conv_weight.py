@@ -2,17 +2,18 @@
 
 import numpy as np
 
-from voxloom.primitives.cpu.packing import aligned_empty, clear, copy_matrix, gather_columns, gather_rows
+from voxloom.primitives.cpu.packing import aligned_empty, clear, gather_columns, gather_rows, storage_order, unpack
 from voxloom.primitives.cpu.skipping import SLAB, low_bits, multiply_nonzero, nonzero_bits, skipping_width
 from voxloom.primitives.cpu.taps import compact
 from voxloom.primitives.cpu.tile import HEIGHT, multiply, panel_width, per_line, prefetch_span
+from voxloom.runtime.buffers import empty_lines
 from voxloom.runtime.jit import cpu_inline, cpu_kernel
 from voxloom.runtime.threads import parallel
 from voxloom.runtime.tracing import Memory, Value, minimum, traced
 
 _SEGMENT = 4096  # the fewest output rows that get a partial sum of their own
 _BLOCK = 4096  # output rows whose links are listed at once
-_CHUNK = 128  # links packed at once: the depth of a panel
+_CHUNK = SLAB  # links packed at once: the depth of a panel, which then fits the first cache level
 _STEP = _CHUNK + 16  # between the packed channels of x; an odd count of cache lines
 _PARTIAL_BYTES = 8 << 20
 
@@ -29,10 +30,11 @@ def conv_weight(
 ) -> tuple[np.ndarray]:
     # Rows are cut into segments by size alone, never by thread count. Each (segment, tap) has its own partial sum.
     (taps, rows), c_in, c_out = table.shape, x.shape[1] // groups, g.shape[1]
-    dw = np.empty((taps, c_in, c_out), x.dtype) if weight is None else np.empty_like(weight, x.dtype)
-    total, steps = dw.ravel("K"), tuple(stride // dw.itemsize for stride in dw.strides)
+    total = empty_lines((taps * c_in * c_out,), x.dtype)
+    steps = (c_in * c_out, c_out, 1) if weight is None else storage_order(weight)[1]
+    dw = np.ndarray((taps, c_in, c_out), x.dtype, total, strides=[step * x.itemsize for step in steps])
     segments = max(1, min(rows // _SEGMENT, 64, _PARTIAL_BYTES // (dw.nbytes + 1)))
-    partial = total[None] if segments == 1 else np.empty((segments, dw.size), x.dtype)
+    partial = total[None] if segments == 1 else empty_lines((segments, dw.size), x.dtype)
     arguments = x, g, table, mirror, steps, partial
     grain = 1 + 4_000_000 * segments // ((rows + 1) * (c_in + 8) * (c_out + 8))
     if c_in == 1 and c_out == groups:
@@ -128,16 +130,16 @@ def _nonzero_products(
 ) -> None:
     """The same, leaving out the zeros of x. A spare row of sums takes Σ 0 · g, so that no inf or NaN is lost."""
     c_in, c_out = x.shape[1], g.shape[1]
-    for first in range(0, count, SLAB):
-        links = min(SLAB, count - first)
+    for first in range(0, count, _CHUNK):
+        links = min(_CHUNK, count - first)
         gather_columns(x, sources, first, (links, c_in), left, _STEP)
         for n in range(0, c_out, width):
             gather_rows(g, targets, first, n, (links, width), right, width)
             for c in range(c_in + 1):
-                if n == 0 and c < SLAB:
-                    prefetch_span(x, sources[np.uintp(first + SLAB + c)], c_in)
-                if c < SLAB:
-                    prefetch_span(g, targets[np.uintp(first + SLAB + c)] + n, width)
+                if n == 0 and c < _CHUNK:
+                    prefetch_span(x, sources[np.uintp(first + _CHUNK + c)], c_in)
+                if c < _CHUNK:
+                    prefetch_span(g, targets[np.uintp(first + _CHUNK + c)] + n, width)
                 mask = low_bits(links) & np.uint64(nonzero_bits(left, c * _STEP) if c < c_in else -1)
                 multiply_nonzero(left, c * _STEP, mask, right, 0, width, sums, c * pitch + n)
 
@@ -188,7 +190,7 @@ def _pack_multiply(
         to = segment * partial.shape[1] + (taps - 1 - tap if mirror else tap) * steps[0]
         for group in range(groups):
             first = to + group * per_group * steps[2]
-            copy_matrix(sums, group * padded, (pitch, 1), (c_in, per_group), partial, first, (steps[1], steps[2]))
+            unpack(partial, first, (steps[1], steps[2]), (c_in, per_group), sums, group * padded, pitch)
 
 
 @cpu_kernel

@@ -24,8 +24,10 @@ def _reverse(start: int, stop: int, table: np.ndarray, reverse: np.ndarray) -> N
 
 
 @traced
-def _linked(table: Memory, at: Value) -> Value:
-    """A bit for each of the 64 entries from a flat index on, set unless the entry is negative."""
+def _linked(table: Memory, at: Value, later: Value) -> Value:
+    """A bit for each of the 64 entries from a flat index on, set unless it is negative. Prefetches 64 `later`."""
+    for n in range(0, 64, 16):
+        table.prefetch(at + later + n, level=2)
     return (table.run(at, 64) >= 0).mask()
 
 
@@ -36,7 +38,7 @@ def compact(table: np.ndarray, tap: int, start: int, stop: int, inputs: np.ndarr
     for first in range(start, stop, 64):  # a bit per link: a test per entry would mispredict, or stall the loads
         linked = np.uint64(0)
         if first + 64 <= stop:
-            linked = np.uint64(_linked(table, tap * table.shape[1] + first))
+            linked = np.uint64(_linked(table, tap * table.shape[1] + first, table.shape[1]))
         else:
             for i in range(first, stop):
                 linked |= np.uint64(table[row, np.uintp(i)] >= 0) << np.uint64(i - first)
