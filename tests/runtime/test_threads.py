@@ -1,5 +1,6 @@
 """The thread pool, and the promise that results do not depend on it."""
 
+import itertools
 import multiprocessing
 import os
 import subprocess
@@ -44,6 +45,16 @@ def test_every_item_runs_once(count):
     seen = []
     parallel(lambda start, stop: seen.extend(range(start, stop)), count)
     assert sorted(seen) == list(range(count))
+
+
+@pytest.mark.parametrize("threads", [2, 3, 16])
+def test_ranges_meet_and_none_is_shorter_than_the_grain(threads):
+    vl.set_num_threads(threads)
+    for count, grain in itertools.product((14, 27, 50, 1001, 10**12), (1, 2, 7)):
+        ranges = {}
+        parallel(ranges.__setitem__, count, grain=grain)
+        starts, stops = zip(*sorted(ranges.items()))
+        assert (0, *stops) == (*starts, count) and min(np.subtract(stops, starts)) >= grain
 
 
 def test_errors_reach_the_caller():

@@ -73,13 +73,22 @@ def parallel(kernel: Callable[..., Any], count: int, *args: Any, grain: int = 1)
     if count < 2 * grain or count < 2 or _threads == 1:
         kernel(0, count, *args)
         return
-    blocks = min(count // max(grain, 1), _threads * _BLOCKS_PER_THREAD)
+    grain = max(grain, 1)
+    blocks = min(count // grain, _threads * _BLOCKS_PER_THREAD)
+    if blocks > _threads:
+        blocks -= blocks % _threads
     tickets = iter(range(blocks))
     errors: list[BaseException] = []
 
+    def cut(block: int) -> int:
+        """Ranges shrink towards the grain, so that the threads finish together. With one each, they are equal."""
+        if blocks <= _threads:
+            return count * block // blocks
+        return block * grain + (count - blocks * grain) * block * (2 * blocks - block) // blocks**2
+
     def drain() -> None:
         for block in tickets:
-            kernel(count * block // blocks, count * (block + 1) // blocks, *args)
+            kernel(cut(block), cut(block + 1), *args)
 
     def drain_or_stop() -> None:
         try:
