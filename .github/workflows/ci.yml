@@ -49,6 +49,7 @@ jobs:
           cache: pip
       - run: pip install ".[torch]" hypothesis pytest pytest-timeout scipy shapely
       - run: voxloom doctor --compile
+      - run: python -m voxloom.compat all -c "import spconv.pytorch, MinkowskiEngine"
       - run: >-
           pytest -q -k "not triton" tests/frameworks/test_suite.py tests/nn/test_layers.py tests/io/test_las.py
           tests/io/test_arrays.py tests/registration/test_register.py tests/compat/test_spconv.py
