@@ -12,6 +12,27 @@ from benchmarks.harness import Row, compare
 
 Rows = Iterator[Row]
 
+# A thread for each query scans all the points: the method of mmcv's three_nn.
+ALL_PAIRS = r"""
+extern "C" __global__ void three_nearest(const float* queries, const float4* points, float* distances, int* rows,
+                                         int query_count, int point_count) {
+  int q = blockIdx.x * blockDim.x + threadIdx.x;
+  if (q >= query_count) return;
+  float x = queries[3 * q], y = queries[3 * q + 1], z = queries[3 * q + 2], best[3] = {3e38f, 3e38f, 3e38f};
+  int found[3] = {-1, -1, -1};
+  for (int row = 0; row < point_count; ++row) {
+    float4 p = points[row];
+    float d = (p.x - x) * (p.x - x) + (p.y - y) * (p.y - y) + (p.z - z) * (p.z - z);
+    if (d >= best[2]) continue;
+    for (int j = 2; j >= 0; --j) {
+      if (j > 0 && d < best[j - 1]) { best[j] = best[j - 1]; found[j] = found[j - 1]; }
+      else if (d < best[j]) { best[j] = d; found[j] = row; }
+    }
+  }
+  for (int j = 0; j < 3; ++j) { distances[3 * q + j] = sqrtf(best[j]); rows[3 * q + j] = found[j]; }
+}
+"""
+
 
 def _quarter(points: np.ndarray) -> np.ndarray:
     return scenes.shuffled(points)[: len(points) // 4]
@@ -165,7 +186,7 @@ def cpu_scaling() -> Rows:
     yield from _scaling_rows("cpu")
 
 
-def _cupy_row(scene: str, cloud: np.ndarray) -> Row:
+def _three_row(scene: str, cloud: np.ndarray) -> Row:
     import cupy
     from cupyx.scipy.spatial import KDTree
 
@@ -174,7 +195,15 @@ def _cupy_row(scene: str, cloud: np.ndarray) -> Row:
 
     queries, points = torch.from_numpy(cloud).cuda(), torch.from_numpy(_quarter(cloud)).cuda()
     name = f"Build and 3-NN, {scene}: {len(queries):,} queries, {len(points):,} points"
-    peers = {"CuPy": lambda: KDTree(cupy.asarray(points)).query(cupy.asarray(queries), 3)[0]}
+    kernel, padded = cupy.RawKernel(ALL_PAIRS, "three_nearest"), torch.nn.functional.pad(points, (0, 1))
+
+    def all_pairs() -> torch.Tensor:
+        distances, rows = torch.empty_like(queries), torch.empty_like(queries, dtype=torch.int32)
+        pointers = (array.data_ptr() for array in (queries, padded, distances, rows))
+        kernel((-(-len(queries) // 128),), (128,), (*pointers, *np.int32([len(queries), len(points)])))
+        return distances
+
+    peers = {"CuPy": lambda: KDTree(cupy.asarray(points)).query(cupy.asarray(queries), 3)[0], "all pairs": all_pairs}
     return compare(name, _search(points, queries, 3), peers, agree, device="cuda", target=3)
 
 
@@ -187,21 +216,21 @@ def _thirty_row(scene: str, cloud: np.ndarray) -> Row:
 
 
 def cuda_street() -> Rows:
-    yield _cupy_row("street", scenes.street())
+    yield _three_row("street", scenes.street())
 
 
 def cuda_room() -> Rows:
-    yield _cupy_row("room", scenes.room())
+    yield _three_row("room", scenes.room())
 
 
 def cuda_million() -> Rows:
     cloud = scenes.enlarged(scenes.street(), 8)
-    yield _cupy_row("eight streets", cloud)
+    yield _three_row("eight streets", cloud)
     yield _thirty_row("eight streets", cloud)
 
 
 def cuda_shuffled() -> Rows:
-    yield _cupy_row("shuffled street", scenes.shuffled(scenes.street()))
+    yield _three_row("shuffled street", scenes.shuffled(scenes.street()))
     yield _thirty_row("eight shuffled streets", scenes.shuffled(scenes.enlarged(scenes.street(), 8)))
 
 
