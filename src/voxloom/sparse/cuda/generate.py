@@ -235,7 +235,7 @@ def _enter_keys(
         tl.store(coords + row.to(tl.int64) * NDIM + axis, site[0], row < rows)
     site = (tl.where(real, rest + tl.load(work + _LOWS), -1).to(tl.int32),) + site  # noqa: RUF005
     tl.store(batch + row, site[0], row < rows)
-    insert(index, mask, None, None, site, row, real, NDIM)
+    insert(index, mask, None, None, None, site, row, real, NDIM)
     if tl.program_id(0) == 0:
         tl.store(index + COUNT, count)
         tl.store(index + TOO_WIDE, tl.load(work + _TOTAL_BITS) > _KEY_BITS)

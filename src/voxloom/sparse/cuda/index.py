@@ -49,10 +49,10 @@ def start_indexing(
 
 
 def enter_sites(coords: torch.Tensor, batch: torch.Tensor | None) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """The index of a caller's sites, and int32 copies of them. Any fault is left in the status."""
-    coords, batch, (rows, ndim) = coords.contiguous(), batch if batch is None else batch.contiguous(), coords.shape
+    """The index of a caller's sites, with any strides, and int32 copies of them. Faults are left in the status."""
+    (rows, ndim), strides = coords.shape, (*coords.stride(), 0 if batch is None else batch.stride(0))
     index, new_coords, new_batch = sites = allocate(coords, rows, ndim)
-    _COPY_SITES[ndim](cdiv(rows, BLOCK), index, coords, batch, new_coords, new_batch, rows, slot_mask(index))
+    _COPY_SITES[ndim](cdiv(rows, BLOCK), index, coords, batch, new_coords, new_batch, rows, slot_mask(index), *strides)
     return sites
 
 
@@ -128,17 +128,19 @@ def _holds(
     mask: tl.tensor,
     coords: tl.tensor,
     batch: tl.tensor,
+    strides: tl.tuple,
     site: tl.tuple,
     live: tl.tensor,
     NDIM: tl.constexpr,
 ) -> tl.tensor:
     # Whether a slot's entry is that of the site. Only a row with the same tag is read.
+    # The strides are the two of `coords`, and that of `batch`.
     alike, row = live & ((entry & ~mask) == tag), (entry & mask).to(tl.int64)
     same = alike
     if batch is not None:
-        same &= tl.load(batch + row, alike, 0) == site[0]
+        same &= tl.load(batch + row * strides[2], alike, 0) == site[0]
     for axis in tl.static_range(NDIM):
-        same &= tl.load(coords + row * NDIM + axis, alike, 0) == site[axis + 1]
+        same &= tl.load(coords + row * strides[0] + axis * strides[1], alike, 0) == site[axis + 1]
     return same
 
 
@@ -157,7 +159,7 @@ def probe(
     # Returns its row or -1, and whether the search is over.
     hashed = _hash(site, NDIM + 1) | _SIGN
     entry = tl.load(index + _STATUS + (hashed + step & mask), live, 0)
-    same = _holds(entry, hashed & ~mask, mask, coords, batch, site, live, NDIM)
+    same = _holds(entry, hashed & ~mask, mask, coords, batch, (NDIM, 1, 1), site, live, NDIM)
     return tl.where(same, entry & mask, -1), same | (entry == 0)
 
 
@@ -167,6 +169,7 @@ def insert(
     mask: tl.tensor,
     coords: tl.tensor,
     batch: tl.tensor,
+    strides: tl.tuple,
     site: tl.tuple,
     row: tl.tensor,
     live: tl.tensor,
@@ -189,7 +192,7 @@ def insert(
         entry = tl.atomic_cas(at, tl.where(live, 0, 1).to(tl.int32), tag | row, sem="relaxed")
         live &= entry != 0
         if coords is not None:
-            same = _holds(entry, tag, mask, coords, batch, site, live, NDIM)
+            same = _holds(entry, tag, mask, coords, batch, strides, site, live, NDIM)
             _raise_flag(index + _REPEATED, same)
             live &= ~same
         slot = (slot + 1) & mask
@@ -209,23 +212,26 @@ def _copy_sites(
     new_batch: tl.tensor,
     rows: tl.int32,
     mask: tl.int32,
+    row_stride: tl.int64,
+    axis_stride: tl.int64,
+    batch_stride: tl.int64,
     NDIM: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     # Copies a caller's sites as int32, enters them in the index, and flags what the host must know.
     row = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    inside, first = row < rows, row.to(tl.int64) * NDIM
-    cloud = tl.full((BLOCK,), 0, tl.int32) if batch is None else tl.load(batch + row, inside, 0)
+    inside, wide = row < rows, row.to(tl.int64)
+    cloud = tl.full((BLOCK,), 0, tl.int32) if batch is None else tl.load(batch + wide * batch_stride, inside, 0)
     site: tl.tuple = (cloud.to(tl.int32),)
     real, too_wide = inside & (cloud != -1), site[0] != cloud
     tl.store(new_batch + row, site[0], inside)
     for axis in tl.static_range(NDIM):
-        value = tl.load(coords + first + axis, inside, 0)
+        value = tl.load(coords + wide * row_stride + axis * axis_stride, inside, 0)
         site = site + (value.to(tl.int32),)  # noqa: RUF005 (Triton has no unpacking)
         too_wide |= site[axis + 1] != value
-        tl.store(new_coords + first + axis, site[axis + 1], inside)
+        tl.store(new_coords + wide * NDIM + axis, site[axis + 1], inside)
     _raise_flag(index + TOO_WIDE, real & too_wide)
-    insert(index, mask, coords, batch, site, row, real & ~too_wide, NDIM)
+    insert(index, mask, coords, batch, (row_stride, axis_stride, batch_stride), site, row, real & ~too_wide, NDIM)
 
 
 _COPY_SITES = {ndim: _copy_sites.variant(NDIM=ndim, BLOCK=BLOCK) for ndim in range(1, 5)}
