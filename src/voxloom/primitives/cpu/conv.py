@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voxloom.primitives.cpu.packing import aligned_empty, clear, pack_weights
+from voxloom.primitives.cpu.packing import aligned, pack_weights
 from voxloom.primitives.cpu.skipping import mark_nonzero, multiply_nonzero, skipping_width, slab_channels
 from voxloom.primitives.cpu.taps import compact
 from voxloom.primitives.cpu.tile import multiply, panel_width, prefetch_span
@@ -194,14 +194,15 @@ def _gather_multiply(
     block, pitch = (stop - start) // blocks + 1, groups * panels * width
     if pitch % 64 == 0:
         pitch += 16  # or a column of sums would crowd a few cache sets
-    sums = aligned_empty((block + 1) * pitch, x)
-    clear(sums)
+    packed, sums = aligned(packed), aligned(np.zeros((block + 1) * pitch + 16, x.dtype))
     sources, targets = np.empty(block + _SPARE, np.intp), np.empty(block + _SPARE, np.intp)
     step = x.shape[1] if masks is None else 1
     for low in range(start, stop, block):
         high = min(low + block, stop)
         for tap in range(len(table)):
             count = compact(table, tap, low, high, sources, targets)
+            if count == 0:
+                continue
             for r in range(count):
                 sources[r], targets[r] = sources[r] * step, targets[r] * pitch
             for r in range(count, count + _SPARE):

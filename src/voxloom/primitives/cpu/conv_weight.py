@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voxloom.primitives.cpu.packing import aligned_empty, clear, gather_columns, gather_rows, storage_order, unpack
+from voxloom.primitives.cpu.packing import aligned, gather_columns, gather_rows, storage_order, unpack
 from voxloom.primitives.cpu.skipping import SLAB, low_bits, multiply_nonzero, nonzero_bits, skipping_width
 from voxloom.primitives.cpu.taps import compact
 from voxloom.primitives.cpu.tile import HEIGHT, multiply, panel_width, per_line, prefetch_span
@@ -31,7 +31,7 @@ def conv_weight(
     # Rows are cut into segments by size alone, never by thread count. Each (segment, tap) has its own partial sum.
     (taps, rows), c_in, c_out = table.shape, x.shape[1] // groups, g.shape[1]
     total = empty_lines((taps * c_in * c_out,), x.dtype)
-    steps = (c_in * c_out, c_out, 1) if weight is None else storage_order(weight)[1]
+    steps = (c_in * c_out, c_out, 1) if weight is None else storage_order(weight.shape, weight.strides)[1]
     dw = np.ndarray((taps, c_in, c_out), x.dtype, total, strides=[step * x.itemsize for step in steps])
     segments = max(1, min(rows // _SEGMENT, 64, _PARTIAL_BYTES // (dw.nbytes + 1)))
     partial = total[None] if segments == 1 else empty_lines((segments, dw.size), x.dtype)
@@ -164,14 +164,14 @@ def _pack_multiply(
     per_group = c_out // groups
     padded = -(-per_group // width) * width
     pitch = groups * padded + 16
-    sums = aligned_empty((c_in + HEIGHT) * pitch, x)
-    left, right = aligned_empty((x.shape[1] + HEIGHT) * _STEP, x), aligned_empty(_CHUNK * width, x)
+    sums = aligned(np.empty((c_in + HEIGHT) * pitch + 16, x.dtype))
+    left = aligned(np.zeros((x.shape[1] + HEIGHT) * _STEP + 16, x.dtype))
+    right = aligned(np.zeros(_CHUNK * width + 16, x.dtype))
     sources, targets = np.empty(_BLOCK + 2 * _CHUNK, np.intp), np.empty(_BLOCK + 2 * _CHUNK, np.intp)
-    clear(left)
-    clear(right)
     for item in range(start, stop):
         segment, tap = divmod(item, taps)
-        clear(sums)
+        for n in range(len(sums)):
+            sums[n] = 0
         end = rows * (segment + 1) // segments
         for low in range(rows * segment // segments, end, _BLOCK):
             count = compact(table, tap, low, min(low + _BLOCK, end), sources, targets)
@@ -209,7 +209,8 @@ def _depthwise(
     link_inputs, link_outputs = np.empty(_BLOCK, np.intp), np.empty(_BLOCK, np.intp)
     for item in range(start, stop):
         segment, tap = divmod(item, taps)
-        clear(sums)
+        for n in range(len(sums)):
+            sums[n] = 0
         end = rows * (segment + 1) // segments
         for low in range(rows * segment // segments, end, _BLOCK):
             for r in range(compact(table, tap, low, min(low + _BLOCK, end), link_inputs, link_outputs)):

@@ -1,30 +1,31 @@
 """Copying matrices into the layouts that the register tiles read. All indices are flat."""
 
+import math
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
-from voxloom.runtime.buffers import empty_lines
-from voxloom.runtime.jit import cpu_inline, cpu_kernel
+from voxloom.runtime.jit import cpu_kernel
 from voxloom.runtime.threads import parallel
 from voxloom.runtime.tracing import VECTOR_BYTES, Memory, Value, loop, spans, traced, when, where
 
 Pair = tuple[Value, Value]
 
 
-def storage_order(weight: np.ndarray) -> tuple[list[int], tuple[int, ...]]:
-    """A weight's axes from the slowest in memory, and each axis's step in a dense block that is stored so."""
-    axes, steps, size = sorted(range(3), key=lambda axis: -weight.strides[axis]), [0, 0, 0], 1
-    for axis in reversed(axes):
-        steps[axis], size = size, size * weight.shape[axis]
-    return axes, tuple(steps)
+@lru_cache(maxsize=256)
+def storage_order(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """An array's axes from the slowest in memory, and each axis's step in a dense block that is stored so."""
+    axes = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+    steps = [math.prod(shape[faster] for faster in axes[axes.index(axis) + 1 :]) for axis in range(len(shape))]
+    return tuple(axes), tuple(steps)
 
 
 def pack_weights(weight: np.ndarray, groups: int, panels: int, width: int, mirror: bool) -> np.ndarray:
-    """The weights as (tap, group, panel, input, panel's columns), padded with zeros."""
-    (taps, c_in, c_out), (axes, steps) = weight.shape, storage_order(weight)
+    """The weights as (tap, group, panel, input, panel's columns), padded with zeros. Read them `aligned`."""
+    (taps, c_in, c_out), (axes, steps) = weight.shape, storage_order(weight.shape, weight.strides)
     stored = np.ascontiguousarray(weight.transpose(axes))  # a copy only if it has gaps
-    packed = empty_lines((taps * groups * panels * c_in * width,), weight.dtype)
+    packed = np.empty(taps * groups * panels * c_in * width + 16, weight.dtype)
     arguments = stored, weight.shape, steps, groups, panels, width, mirror, packed
     parallel(_pack_taps, taps, *arguments, grain=1 + 100_000 // (c_in * c_out))
     return packed
@@ -43,7 +44,7 @@ def _pack_taps(
     mirror: bool,
     packed: np.ndarray,
 ) -> None:
-    (taps, c_in, c_out), (per_tap, down, across) = shape, steps
+    (taps, c_in, c_out), (per_tap, down, across), packed = shape, steps, aligned(packed)
     per_group, to = c_out // groups, start * groups * panels * c_in * width
     for tap in range(start, stop):
         for group in range(groups):
@@ -57,18 +58,9 @@ def _pack_taps(
 
 
 @cpu_kernel
-def aligned_empty(size: int, like: np.ndarray) -> np.ndarray:
-    """A vector of the type of `like` that starts a cache line, for kernels."""
-    room = np.empty(size + 16, like.dtype)
-    first = -np.intp(room.ctypes.data) % 64 // room.itemsize
-    return room[first : first + size]
-
-
-@cpu_inline
-def clear(vector: np.ndarray) -> None:
-    """`fill(0)`, but quicker to compile."""
-    for n in range(len(vector)):
-        vector[n] = 0
+def aligned(vector: np.ndarray) -> np.ndarray:
+    """A vector from its first whole cache line on. Allocate 16 more elements to allow for it."""
+    return vector[-np.intp(vector.ctypes.data) % 64 // vector.itemsize :]
 
 
 def _copy(source: Memory, step: Value, rows: Value, columns: Value, out: Memory, pitch: Value) -> None:
