@@ -357,12 +357,6 @@ def traced(function: Callable[..., Any]) -> Any:
 
 
 @traced
-def lanes(array: Memory) -> Value:
-    """`Memory.lanes`, for kernels."""
-    return array.size.constant(array.lanes)
-
-
-@traced
 def prefetch(array: Memory, at: Value) -> None:
     """`Memory.prefetch`, for kernels."""
     array.prefetch(at)
