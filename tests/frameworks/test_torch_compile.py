@@ -56,7 +56,12 @@ def test_inference_compiles_with_inductor(place):
 
 @pytest.mark.parametrize(
     ("name", "fullgraph"),
-    [("sparse_conv_transpose", True), ("voxel_pool_max", True), ("knn", True), ("sparse_conv", False)],
+    [
+        ("sparse_conv_transpose", True),
+        ("voxel_pool_max", True),
+        ("knn", True),
+        pytest.param("sparse_conv", False, marks=pytest.mark.slow),
+    ],
 )
 def test_planning_compiles_too(name, fullgraph):
     case = CASES[name]

@@ -64,6 +64,7 @@ def test_pickled_sites_keep_their_maps_and_can_plan_more(monkeypatch):
     assert_close(gradients(network(), loaded), gradients(network(), x))
 
 
+@pytest.mark.parametrize("device", ["numba", pytest.param("triton", marks=pytest.mark.slow)], indirect=True)
 def test_copy_refreshes_every_map_in_place(device):
     weight, fixed = torch.randn(3, 1, 1, 3, 3, device=device, requires_grad=True), scan(9, 400, device)
 

@@ -163,6 +163,7 @@ def test_tied_maxima(device, every_tie, expected):
     assert y.item() == -1 and x.grad.ravel().tolist() == expected
 
 
+@pytest.mark.parametrize("device", ["numba", pytest.param("triton", marks=pytest.mark.slow)], indirect=True)
 def test_derivatives_of_every_order(device):
     taps, (edges, rows, _) = random_taps(3, 5, 6, device), random_edges(6, 4, device, False)
 

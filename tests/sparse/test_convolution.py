@@ -29,7 +29,7 @@ def column(*values, device):
         ((3, 1, 3), (2, 1, 1), 33, 1, 1),
         ((5, 3), 2, 18, 18, 18),
         ((3,), 1, 4, 12, 4),
-        ((7, 7, 7), 1, 1, 3, 1),
+        pytest.param((7, 7, 7), 1, 1, 3, 1, marks=pytest.mark.slow),
     ],
 )
 def test_submanifold_equals_dense(device, interpreted, kernel, dilation, cin, cout, groups):
@@ -79,6 +79,7 @@ def test_narrow_types(device, interpreted, dtype, tolerance):
         assert a.dtype == dtype and (a.double() - b.double()).norm() < tolerance * b.double().norm()
 
 
+@pytest.mark.parametrize("device", ["numba", pytest.param("triton", marks=pytest.mark.slow)], indirect=True)
 def test_gradcheck(device):
     rng = np.random.default_rng(0)
     x = random_tensor(rng, (4, 4), 2, device, clouds=1, fill=0.5)

@@ -125,6 +125,7 @@ def test_a_gpu_reports_bad_sites_from_every_operator(device, name):
                 FIRST_OPERATORS[name](x)
 
 
+@pytest.mark.parametrize("device", ["numba", pytest.param("triton", marks=pytest.mark.slow)], indirect=True)
 def test_oversized_maps_are_refused(device):
     sites = vl.Sites(torch.arange(70_000, device=device)[:, None])
     with pytest.raises(ValueError, match="limit"):  # it is small, but its reversal is not
