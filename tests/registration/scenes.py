@@ -165,12 +165,16 @@ def street(columns=1800, noise=0.02, truth=None, seed=0):
     return _sweeps(random, boxes, truth, np.linspace(-24, 2, 64), columns, noise)
 
 
-def scanned_corridor(beams=32, columns=1024, noise=0.01, truth=None, pillars=False, seed=0):
-    """Two sweeps inside an endless corridor along x. Their rings look alike wherever the sensor stands."""
+def scanned_corridor(beams=32, columns=1024, noise=0.01, truth=None, pillars=0.0, seed=0):
+    """Two sweeps inside an endless corridor along x. Their rings look alike wherever the sensor stands.
+
+    `pillars` is how far those stand out from the walls.
+    """
     slabs = [((-9, -1.5), (-9, 9)), ((1.2, 9), (-9, 9)), ((-9, 9), (-9, -1)), ((-9, 9), (1.6, 9))]
     boxes = [[(-99, y[0], z[0]), (99, y[1], z[1])] for y, z in slabs]
     if pillars:
-        boxes += [[(x, y, -1), (x + 0.4, y + 0.25, 2)] for x in np.arange(-22, 22, 4.5) for y in (-1.5, 0.95)]
+        places = [(x, y) for x in np.arange(-22, 22, 4.5) for y in (-1.5, 1.2 - pillars)]
+        boxes += [[(x, y, -1), (x + 0.4, y + pillars, 2)] for x, y in places]
     truth = pose((0, 0, 2), (0.3, 0.05, 0)) if truth is None else truth
     return _sweeps(np.random.default_rng(seed), boxes, truth, np.linspace(-22, 22, beams), columns, noise)
 

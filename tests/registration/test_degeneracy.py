@@ -55,6 +55,23 @@ def test_rings_of_a_scanner_do_not_hide_a_corridor(compiled, scanner):
     assert_free(vl.register(*(on(compiled, cloud) for cloud in scenes.scanned_corridor(*scanner)[:2])), AXES[[3]], 0.15)
 
 
+@pytest.mark.parametrize("scanner", [(16, 1800, 0.01), (32, 900, 0.02), (64, 700, 0.01)])
+def test_rings_do_not_drag_a_true_start_back_along_a_corridor(scanner):
+    pair = scenes.scanned_corridor(*scanner, scenes.pose(shift=(0.1, 0.02, 0)))
+    result = vl.register(*pair[:2], init=pair.truth)
+    assert result.status == "degenerate" and result.T_target_source[0, 3] == pytest.approx(0.1, abs=0.005)
+
+
+@pytest.mark.parametrize(("noise", "pillars"), [(0.02, 0.1), (0.02, 0.15), (0.04, 0.15)])
+def test_pillars_that_noise_all_but_hides_fix_the_pose_or_leave_it_free(noise, pillars):
+    pair = scenes.scanned_corridor(32, 900, noise, scenes.pose(shift=(0.1, 0.02, 0)), pillars)
+    result = vl.register(*pair[:2])
+    if result.status == "converged":
+        assert pair.gap(result.T_target_source) < 0.02
+    else:
+        assert_free(result, AXES[[3]], 0.15)
+
+
 def test_pipe_may_slide_and_turn():
     random = np.random.default_rng(0)
     angles, heights = random.uniform(0, 2 * np.pi, (2, 4000)), random.uniform(-2, 2, (2, 4000))

@@ -166,7 +166,7 @@ def test_steps_of_quantised_depth_do_not_hold_the_pose(method):
     ],
 )
 def test_pillars_outweigh_the_rings_in_a_corridor(compiled, scanner, step, lock):
-    pair = scenes.scanned_corridor(*scanner, scenes.pose((0, 0, 2), (step, 0.05, 0)), pillars=True)
+    pair = scenes.scanned_corridor(*scanner, scenes.pose((0, 0, 2), (step, 0.05, 0)), pillars=0.25)
     assert_right(pair, vl.register(on(compiled, pair.source), on(compiled, pair.target), lock=lock), 0.015)
 
 

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.registration.reference import on
+from voxloom.cloud import PointCloud
 from voxloom.frameworks import framework_of
 from voxloom.registration.correspondences import Level, Sample
 from voxloom.registration.prepared import read_cloud
@@ -34,6 +35,13 @@ def test_a_stray_row_is_found_wherever_it_lies(device, stray, dtype):
     pyramid = Pyramid(read_cloud("test", "points", on(device, points))[0])
     assert_array_equal(to_host(pyramid.points), np.delete(points, -2, 0))
     assert np.abs(pyramid.center).max() < 0.15 and pyramid.radius == pytest.approx(3**0.5, rel=0.05)
+
+
+def test_points_that_face_a_direction_keep_their_normals(device):
+    points, normals = np.arange(12.0).reshape(4, 3), np.array([[0, 1.0, 0], [1, 0, 0], [0, -0.8, 0.6], [0, 0.6, 0.8]])
+    surface = Surface(*read_cloud("test", "cloud", on(device, PointCloud(points, normals=normals))))
+    facing = surface.facing(np.array([0, 1.0, 0]), 0.7)
+    assert_array_equal([to_host(facing.points), to_host(facing.normals)], [points[::2], normals[::2]])
 
 
 @pytest.mark.parametrize("colored", [False, True])

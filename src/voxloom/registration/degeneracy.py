@@ -11,18 +11,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from voxloom.registration import costs, rigid
+from voxloom.registration import costs, rigid, rings
 from voxloom.registration.correspondences import Level, Sample
-from voxloom.registration.icp import Loop, State
-from voxloom.registration.options import Robust
-from voxloom.registration.solver import Constraints, units
-from voxloom.registration.surface import NEIGHBORS, Surface, from_host, to_host
+from voxloom.registration.solver import units
+from voxloom.registration.surface import NEIGHBORS, from_host
 from voxloom.registration.system import Cost
 
 _WEAK_SHARE = 0.005
+_LEAKED_SHARE = 0.012  # about the most that scan rings fake with points that pass for well sampled
 _DOUBTFUL_SHARE = 0.04
-_RING_SHARE = 0.1  # about the most that scan rings fake
-_FACING = 0.7  # the least cosine between a slide and a normal that faces it. Rings seldom tilt one so far
 
 
 @dataclass(frozen=True)
@@ -32,62 +29,34 @@ class Weakness:
     Attributes:
         twists: (n, 6).
         held: (n, 6): a step that is orthogonal to these rows has no part along the twists.
-        collinear: Whether some twist moves no point at all.
+        certain: Whether a slide along them is wrong however well it fits: some twist moves no point at all, or scan
+            rings decide where it ends.
     """
 
     twists: np.ndarray
     held: np.ndarray
-    collinear: bool
+    certain: bool
 
 
-def correct_slides(sample: Sample, constraints: Constraints) -> tuple[np.ndarray, np.ndarray]:
-    """Where little resists a slide, let the surfaces that face it decide how far the pose goes along it.
+def find_weakness(
+    cost: Cost, sample: Sample, pivot: np.ndarray, basis: np.ndarray, featureless: bool
+) -> Weakness | None:
+    """The weak twists among combinations of the columns of `basis`. A small sample will do to rule them out.
 
-    A scanner's rings move with it, and so hold the pose at no motion against the few real features, such as pillars.
-    Returns the pose, and (n, 6): the slides along which it has been moved.
+    If some slide is `featureless`, a twist is also weak if badly sampled points give it much of a small share.
     """
-    pose, twists = sample.pose, np.eye(6)
-    if len(sample) < 100 or sample.plane is not None or sample.gradients is not None:
-        return pose, twists[:0]
-    (ours, theirs), free = sample.normals, [axis not in constraints.locks for axis in range(3, 6)]
-    agreement = (ours @ theirs.T + theirs @ ours.T) / (2 * len(sample))
-    shares, slides = np.linalg.eigh(np.where(np.outer(free, free), agreement, np.eye(3)))
-    twists[3:, 3:] = slides.T
-    corrected = []
-    for row, share in enumerate(shares.tolist(), 3):
-        if _WEAK_SHARE <= share < _RING_SHARE:
-            only = replace(constraints, held=np.delete(twists, row, 0))
-            if (slid := _slide_to_features(sample.level, pose, twists[row, 3:], only)) is not None:
-                pose = slid
-                corrected.append(row)
-    return pose, twists[corrected]
-
-
-def _slide_to_features(level: Level, pose: np.ndarray, slide: np.ndarray, only: Constraints) -> np.ndarray | None:
-    """Register the surfaces that face a slide, along it alone. Returns None unless that plainly mends their fit."""
-    source, target = level.source.facing(slide @ pose[:3, :3], _FACING), level.target.facing(slide, _FACING)
-    if min(len(source), len(target)) < 30:
+    if not featureless and not (_analyse(cost, sample, pivot, basis)[0] < _DOUBTFUL_SHARE).any():
         return None
-    features = Level(source, target, level.size, level.max_distance, max(level.first_distance, 3 * level.max_distance))
-    loop = Loop(Cost(costs.POINT_TO_PLANE, Robust(costs.GEMAN_MCCLURE)), max_iterations=20)
-    slid = loop.refine(State(pose), only, features).pose
-    before, after = features.sample(pose), features.sample(slid)
-    if after.count < 30 or abs(slide @ (slid - pose)[:3, 3]) < 0.7 * np.median(after.gaps):
-        return None
-    fits = [each.stride * np.maximum(level.size - each.gaps, 0).sum() for each in (before, after)]
-    return slid if fits[1] > fits[0] else None
-
-
-def find_weakness(cost: Cost, sample: Sample, pivot: np.ndarray, basis: np.ndarray) -> Weakness | None:
-    """The weak twists among combinations of the columns of `basis`. A small sample will do to rule them out."""
-    if not (_analyse(cost, sample, pivot, basis)[0] < _DOUBTFUL_SHARE).any():
-        return None
-    sample = sample.resized(3072)
+    sample, (least, most) = sample.resized(3072), rings.FAKED_SHARES
     shares, weakness = _analyse(cost, sample, pivot, basis)
-    if len(sample) and sample.plane is None and ((shares >= _WEAK_SHARE) & (shares < _RING_SHARE)).any():
-        trusted = _well_sampled(sample.level.target, sample.partners.T, sample.normals[1].T)
-        weakness = _analyse(cost, sample, pivot, basis, trusted)[1]
-    return weakness
+    if not len(sample) or sample.plane is not None or not ((shares >= least) & (shares < most)).any():
+        return weakness
+    trusted = rings.well_sampled(sample.level.target, sample.partners.T, sample.normals[1].T)
+    weak_share = min(0.6 * shares[0], _LEAKED_SHARE)
+    if featureless and weak_share > _WEAK_SHARE and trusted.mean() > 0.65:  # among trees, few points pass anyway
+        weakness = _analyse(cost, sample, pivot, basis, trusted, weak_share)[1]
+        return weakness and replace(weakness, certain=True)
+    return _analyse(cost, sample, pivot, basis, trusted)[1]
 
 
 def slide_was_needed(method: int, level: Level, slid: np.ndarray, held: np.ndarray) -> bool:
@@ -99,16 +68,27 @@ def slide_was_needed(method: int, level: Level, slid: np.ndarray, held: np.ndarr
         ours, theirs = (np.quantile(sample.distances, (0.5, 0.7)) for sample in (free, bound))
         return bool((theirs > 2 * ours + 1e-3 * level.size).any())
 
+    moved = np.linalg.norm(free.points - bound.points, axis=0) > level.size  # and has not just changed its partner
+
     def mended(after: Sample, before: Sample) -> int:
         # A point that only hangs over the end of a surface is not off it.
         off = before.gaps > np.maximum(level.size, 0.7 * before.distances)
-        return int(np.count_nonzero(off & (after.gaps < 0.5 * level.size)))
+        places = after.partners.T[moved & off & (after.gaps < 0.5 * level.size)]
+        # If most of them have few neighbours, it is distant scan rings that have met.
+        queries = from_host(places, level.target.points, same_type=True)
+        rows = level.target.nearest(queries, NEIGHBORS, 2 * level.max_distance)
+        return len(places) if 2 * (rows[:, -1] >= 0).sum() > len(places) else 0
 
     return mended(free, bound) >= 10 + 3 * mended(bound, free)
 
 
 def _analyse(
-    cost: Cost, sample: Sample, pivot: np.ndarray, basis: np.ndarray, trusted: np.ndarray | float = 1.0
+    cost: Cost,
+    sample: Sample,
+    pivot: np.ndarray,
+    basis: np.ndarray,
+    trusted: np.ndarray | float = 1.0,
+    weak_share: float = _WEAK_SHARE,
 ) -> tuple[np.ndarray, Weakness | None]:
     """Return the shares of a full set of twists, and those that are weak."""
     levers, count = sample.points - pivot[:, None], max(len(sample), 1)
@@ -131,7 +111,7 @@ def _analyse(
         colors = _agreement(levers, *sample.gradients) * cost.photometric / (strength or 1)
         resisted = resisted * (cost.geometric > 0) + colors
     shares, modes = np.linalg.eigh(unit_motions.T @ resisted @ unit_motions)
-    weak = modes[:, shares < _WEAK_SHARE].T
+    weak = modes[:, shares < weak_share].T
     if not len(weak):
         return shares, None
     return shares, Weakness(weak @ unit_motions.T, weak @ np.linalg.pinv(unit_motions), bool((sizes < 1e-9).any()))
@@ -141,24 +121,6 @@ def _collinear(points: np.ndarray) -> bool:
     offsets = points - points[:, :1]
     (xx, xy, xz), (_, yy, yz), (_, _, zz) = (offsets @ offsets.T).tolist()
     return xx * yy + xx * zz + yy * zz - xy * xy - xz * xz - yz * yz <= 1e-10 * (xx + yy + zz) ** 2
-
-
-def _well_sampled(surface: Surface, points: np.ndarray, normals: np.ndarray) -> np.ndarray:
-    """Whether each point's neighbours are close or form a flat patch, and three times as many face the same way.
-
-    Far from a LiDAR, or in a corner, they lie along one ring. Normals there are wrong, and alike in both scans.
-    """
-    rows = surface.nearest(from_host(points, surface.points, same_type=True), min(3 * NEIGHBORS, len(surface)))
-    patches = to_host(surface.points[rows]) - points[:, None]
-    reach = np.linalg.norm(patches[:, :NEIGHBORS][:, -1], axis=1)
-    near, wide = (
-        part.swapaxes(-1, -2) @ part - np.einsum("ij,ik->ijk", *[np.ones(part.shape[1]) @ part] * 2) / part.shape[1]
-        for part in (patches[:, :NEIGHBORS], patches)
-    )
-    thickness, width, length = np.linalg.eigvalsh(near).T
-    flat = (thickness < 0.1 * width) & (width > 0.1 * length)
-    cosines = (np.linalg.eigh(wide)[1][:, :, 0] * normals).sum(1)
-    return ((reach <= 2 * np.quantile(reach, 0.25)) | flat) & (np.abs(cosines) > 0.95)
 
 
 def _agreement(levers: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:

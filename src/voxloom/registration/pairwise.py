@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from voxloom.frameworks.checks import as_integer
-from voxloom.registration import costs, degeneracy, rigid
+from voxloom.registration import costs, degeneracy, rigid, rings
 from voxloom.registration.correspondences import Level, Sample
 from voxloom.registration.icp import Loop, State, measure
 from voxloom.registration.multiscale import GiveUp, align_as_given, align_automatically, coarsened, given_levels
@@ -164,14 +164,15 @@ class _Pair:
         system, sample = self._inspect(state, level)
         if state.status == Status.NO_OVERLAP or not system.count:
             return _failure(constraints.init, loop.iterations, Status.NO_OVERLAP, _REASONS[Status.NO_OVERLAP]), None
-        pose, slides = degeneracy.correct_slides(sample, constraints)
-        if len(slides):  # what dragged the pose along them has pulled at the other motions too
-            rest, coarse = replace(constraints, held=slides), coarsened(self.source, self.target, level)
-            state = loop.refine(replace(state, pose=pose), rest, coarse, finest=True)
+        correction = rings.correct_slides(sample, constraints)
+        if len(correction.slides):  # what dragged the pose along them has pulled at the other motions too
+            rest, coarse = replace(constraints, held=correction.slides), coarsened(self.source, self.target, level)
+            state = loop.refine(replace(state, pose=correction.pose), rest, coarse, finest=True)
             system, sample = self._inspect(state, level)
-        if weakness := degeneracy.find_weakness(cost, sample, system.pivot, constraints.basis(state.pose)):
+        basis = constraints.basis(state.pose)
+        if weakness := degeneracy.find_weakness(cost, sample, system.pivot, basis, correction.featureless):
             held, held_level = self._align(replace(constraints, held=weakness.held), init_error)
-            if weakness.collinear or not degeneracy.slide_was_needed(cost.method, level, state.pose, held.pose):
+            if weakness.certain or not degeneracy.slide_was_needed(cost.method, level, state.pose, held.pose):
                 weak = degeneracy.name_directions(weakness.twists, system.pivot, constraints.radius)
                 state = replace(held, status=Status.DEGENERATE)
                 system, sample = self._inspect(state, held_level)

@@ -56,6 +56,10 @@ class Surface:
     def __len__(self) -> int:
         return self.points.shape[0]
 
+    def __getitem__(self, rows: Buffer) -> "Surface":
+        """Some of the points, with the normals that they have here."""
+        return Surface(self.points[rows], normals=self.normals[rows])
+
     @property
     def tree(self) -> Tree:
         if self._tree is None:
@@ -106,8 +110,7 @@ class Surface:
 
     def facing(self, direction: np.ndarray, cosine: float) -> "Surface":
         """The points whose normals have at least this cosine with a direction, either way."""
-        rows = abs((self.normals * from_host(direction, self.points, same_type=True)).sum(1)) > cosine
-        return Surface(self.points[rows], normals=self.normals[rows])
+        return self[abs((self.normals * from_host(direction, self.points, same_type=True)).sum(1)) > cosine]
 
     def pooled(self, size: float, origin: np.ndarray) -> "Surface":
         """The mean of each voxel."""
