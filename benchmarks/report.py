@@ -10,6 +10,7 @@ from benchmarks.harness import Row, Timing
 FOLDER = Path(__file__).parent
 DOCS = FOLDER.parent / "docs"
 DEVICES = {"cpu": "CPU", "cuda": "GPU"}
+TITLES = {"dropins": "Drop-ins", "neighbors": "Neighbours", "pointnet": "PointNet++", "startup": "Start-up"}
 
 
 def load(device: str) -> tuple[dict[str, list[Row]], list[dict]]:
@@ -20,14 +21,15 @@ def load(device: str) -> tuple[dict[str, list[Row]], list[dict]]:
         rows = [row for rows in run.pop("rows").values() for row in rows]
         for row in rows:
             row.update(ours=Timing(**row["ours"]), peers={who: Timing(**t) for who, t in row["peers"].items()})
-        suites[path.stem.rpartition("-")[0].removesuffix("_cuda")] = [Row(**row) for row in rows]
+        name = path.stem.rpartition("-")[0].removesuffix("_cuda")
+        suites[TITLES.get(name, name.capitalize())] = [Row(**row) for row in rows]
         settings.append(run)
     return suites, settings
 
 
 def _ms(timing: Timing) -> str:
     digits = 0 if timing.median >= 100 else 1 if timing.median >= 10 else 2 if timing.median >= 0.5 else 3
-    return f"{timing.median:,.{digits}f} ± {timing.spread:,.{digits}f}"
+    return f"{timing.median:,.{digits}f}" + (f" ± {timing.spread:,.{digits}f}" if timing.spread else "")
 
 
 def _line(row: Row) -> str:
@@ -46,7 +48,7 @@ def section(device: str) -> list[str]:
     versions = sorted({f"{name} {version}" for run in settings for name, version in run["versions"].items()})
     lines = [f"## {DEVICES[device]}", "", f"{hardware}. Versions: {', '.join(versions)}.", ""]
     for suite, rows in suites.items():
-        lines += [f"### {suite.capitalize()} ({DEVICES[device]})", ""]
+        lines += [f"### {suite} ({DEVICES[device]})", ""]
         lines += ["| Workload | voxloom, ms | Fastest peer, ms | Speed-up | Target | Peak MiB, ours / peer |"]
         lines += ["|---|--:|--:|--:|--:|--:|", *map(_line, rows), ""]
     return lines

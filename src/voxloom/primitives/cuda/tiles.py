@@ -62,7 +62,8 @@ def weight_tile(c_in: int, c_out: int, dtype: torch.dtype, precision: str, devic
         side = min(side, 32 if dtype is torch.float64 else 64)
         tile, programs = Tile(side, side, 16, side // 16, 1), 1056
     elif dtype.itemsize == 2:
-        tile, programs = Tile(side, side, 32 if side == 128 else 128, 4, 3), 264 if 32 < channels <= 128 else 528
+        warps = 8 if side == 128 and describe_gpu(device).capability not in (None, 90) else 4  # or registers spill
+        tile, programs = Tile(side, side, 32 if side == 128 else 128, warps, 3), 264 if 32 < channels <= 128 else 528
     else:
         tile, programs = Tile(side, side, 32 if precision == "tf32" or side == 32 else 16, side // 16, 2), 1056
     return _fitted(tile, dtype, device), programs
