@@ -35,8 +35,9 @@ def run(op: Op, arrays: Sequence[Array], options: dict[str, Any]) -> tuple[Array
             threads.lender.reset(offer)
     else:
         results = op.forward(*tensors, **options)
-    if any(tensor is not None and tensor.dtype in _HALVES for tensor in tensors):
-        return op.narrow(framework_of(first), results, arrays, options)
+    for tensor in tensors:
+        if tensor is not None and tensor.dtype in _HALVES:
+            return op.narrow(framework_of(first), results, arrays, options)
     return results
 
 
