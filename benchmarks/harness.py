@@ -99,7 +99,6 @@ def compare(
     limit: float | None = None,
     kernel_time: bool = False,
     peer_scale: float = 1.0,
-    rounds: int = 3,
 ) -> Row:
     """Time jobs in alternating rounds, so that a drifting machine treats all alike, and print the row.
 
@@ -113,7 +112,6 @@ def compare(
         limit: The time wanted, in ms.
         kernel_time: Add up the GPU's kernel times instead of reading the clock.
         peer_scale: Multiplies the peers' times, where they are a yardstick that does a different amount of work.
-        rounds: How often each job gets its turn.
     """
     jobs = {"voxloom": ours, **peers}
     results: dict[str, Any] = {}
@@ -123,7 +121,7 @@ def compare(
             agree(results["voxloom"], results[who], who)
     results.clear()
     samples: dict[str, list[float]] = {who: [] for who in jobs}
-    for _ in range(rounds):
+    for _ in range(9 if device == "cuda" and not kernel_time else 3):
         for who, job in jobs.items():
             if kernel_time:
                 samples[who].append(_kernels(job, device))

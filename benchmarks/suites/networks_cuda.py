@@ -96,7 +96,7 @@ def _row(network: str, way: str, mode: str, target: float, clouds: int = 1) -> R
     what = {"inference": "float16 inference", "captured": "captured float16 inference"}.get(mode, "training steps")
     ours, theirs = job(stream, way, mode), job(stream, "spconv", "inference" if mode == "captured" else mode)
     name, check = f"{network}, {way}, {what}, {stream}", partial(agree, tolerance=3e-2)
-    return compare(name, ours, {"spconv": theirs}, check, device="cuda", target=target, rounds=9)
+    return compare(name, ours, {"spconv": theirs}, check, device="cuda", target=target)
 
 
 def cuda_captured() -> Iterator[Row]:

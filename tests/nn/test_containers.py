@@ -163,3 +163,10 @@ def test_mixed_precision_gives_gradients_in_the_parameters_own_type(dtype):
     assert (y.dtype, {each.dtype for each in ours}) == (dtype, {torch.float32})
     ours, exact = (torch.cat([each.flatten() for each in gradients]) for gradients in (ours, exact))
     assert (ours - exact).norm() < 0.05 * exact.norm()
+
+
+@pytest.mark.slow
+def test_a_checkpointed_block_has_the_same_gradients(device):
+    network, x = randomized(block(2, 3), device), random_tensor(np.random.default_rng(0), (5, 4), 2, device)
+    results = checkpoint_wrapper(network)(x).features, by_hand(network, x).features
+    assert_same_with_gradients(*results, (x.features, network[0].body[1].weight), 1e-8)

@@ -11,7 +11,7 @@ from voxloom.frameworks.base import FLOAT_TYPES, INTEGER_TYPES, compute_dtype
 from voxloom.frameworks.checks import MAX_ROWS, as_integer, check_array, check_same_rows
 from voxloom.neighbors.search import find_nearest
 from voxloom.neighbors.tree import NO_TREE
-from voxloom.runtime.buffers import cast, extremes, full, namespace
+from voxloom.runtime.buffers import cast, copy_as, extremes, full, namespace
 from voxloom.runtime.dispatch import Buffer, Kernel
 
 
@@ -91,7 +91,7 @@ def _check_indices(indices: Buffer, features: Buffer, *, caller: str) -> tuple[B
             f"{caller}: the indices run from {low} to {high}, but an item has {size} points. "
             f"Pass indices from 0 to {size - 1}."
         )
-    return (cast(indices, "int32"),)
+    return (copy_as(indices, "int32"),)  # the gradient reads them later, and trusts them
 
 
 def _checked_shapes(indices: Spec, features: Spec, *, caller: str) -> tuple[Spec]:
