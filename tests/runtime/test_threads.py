@@ -174,3 +174,20 @@ if os.fork() == 0:
 print(os.waitstatus_to_exitcode(os.wait()[1]))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "7"
+
+
+def test_ctrl_c_while_a_thread_starts_lets_python_exit():
+    script = """
+import threading
+from voxloom.runtime import threads
+
+def start_and_interrupt(thread, start=threading.Thread.start):
+    start(thread)
+    raise KeyboardInterrupt
+
+threads.set_num_threads(2)
+threading.Thread.start = start_and_interrupt
+threads.parallel(lambda start, stop: None, 100)
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=20)
+    assert run.stderr.endswith("KeyboardInterrupt\n")

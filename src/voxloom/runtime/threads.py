@@ -9,7 +9,6 @@ import os
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from contextvars import ContextVar
 from threading import Lock
 from typing import Any
@@ -63,6 +62,20 @@ def set_num_threads(count: int) -> None:
         _new_pool()
 
 
+def _submit(task: Callable[[Any], None], items: list[Any]) -> None:
+    """Have the pool run a task on each item, as far as it can."""
+    pool = _pool
+    try:
+        for item in items:
+            pool.submit(task, item)
+    except RuntimeError:  # no thread can start, or the main thread has ended
+        pass
+    except BaseException:  # after Ctrl-C, Python may not know to stop a thread that was starting, and would never exit
+        _new_pool()
+        pool.shutdown(wait=False)
+        raise
+
+
 def parallel(kernel: Callable[..., Any], count: int, *args: Any, grain: int = 1) -> None:
     """Call `kernel(start, stop, *args)` over ranges that cover `range(count)` once.
 
@@ -105,10 +118,8 @@ def parallel(kernel: Callable[..., Any], count: int, *args: Any, grain: int = 1)
     # tell when the helpers have finished, and not the futures.
     lend = lender.get()
     helpers = [] if lend and lend(drain_or_stop, _threads) else [Lock() for _ in range(min(_threads, blocks) - 1)]
-    with suppress(RuntimeError):  # no thread can start, or the main thread has ended
-        for busy in helpers:
-            _pool.submit(assist, busy)
     try:
+        _submit(assist, helpers)
         drain()
     finally:
         deque(tickets, 0)  # after an error or Ctrl-C, leave the helpers nothing to start
