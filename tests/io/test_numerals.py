@@ -5,6 +5,7 @@ import pytest
 
 import voxloom as vl
 from tests.io.helpers import lists, saved
+from voxloom.io import numerals
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -80,3 +81,19 @@ def test_integers_too_long_for_a_float_are_exact(tmp_path):
     header = "FIELDS x y z id\nSIZE 4 4 4 8\nTYPE F F F U\nCOUNT 1 1 1 2\nPOINTS 2\nDATA ascii\n"
     cloud = vl.read(saved(tmp_path, "a.pcd", header + f"1 2 3 {2**64 - 1} 7\n1 2 3 0 {2**53 + 1}\n"))
     assert lists(cloud) == {"id": [[2**64 - 1, 7], [0, 2**53 + 1]]}
+
+
+def test_arrow_is_handed_none_of_pythons_memory(monkeypatch):
+    """Its threads would take the GIL to free that, perhaps while the interpreter exits."""
+    from pyarrow import csv
+
+    data, read, seen = b"1 2 3\n", csv.read_csv, []
+
+    def spy(source, *options):
+        seen.append(source.read_buffer().address)
+        source.seek(0)
+        return read(source, *options)
+
+    monkeypatch.setattr(csv, "read_csv", spy)
+    assert [column.to_pylist() for column in numerals.parse(data, ["int64"] * 3)] == [[1], [2], [3]]
+    assert seen != [np.frombuffer(data, np.uint8).ctypes.data]

@@ -24,9 +24,12 @@ def parse(data: bytes, types: Sequence[str], delimiter: str = " ", decimal: str 
 
     names = [str(at) for at in range(len(types))]
     task = max(_TASK, 4 * data.find(b"\n"))
+    # Arrow's threads let go of their input after the call. With Python's memory, that aborts a process that is exiting.
+    copy = pa.allocate_buffer(len(data))
+    pa.FixedSizeBufferWriter(copy).write(data)
     try:
         return csv.read_csv(
-            pa.BufferReader(data),
+            pa.BufferReader(copy),
             csv.ReadOptions(column_names=names, use_threads=get_num_threads() > 1, block_size=task),
             csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
             csv.ConvertOptions(column_types=dict(zip(names, types)), null_values=[], decimal_point=decimal),
